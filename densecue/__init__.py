@@ -1,0 +1,33 @@
+"""Dense video captioning: find the events in a long video and describe each.
+
+The names in `__all__` are the public Python interface. Everything else is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from densecue.errors import DensecueError, InputError
+from densecue.schema import Event
+
+if TYPE_CHECKING:
+    from densecue.inference.captioner import Captioner
+    from densecue.metrics import Scores
+    from densecue.models import load
+    from densecue.scoring import score
+
+__version__ = "0.1.0"
+__all__ = ["Captioner", "DensecueError", "Event", "InputError", "Scores", "load", "score"]
+
+# Imported on first use, so that the command line and Ray's workers start quickly.
+_LAZY = {
+    "Captioner": "densecue.inference.captioner",
+    "Scores": "densecue.metrics",
+    "load": "densecue.models",
+    "score": "densecue.scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'densecue' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,3 @@
+from densecue.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Readers of users' files, and the Parquet shards made from them."""

@@ -1,0 +1,32 @@
+"""The errors that densecue raises on purpose."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+_PROBLEMS_SHOWN = 20
+
+
+class DensecueError(Exception):
+    """A failure whose message is meant for the user. The command line exits with 1."""
+
+
+class InputError(DensecueError, ValueError):
+    """A file, setting or request is wrong. The command line exits with 2."""
+
+
+def raise_problems(subject: str, problems: Sequence[str]) -> None:
+    """Raise one error that lists the problems, so that a user can fix them in one pass."""
+    if not problems:
+        return
+    if len(problems) == 1:
+        raise InputError(f"{subject}: {problems[0]}")
+    lines = [f"  - {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"  ... and {len(problems) - _PROBLEMS_SHOWN} more")
+    raise InputError("\n".join([f"{subject}: {len(problems)} problems", *lines]))
+
+
+def suggest(word: str, choices: Sequence[str]) -> str:
+    """A sentence that offers the closest choice, or all of them when none is close."""
+    close = get_close_matches(word, choices, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,121 @@
+"""Atomic writes, versioned JSON and content hashes."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from densecue.errors import InputError
+
+
+def _scratch_beside(path: Path) -> Path:
+    # A rename is atomic only within one file system.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write, which replaces `path` only if the block succeeds."""
+    scratch = _scratch_beside(path)
+    try:
+        yield scratch
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which appears at `path` only if the block succeeds.
+
+    A folder already there is kept: callers name folders by their content, so the loser of a race
+    has written the same thing.
+    """
+    scratch = _scratch_beside(path)
+    scratch.mkdir()
+    try:
+        yield scratch
+        try:
+            scratch.rename(path)
+        except OSError:
+            if not path.is_dir():
+                raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_file(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_json(path: Path) -> Any:
+    """Parse a JSON file in any Unicode encoding. A repeated key is an error, not a lost value."""
+
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            seen: set[str] = set()
+            for key, _ in pairs:
+                if key in seen:
+                    raise InputError(f"{path}: the key {key!r} appears twice")
+                seen.add(key)
+        return mapping
+
+    content = read_bytes(path)
+    try:
+        return json.loads(content, object_pairs_hook=unique_keys)
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not Unicode text (byte {error.start}); save it as UTF-8"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read the JSON index of something that densecue stored, if this release understands it."""
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not a densecue {kind}: it has no format_version")
+    if version > newest:
+        raise InputError(
+            f"{path} is a {kind} of format {version}, and this densecue reads up to {newest}. "
+            "Upgrade densecue."
+        )
+    return dict(content)
+
+
+def fingerprint(value: Any) -> str:
+    """A short, stable hash of JSON-like data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fingerprint_path(path: Path) -> str:
+    """A short hash of the content of a file, or of every file under a folder."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return fingerprint([(str(f.relative_to(path)), fingerprint_path(f)) for f in files])
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,56 @@
+"""The records that every layer shares. All times are in seconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+
+ScoringProtocol = Literal["activitynet", "vid2seq"]
+
+METRICS = (
+    "bleu1",
+    "bleu2",
+    "bleu3",
+    "bleu4",
+    "meteor",
+    "rouge_l",
+    "cider",
+    "soda_c",
+    "precision",
+    "recall",
+    "f1",
+)
+JAVA_METRICS = ("meteor", "soda_c")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A span of a video and the sentence that describes it, or that is spoken in it."""
+
+    start: float
+    end: float
+    sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """What an annotation file says of one video, unaltered."""
+
+    duration: float | None
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Video:
+    """What a model may see of a video. It holds no caption, so prediction cannot use one."""
+
+    id: str
+    duration: float
+    features: np.ndarray
+    """Shape (frames, width), evenly spaced over the duration."""
+    speech: tuple[Event, ...] = ()
+    segments: tuple[tuple[float, float], ...] | None = None
+    """Spans to describe. Given only to models that caption known segments."""
