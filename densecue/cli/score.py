@@ -1,0 +1,61 @@
+"""`densecue score`."""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from densecue.cli.result import Result
+from densecue.data.predictions import read_predictions
+from densecue.errors import InputError
+from densecue.schema import METRICS, ScoringProtocol
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("predictions", type=Path, help="a file in the challenge's format")
+    parser.add_argument(
+        "--references",
+        type=Path,
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="FILE",
+        help="one annotation file or several",
+    )
+    parser.add_argument(
+        "--protocol",
+        choices=get_args(ScoringProtocol),
+        default="activitynet",
+        help="whose scorer to follow (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--metrics",
+        nargs="+",
+        default=METRICS,
+        metavar="NAME",
+        help=f"compute only these; meteor and soda_c need Java (default: {' '.join(METRICS)})",
+    )
+    parser.add_argument(
+        "--compare",
+        type=Path,
+        metavar="OTHER",
+        help="other predictions: show each difference with a paired bootstrap interval",
+    )
+
+
+def run(args: argparse.Namespace) -> Result:
+    from densecue.metrics import Scorer
+    from densecue.metrics.comparison import compare
+    from densecue.scoring import load_references
+
+    paths = [path for path in (args.predictions, args.compare) if path is not None]
+    predictions = [read_predictions(path) for path in paths]
+    references = [load_references(path) for path in args.references]
+    results = []
+    with Scorer(references, args.protocol, args.metrics) as scorer:
+        for path, predicted in zip(paths, predictions, strict=True):
+            try:
+                results.append(scorer.score(predicted))
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+    outcome = results[0] if args.compare is None else compare(*results)
+    return Result(outcome.to_json(), outcome.format())
