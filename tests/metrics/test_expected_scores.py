@@ -1,0 +1,32 @@
+"""Agreement with what the two published scorers print for real predictions."""
+
+import json
+
+import pytest
+
+from densecue.data.predictions import read_predictions
+from densecue.metrics import Scorer
+from densecue.scoring import load_references
+
+
+@pytest.mark.parametrize("protocol", ["activitynet", "vid2seq"])
+@pytest.mark.parametrize(
+    "name", ["youcook2_pdvc", "youcook2_timechat", "youcook2_perturbed", "activitynet_perturbed"]
+)
+def test_every_value_equals_the_reference_scorers(real_data, warm_meteor, name, protocol):
+    [expected] = [
+        case
+        for case in json.loads((real_data / "scoring/expected.json").read_bytes())
+        if (case["predictions"], case["protocol"]) == (f"scoring/{name}.json", protocol)
+    ]
+    references = [load_references(real_data / path) for path in expected["references"]]
+    predictions = read_predictions(real_data / expected["predictions"])
+
+    scores = Scorer(references, protocol).score(predictions).to_json()
+
+    # The expected values have four decimals.
+    for metric, value in expected["scores"].items():
+        assert scores[metric] == pytest.approx(value, abs=1e-4), metric
+    for table in ("by_threshold", "by_start_distance"):
+        for metric, values in expected.get(table, {}).items():
+            assert scores[table][metric] == pytest.approx(values, abs=1e-4), (table, metric)
