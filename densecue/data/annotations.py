@@ -1,25 +1,37 @@
-"""Read annotations and transcripts as they were published: nothing is clipped, sorted or dropped."""
+"""Read annotations and transcripts as published: nothing is clipped, sorted or dropped."""
 
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from densecue.errors import InputError, raise_problems
+from densecue.errors import InputError, raise_problems, suggest
 from densecue.files import read_json
 from densecue.schema import Annotation, Event
 
 _Record = TypeVar("_Record")
 
 
-def read_annotations(path: Path) -> dict[str, Annotation]:
-    """Read a file in the ActivityNet layout: `{id: {duration, timestamps, sentences}}`."""
-    return _read_by_video(path, _annotation, "{id: {duration, timestamps, sentences}}")
+def read_annotations(path: Path, subset: str | None = None) -> dict[str, Annotation]:
+    """Read the ActivityNet layout, or YouCook2's own, from which `subset` picks one part."""
+    content = read_json(path)
+    database = content.get("database") if isinstance(content, dict) else None
+    if not isinstance(database, dict) or "timestamps" in database:
+        if subset is not None:
+            raise InputError(f"{path} has no subsets, so #{subset} picks nothing")
+        return _by_video(path, content, _annotation, "{id: {duration, timestamps, sentences}}")
+    if subset is not None:
+        subsets = {id_: str(v.get("subset")) for id_, v in database.items() if isinstance(v, dict)}
+        if subset not in subsets.values():
+            known = sorted(set(subsets.values()))
+            raise InputError(f"{path} has no subset {subset}. {suggest(subset, known)}")
+        database = {id_: v for id_, v in database.items() if subsets.get(id_, subset) == subset}
+    return _by_video(path, database, _youcook2_annotation, "{id: {duration, annotations}}")
 
 
 def read_speech(path: Path) -> dict[str, tuple[Event, ...]]:
     """Read transcripts: `{id: {start, end, text}}`, each field a list with one entry a line."""
-    return _read_by_video(path, _transcript, "{id: {start, end, text}}")
+    return _by_video(path, read_json(path), _transcript, "{id: {start, end, text}}")
 
 
 def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]:
@@ -33,10 +45,9 @@ def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]
     }
 
 
-def _read_by_video(
-    path: Path, parse: Callable[[dict[str, Any]], _Record], layout: str
+def _by_video(
+    path: Path, content: Any, parse: Callable[[dict[str, Any]], _Record], layout: str
 ) -> dict[str, _Record]:
-    content = read_json(path)
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected the layout {layout}")
     if not content:
@@ -62,6 +73,19 @@ def _annotation(entry: dict[str, Any]) -> Annotation:
         events.append(_event(span[0], span[1], sentence, f"event {number}"))
     duration = entry.get("duration")
     return Annotation(None if duration is None else _seconds(duration, "duration"), tuple(events))
+
+
+def _youcook2_annotation(entry: dict[str, Any]) -> Annotation:
+    (steps,) = _parallel_lists(entry, "annotations")
+    if not all(isinstance(step, dict) for step in steps):
+        raise InputError('each of "annotations" needs a segment and a sentence')
+    return _annotation(
+        {
+            "duration": entry.get("duration"),
+            "timestamps": [step.get("segment") for step in steps],
+            "sentences": [step.get("sentence") for step in steps],
+        }
+    )
 
 
 def _transcript(entry: dict[str, Any]) -> tuple[Event, ...]:

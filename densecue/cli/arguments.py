@@ -1,0 +1,44 @@
+"""Arguments that several commands share."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+
+from densecue.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def add_settings(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help=f"such as {example}")
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("runs"),
+        metavar="DIR",
+        help="the folder for everything that is written (default: runs)",
+    )
+
+
+def output_path(args: argparse.Namespace) -> Path:
+    output: Path = args.output.expanduser()
+    if not output.is_absolute() and "working_dir_files" in Path.cwd().parts:
+        output = Path.home() / "densecue" / output
+        logger.info("Ray deletes a job's working directory, so the output goes to %s", output)
+    return output.resolve()
+
+
+def output_folder(args: argparse.Namespace) -> Path:
+    """The output folder, made and known to be writable."""
+    output = output_path(args)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot use {output} as --output: {error.strerror}") from None
+    if not os.access(output, os.W_OK):
+        raise InputError(f"cannot use {output} as --output: it is not writable")
+    return output

@@ -1,0 +1,1 @@
+"""Typed settings: data set cards, training recipes and search spaces."""

@@ -1,0 +1,86 @@
+"""Find cards, recipes and spaces by name or path, and read their YAML."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from densecue.errors import InputError, suggest
+from densecue.files import read_bytes
+
+Folder = Literal["datasets", "trainers", "tune_spaces"]
+_KINDS = {"datasets": "data set card", "trainers": "recipe", "tune_spaces": "search space"}
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+class _Loader(yaml.SafeLoader):
+    """Safe YAML in which `1e-4` is a number, a date is text and a repeated key is an error."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
+    """A path as given; otherwise the name in the working directory's folder, then among ours.
+
+    `beside` is the file that mentions the name, whose own folder is tried first.
+    """
+    if name.endswith((".yaml", ".yml")):
+        paths = [Path(name).expanduser()]
+        if beside:
+            paths.insert(0, beside.parent / paths[0])
+        for path in paths:
+            if path.is_file():
+                return path.resolve()
+        raise InputError(f"the {_KINDS[folder]} {name} does not exist")
+    packaged = _PACKAGE / "_catalog"
+    places = [Path(folder), (packaged if packaged.is_dir() else _PACKAGE.parent) / folder]
+    for place in places:
+        path = (place / f"{name}.yaml").resolve()
+        # A user's copy may extend the shipped file of the same name.
+        if path.is_file() and path != beside:
+            return path
+    known = sorted({path.stem for place in places for path in place.glob("*.yaml")})
+    raise InputError(f"there is no {_KINDS[folder]} named {name}. {suggest(name, known)}")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(read_bytes(path), _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold `setting: value` lines")
+    return content
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """Turn `dotted.key=value` arguments into settings. Each value is read as YAML."""
+    overrides = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not all(key.split(".")):
+            raise InputError(f"expected dotted.key=value, got {argument!r}")
+        # A path may hold " #" or ": ", which YAML would take for a comment or a mapping.
+        if not text.startswith(("[", "{", "'", '"')) and re.search(r"\s|^[@%`*&!#]|:$", text):
+            overrides[key] = text
+            continue
+        try:
+            overrides[key] = yaml.load(text, _Loader)
+        except yaml.YAMLError:
+            raise InputError(f"cannot read the value in {argument!r}") from None
+    return overrides

@@ -1,0 +1,183 @@
+"""Training recipes: the settings that every model family shares."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from densecue.config import catalog
+from densecue.config.card import TRAIN_SPLIT, Card, card_values
+from densecue.config.objective import normalise_objective, objective_weights
+from densecue.config.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Probability,
+    Seed,
+    Settings,
+    merge,
+)
+from densecue.errors import InputError, suggest
+from densecue.schema import METRICS, ScoringProtocol
+
+CHECKPOINT_SUFFIXES = (".pth", ".pt")
+
+
+class Train(Settings):
+    epochs: Count = 10
+    batch_size: Count = 8
+    """Videos in one optimiser step, over all workers."""
+    accumulation: Count = 1
+    """Pieces that a worker cuts its share of a batch into, to save memory."""
+    lr: Positive = 1e-4
+    weight_decay: NonNegative = 0.0
+    optimizer: Literal["adam", "adamw"] = "adam"
+    clip_norm: Positive = 1.0
+    schedule: Literal["cosine", "halving", "constant"] = "cosine"
+    warmup: Probability = 0.0
+    """The share of all steps over which the rate rises from 0."""
+    halve_after: Count = 8
+    halve_every: Count = 3
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    seed: Seed = 0
+
+
+class Validation(Settings):
+    split: str = "val"
+    protocol: ScoringProtocol = "activitynet"
+    objective: str = "cider"
+    metrics: list[str] = list(METRICS)
+    batch_size: Count = 32
+
+    @field_validator("objective")
+    @classmethod
+    def _one_spelling(cls, objective: str) -> str:
+        return normalise_objective(objective)
+
+    @field_validator("metrics")
+    @classmethod
+    def _known(cls, metrics: list[str]) -> list[str]:
+        for metric in metrics:
+            if metric not in METRICS:
+                raise ValueError(f"there is no metric {metric}. {suggest(metric, METRICS)}")
+        return metrics
+
+    @property
+    def computed(self) -> list[str]:
+        """The metrics asked for, and those that the objective needs."""
+        wanted = {*self.metrics, *objective_weights(self.objective)}
+        return [metric for metric in METRICS if metric in wanted]
+
+
+class Resources(Settings):
+    """What one run takes from Ray. Null means a fair share of what the cluster has."""
+
+    workers: Count = 1
+    cpus_per_worker: Annotated[float, Field(ge=0.01)] | None = None
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
+    start_timeout: Positive = 900.0
+    """Seconds to wait for resources that exist but are busy."""
+
+    @model_validator(mode="after")
+    def _whole_gpus_for_several_workers(self) -> Self:
+        if self.workers > 1 and 0 < (self.gpus_per_worker or 0) < 1:
+            raise ValueError(
+                "a fraction in gpus_per_worker needs workers=1: NCCL cannot put two ranks on one GPU"
+            )
+        return self
+
+
+class Recipe(Settings):
+    """One training run. Each family subclasses this, and narrows `prepare`, `model` and `loss`."""
+
+    family: str
+    dataset: Card
+    prepare: Settings
+    model: Settings
+    loss: Settings
+    train: Train = Train()
+    validation: Validation = Validation()
+    resources: Resources = Resources()
+    init_from: str | None = None
+    """Start from a bundle folder, a released checkpoint, or the result of another recipe."""
+    init_settings: dict[str, Any] = Field(default_factory=dict)
+    """Changes to that other recipe."""
+
+    INHERITED: ClassVar[tuple[str, ...]] = ()
+    """Settings that the `init_from` recipe takes from this one, so that its weights fit."""
+
+    @model_validator(mode="after")
+    def _runnable(self) -> Self:
+        for split in (TRAIN_SPLIT, self.validation.split):
+            if split not in self.dataset.splits:
+                raise ValueError(
+                    f"the data set {self.dataset.name} has no split {split}; "
+                    f"it has {', '.join(self.dataset.splits)}"
+                )
+        if self.train.batch_size < self.resources.workers * self.train.accumulation:
+            raise ValueError(
+                f"train.batch_size={self.train.batch_size} is the batch over all workers, so it "
+                f"cannot be split among resources.workers={self.resources.workers} "
+                f"with train.accumulation={self.train.accumulation}"
+            )
+        if self.init_settings and not self.starts_from_recipe:
+            raise ValueError("init_settings needs init_from to name a recipe")
+        return self
+
+    @property
+    def model_name(self) -> str:
+        return f"{self.family}-{self.dataset.name}"
+
+    @property
+    def starts_from_recipe(self) -> bool:
+        return self.init_from is not None and self.init_from.endswith((".yaml", ".yml"))
+
+    @property
+    def needs_segments(self) -> bool:
+        """Whether the model describes segments that it is given, instead of finding them."""
+        return False
+
+    def preparation(self) -> Settings:
+        """All that assets and preparers may know of the recipe, and so the key of their cache."""
+        return self.prepare
+
+
+def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = None) -> Any:
+    """The unchecked settings of a recipe: its file and those it extends, then each of `changes`."""
+    values: dict[str, Any] = {}
+    layers = _layers(catalog.find("trainers", name, beside), seen=())
+    for layer, path in [*layers, *((change, None) for change in changes)]:
+        for key, value in layer.items():
+            if key == "dataset" and isinstance(value, str):
+                values["dataset"] = card_values(value, {}, path)
+            elif key == "init_from" and isinstance(value, str):
+                values["init_from"] = _locate_start(value, path)
+            elif key == "init_from" and value is None:
+                values.update(init_from=None, init_settings={})
+            else:
+                values = merge(values, {key: value})
+    return values
+
+
+def _layers(path: Path, seen: tuple[Path, ...]) -> list[tuple[Mapping[str, Any], Path | None]]:
+    if path in seen:
+        raise InputError(f"the recipe {path} extends itself")
+    content = catalog.read_yaml(path)
+    parent = content.pop("extends", None)
+    if parent is None:
+        return [(content, path)]
+    return [*_layers(catalog.find("trainers", str(parent), path), (*seen, path)), (content, path)]
+
+
+def _locate_start(start: str, beside: Path | None) -> str:
+    path = Path(start).expanduser()
+    if path.is_dir() or (path.is_file() and path.suffix in CHECKPOINT_SUFFIXES):
+        return str(path.resolve())
+    if path.suffix not in (".yaml", ".yml") and (
+        "/" in start or path.suffix in CHECKPOINT_SUFFIXES
+    ):
+        raise InputError(
+            f"init_from={start}: there is no such bundle folder or .pth checkpoint file"
+        )
+    return str(catalog.find("trainers", start, beside))

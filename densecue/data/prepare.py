@@ -1,0 +1,120 @@
+"""Write a card's data as shards, once for each state of its files."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from densecue.config.card import Card
+from densecue.data import demo, shards
+from densecue.data.annotations import annotations_to_json
+from densecue.data.features import open_features
+from densecue.data.shards import Record, Shards
+from densecue.data.sources import Sources, require_files
+from densecue.errors import raise_problems
+from densecue.files import atomic_folder, fingerprint, fingerprint_path, write_json
+
+logger = logging.getLogger(__name__)
+
+_SHARD_VIDEOS = 256
+_SHARD_BYTES = 64 * 2**20
+
+
+def locate(card: Card, output: Path) -> Card:
+    """The card with its files in place: generated data is written under `output` first."""
+    if card.generator is None:
+        require_files(card)
+        return card
+    folder = output / "cache" / "generated" / fingerprint([demo.VERSION, card.generator.to_json()])
+    if not folder.is_dir():
+        with atomic_folder(folder) as scratch:
+            demo.generate(card.generator, scratch)
+    return card.model_copy(update={"root": str(folder)})
+
+
+def prepare_shards(card: Card, output: Path) -> Shards:
+    card = locate(card, output)
+    folder = output / "shards" / f"{card.name}-{_source_key(card)}"
+    if not folder.is_dir():
+        logger.info("Checking %s and writing its shards", card.label)
+        with atomic_folder(folder) as scratch:
+            _write(card, scratch)
+    return Shards.open(folder)
+
+
+def _source_key(card: Card) -> str:
+    texts = [name.partition("#")[0] for files in card.splits.values() for name in files]
+    texts += [card.speech] if card.speech else []
+    return fingerprint(
+        [
+            shards.FORMAT_VERSION,
+            card.model_dump(mode="json", exclude={"source", "text_encoder"}),
+            [fingerprint_path(card.path(name)) for name in texts],
+            open_features(card.path(card.features.path)).stamp(),
+        ]
+    )
+
+
+def _write(card: Card, folder: Path) -> None:
+    sources = Sources(card)
+    splits = {split: _write_split(sources, split, folder) for split in card.splits}
+    empty = [f"{name} has no usable video" for name, split in splits.items() if not split["videos"]]
+    raise_problems(f"data set {card.name}", sources.problems or empty)
+    manifest = {
+        "format_version": shards.FORMAT_VERSION,
+        "name": card.name,
+        "synthetic": card.synthetic,
+        "fingerprint": fingerprint({name: split["fingerprint"] for name, split in splits.items()}),
+        "features": {
+            "encoder": card.features.encoder,
+            "width": sources.width,
+            "fps": card.features.fps,
+            "normalized": sources.unit_length,
+        },
+        "splits": splits,
+    }
+    write_json(folder / shards.MANIFEST, manifest)
+
+
+def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
+    references = {
+        f"{split}-references-{number}.json": annotations_to_json(annotations)
+        for number, annotations in enumerate(sources.annotations[split])
+    }
+    for name, content in references.items():
+        write_json(folder / name, content)
+    # The order of the reference files does not change a score.
+    references_fingerprint = fingerprint(sorted(map(fingerprint, references.values())))
+
+    digest = hashlib.sha256(references_fingerprint.encode())
+    names: list[str] = []
+    videos = events = 0
+    for group in _shard_sized(sources.records(split)):
+        names.append(f"{split}-{len(names):05}.parquet")
+        shards.write_shard(folder / names[-1], group)
+        for record in group:
+            digest.update(shards.content_bytes(record))
+            videos, events = videos + 1, events + len(record[1])
+    return {
+        "videos": videos,
+        "events": events,
+        "counts": dict(sorted(sources.counts[split].items())),
+        "fingerprint": digest.hexdigest()[:16],
+        "shards": names,
+        "references": list(references),
+        "references_fingerprint": references_fingerprint,
+    }
+
+
+def _shard_sized(records: Iterable[Record]) -> Iterator[list[Record]]:
+    group: list[Record] = []
+    size = 0
+    for record in records:
+        group.append(record)
+        size += record[0].features.nbytes
+        if len(group) == _SHARD_VIDEOS or size >= _SHARD_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

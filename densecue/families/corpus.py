@@ -1,0 +1,121 @@
+"""The training split, which is all that a family's assets may be fitted on."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from densecue.config.card import TRAIN_SPLIT, Card
+from densecue.data.caption_files import read_captions
+from densecue.data.cleaning import training_events
+from densecue.data.features import checked_features, matching_id
+from densecue.data.shards import Shards
+from densecue.errors import InputError
+from densecue.files import atomic_folder, fingerprint, fingerprint_path
+from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval.store import CaptionStore, unit_length
+from densecue.retrieval.text_space import TextSpace
+from densecue.schema import Event, Video
+
+
+def text_encoder_key(card: Card) -> str:
+    """A hash of the card's text encoder, with the content of any local file that it reads."""
+    encoder = card.text_encoder
+    source = {
+        "open_clip": Path(encoder.clip_weights),
+        "aligned": Path(encoder.sentence_model),
+        "word_vectors": card.path(encoder.word_vectors),
+    }[encoder.kind]
+    return fingerprint([encoder.to_json(), fingerprint_path(source) if source.exists() else None])
+
+
+class TrainingCorpus:
+    """Embeddings are slow to make, so they are kept under `cache` and shared among runs."""
+
+    def __init__(self, card: Card, shards: Shards, cache: Path) -> None:
+        self._card, self._shards, self._cache = card, shards, cache
+        self.videos: int = shards.split(TRAIN_SPLIT)["videos"]
+        self.feature_width: int = shards.feature_recipe["width"]
+
+    def examples(self) -> Iterator[tuple[Video, tuple[Event, ...]]]:
+        """Each training video with its cleaned events, read a shard at a time."""
+        for video, events in self._shards.records(TRAIN_SPLIT):
+            yield video, training_events(events, video.duration)
+
+    @cached_property
+    def captions(self) -> dict[str, list[str]]:
+        return {video.id: [e.sentence for e in events] for video, events in self.examples()}
+
+    @cached_property
+    def _key(self) -> list[str]:
+        return [self._shards.split(TRAIN_SPLIT)["fingerprint"], text_encoder_key(self._card)]
+
+    @cached_property
+    def text_space(self) -> TextSpace:
+        folder = self._cache / "text" / fingerprint(self._key)
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                encoder = self._card.text_encoder
+                words = self._card.path(encoder.word_vectors)
+                with atomic_folder(folder) as scratch:
+                    TextSpace.fit(encoder, self.examples(), words).save(scratch)
+        return TextSpace.load(folder)
+
+    def store(self, settings: StoreSettings) -> CaptionStore:
+        if not settings.files:
+            return self._build_store(settings)
+        contents = [fingerprint_path(file) for file in settings.files]
+        key = [self._key, self._shards.fingerprint, settings.to_json(), contents]
+        folder = self._cache / "stores" / fingerprint(key)
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                with atomic_folder(folder) as scratch:
+                    self._build_store(settings).save(scratch)
+        return CaptionStore.load(folder)
+
+    def _build_store(self, settings: StoreSettings) -> CaptionStore:
+        ready = self._read_embeddings(Path(settings.embeddings)) if settings.embeddings else None
+        if settings.captions:
+            pairs = read_captions(Path(settings.captions))
+        elif ready is not None:
+            pairs = [("", f"embedding {row}") for row in range(len(ready))]
+        else:
+            pairs = [(id_, text) for id_, texts in self.captions.items() for text in texts]
+        if ready is not None and len(ready) != len(pairs):
+            raise InputError(
+                f"{settings.embeddings} has {len(ready)} rows, "
+                f"but {settings.captions} has {len(pairs)} captions"
+            )
+
+        rows = self._chosen_rows([owner for owner, _ in pairs], settings)
+        captions = [pairs[row][1] for row in rows]
+        owners = [matching_id(pairs[row][0], self.captions) or "" for row in rows]
+        if ready is not None:
+            return CaptionStore(captions, owners, ready[rows], np.zeros(self.feature_width))
+        space = self.text_space
+        return CaptionStore(captions, owners, space.embed(captions), space.centre)
+
+    def _chosen_rows(self, owners: list[str], settings: StoreSettings) -> np.ndarray:
+        held_out: set[str] = set()
+        if settings.captions:
+            for split in set(self._shards.manifest["splits"]) - {TRAIN_SPLIT}:
+                held_out.update(*self._shards.references(split))
+        rows = [row for row, owner in enumerate(owners) if not matching_id(owner, held_out)]
+        if not rows:
+            raise InputError(f"{settings.captions} holds only captions of held-out videos")
+        size = max(1, round(len(rows) * settings.fraction))
+        return np.sort(np.random.default_rng(settings.seed).permutation(rows)[:size])
+
+    def _read_embeddings(self, path: Path) -> np.ndarray:
+        try:
+            embeddings = checked_features(np.load(path, allow_pickle=False))
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"{path} is not a usable .npy of embeddings: {error}") from None
+        if embeddings.shape[1] != self.feature_width:
+            raise InputError(
+                f"the embeddings in {path} are {embeddings.shape[1]} wide, "
+                f"but the features are {self.feature_width} wide"
+            )
+        return unit_length(embeddings)

@@ -1,0 +1,77 @@
+"""What a model family supplies, apart from its network (see `network.py`).
+
+Nothing here imports torch, so that settings are checked and data is prepared without it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from densecue.config.recipe import Recipe
+from densecue.config.settings import Settings
+from densecue.schema import Event, Video
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from densecue.families.corpus import TrainingCorpus
+    from densecue.families.network import Network
+
+    Example = dict[str, np.ndarray]
+
+RecipeT = TypeVar("RecipeT", bound=Recipe)
+PreparationT = TypeVar("PreparationT", bound=Settings)
+
+
+class Preparer(ABC):
+    """Turns a video into arrays, the same way for training and for inference.
+
+    A batch pads each array with zeros to the largest shape, so give masks or lengths too.
+    """
+
+    def __init__(self) -> None:
+        self.tally: Counter[str] = Counter()
+        """Whatever was cut or dropped so far, by a phrase that reads well after its count."""
+
+    @abstractmethod
+    def inputs(self, video: Video) -> Example:
+        """What prediction needs."""
+
+    @abstractmethod
+    def targets(self, video: Video, events: Sequence[Event]) -> Example:
+        """What the loss needs besides. `events` are cleaned and sorted, and there is at least one."""
+
+
+class Family(ABC, Generic[RecipeT, PreparationT]):
+    """Assets and preparers see only `recipe.preparation()`, so their cache cannot go stale."""
+
+    recipe_type: type[RecipeT]
+    preparation_version: int
+    """Raise it when the same settings give other assets or arrays, to retire cached ones."""
+
+    @abstractmethod
+    def fit_assets(self, settings: PreparationT, corpus: TrainingCorpus, folder: Path) -> None:
+        """Write to `folder` all that the preparer and network need, such as a vocabulary."""
+
+    @abstractmethod
+    def preparer(self, settings: PreparationT, assets: Path) -> Preparer: ...
+
+    @abstractmethod
+    def network(self, recipe: RecipeT, assets: Path, pretrained: bool) -> Network:
+        """A new network. Without `pretrained` its weights will be replaced: download nothing."""
+
+    def outside_files(self, settings: PreparationT) -> list[Path]:
+        """Local files and folders that `fit_assets` reads. Their content keys the cache."""
+        return []
+
+
+def visible_video(video: Video, events: Sequence[Event], needs_segments: bool) -> Video:
+    """The video as a model may see it: with its events' spans only if it describes given spans."""
+    if not needs_segments:
+        return video
+    return replace(video, segments=tuple((event.start, event.end) for event in events))

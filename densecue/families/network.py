@@ -1,0 +1,103 @@
+"""What the training loop and the captioner know of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from densecue.errors import InputError, raise_problems
+from densecue.schema import Event
+
+Batch = dict[str, Tensor]
+"""The preparer's arrays, padded and stacked.
+
+With targets it also has `seed`, an integer for each video. Draw a video's random choices from it,
+so that they do not depend on how a batch is split among workers.
+"""
+
+
+@dataclass(frozen=True)
+class LossTerm:
+    """Adds `weight · sum / count` to the loss, with both summed over the whole batch first."""
+
+    sum: Tensor
+    count: float
+    weight: float
+    """Zero for a term that is only logged."""
+
+
+class Network(nn.Module, ABC):
+    @abstractmethod
+    def forward(self, batch: Batch) -> dict[str, LossTerm]:
+        """The same terms for every batch. `caption` is the loss of the true captions' words."""
+
+    @abstractmethod
+    def loss_counts(self, batch: Batch) -> dict[str, float]:
+        """The count that `forward` will give each term, from the targets alone.
+
+        The loop needs the counts of the whole batch before it differentiates any part of it.
+        """
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> list[list[Event]]:
+        """Each video's events in seconds, from inputs alone."""
+
+    def after_step(self) -> None:
+        """Called after each optimiser step."""
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """The optimiser's groups, each with its peak rate."""
+        return [{"params": list(self.parameters()), "lr": lr}]
+
+    def diagnostics(self, batch: Batch) -> dict[str, LossTerm]:
+        """Means that explain the model, for `evaluate --diagnostics`. The batch has targets."""
+        return {}
+
+    def weights(self) -> dict[str, Tensor]:
+        """The state on the CPU, with each tied tensor under its first name only."""
+        state = self.state_dict(keep_vars=True)
+        first_names = {id(tensor): name for name, tensor in reversed(state.items())}
+        return {name: state[name].detach().cpu().contiguous() for name in first_names.values()}
+
+    def load_weights(
+        self, weights: Mapping[str, Tensor], source: str, may_lack: tuple[str, ...] = ()
+    ) -> None:
+        """Load strictly: only names that start with one of `may_lack` may be absent."""
+        own = self.weights()
+        problems = [
+            f"{n} is missing" for n in own if n not in weights and not n.startswith(may_lack)
+        ]
+        for name, tensor in weights.items():
+            if name not in own:
+                problems.append(f"{name} is not part of the model")
+            elif tensor.shape != own[name].shape:
+                shapes = tuple(tensor.shape), tuple(own[name].shape)
+                problems.append(f"{name} has shape {shapes[0]}, but the model needs {shapes[1]}")
+        raise_problems(f"the weights in {source} do not fit these settings", problems)
+        self.load_state_dict(weights, strict=False)
+
+    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
+        """Begin training from another run's weights."""
+        self.load_weights(weights, source)
+
+    def import_checkpoint(self, path: Path) -> None:
+        """Begin training from a checkpoint that another project released."""
+        raise InputError(f"init_from={path}: this family imports no outside checkpoints")
+
+
+def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> Batch:
+    """Stack examples, padding each array with zeros to the largest size along every axis."""
+    batch = {}
+    for name, first in examples[0].items():
+        arrays = [example[name] for example in examples]
+        shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
+        stacked = np.zeros((len(arrays), *shape), first.dtype)
+        for row, array in enumerate(arrays):
+            stacked[(row, *map(slice, array.shape))] = array
+        batch[name] = torch.from_numpy(stacked).to(device, non_blocking=True)
+    return batch

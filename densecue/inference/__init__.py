@@ -1,0 +1,1 @@
+"""Model bundles, and prediction from them."""

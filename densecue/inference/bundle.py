@@ -1,0 +1,83 @@
+"""A trained model on disk: safetensors and JSON, needing neither Ray nor the training data."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from densecue import __version__
+from densecue.config.recipe import Recipe
+from densecue.errors import InputError
+from densecue.families import parse_recipe
+from densecue.files import atomic_folder, read_versioned, write_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT_VERSION = 1
+INDEX = "bundle.json"
+_WEIGHTS = "model.safetensors"
+_ASSETS = "assets"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    recipe: Recipe
+    features: dict[str, Any]
+    """The feature recipe: encoder, width, frame rate and normalisation."""
+    training: dict[str, Any]
+    """The epoch of these weights, their scores and the fingerprints of the data."""
+
+    @classmethod
+    def open(cls, folder: Path) -> Bundle:
+        if not (folder / INDEX).is_file():
+            raise InputError(f"{folder} is not a model bundle: it has no {INDEX}")
+        index = read_versioned(folder / INDEX, "model bundle", FORMAT_VERSION)
+        try:
+            recipe = parse_recipe(index["recipe"], str(folder / INDEX))
+            return cls(folder, recipe, index["features"], index["training"])
+        except KeyError as error:
+            raise InputError(f"{folder / INDEX} is damaged: it has no {error}") from None
+
+    @property
+    def assets(self) -> Path:
+        return self.folder / _ASSETS
+
+    def weights(self) -> dict[str, Tensor]:
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+
+        try:
+            return load_file(self.folder / _WEIGHTS)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"cannot read {self.folder / _WEIGHTS}: {error}") from None
+
+    def save(self, weights: Mapping[str, Tensor], assets: Path) -> None:
+        from safetensors.torch import save_file
+
+        index = {
+            "format_version": FORMAT_VERSION,
+            "densecue_version": __version__,
+            "recipe": self.recipe.to_json(),
+            "features": self.features,
+            "training": self.training,
+        }
+        with atomic_folder(self.folder) as scratch:
+            write_json(scratch / INDEX, index)
+            save_file(dict(weights), scratch / _WEIGHTS)
+            # safetensors makes its files private, and a bundle is for sharing.
+            shutil.copymode(scratch / INDEX, scratch / _WEIGHTS)
+            shutil.copytree(assets, scratch / _ASSETS, copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    # Assets never change, and a caption store can be larger than the weights.
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

@@ -1,0 +1,89 @@
+"""Pretrained text encoders. Each takes captions and gives one float32 row for each."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from densecue.errors import InputError
+from densecue.retrieval.store import unit_length
+
+Encoder = Callable[[Sequence[str]], np.ndarray]
+
+_BATCH = 128
+_SENTENCE_TOKENS = 256
+
+
+def open_clip_encoder(model_name: str, weights: str) -> Encoder:
+    import open_clip
+
+    tags = open_clip.list_pretrained_tags_by_model(model_name)
+    if weights in tags and open_clip.get_pretrained_cfg(model_name, weights).get("quick_gelu"):
+        # open_clip only warns of this, and then gives embeddings that match no frame.
+        config = open_clip.get_model_config(model_name) or {}
+        if not config.get("quick_gelu"):
+            raise InputError(
+                f"the {weights} weights were trained with QuickGELU: "
+                f"set dataset.text_encoder.clip_model={model_name}-quickgelu"
+            )
+    if weights not in tags and not Path(weights).is_file():
+        raise InputError(
+            f"dataset.text_encoder.clip_weights={weights} is neither a file nor one of the tags "
+            f"that open_clip has for {model_name} ({', '.join(tags) or 'none'})"
+        )
+    try:
+        model = open_clip.create_model(model_name, pretrained=weights, device=_device()).eval()
+        tokenizer = open_clip.get_tokenizer(model_name)
+    except Exception as error:  # Network, hub and checkpoint errors share no base class.
+        raise InputError(
+            f"cannot load open_clip's {model_name} with the weights {weights}: {error}\n"
+            "Give a checkpoint file as dataset.text_encoder.clip_weights, "
+            "or set dataset.text_encoder.kind=aligned."
+        ) from None
+    return _batched(lambda captions: model.encode_text(tokenizer(captions).to(_device())))
+
+
+def sentence_encoder(model_name: str) -> Encoder:
+    """The mean of a transformer's token states, as sentence-transformers' models are trained."""
+    from transformers import AutoModel, AutoTokenizer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(model_name)
+        model = AutoModel.from_pretrained(model_name).to(_device()).eval()
+    except Exception as error:  # Network, hub and checkpoint errors share no base class.
+        raise InputError(
+            f"cannot load dataset.text_encoder.sentence_model={model_name}: {error}"
+        ) from None
+
+    def encode(captions: list[str]) -> torch.Tensor:
+        tokens = tokenizer(
+            captions,
+            padding=True,
+            truncation=True,
+            max_length=_SENTENCE_TOKENS,
+            return_tensors="pt",
+        ).to(_device())
+        mask = tokens["attention_mask"].unsqueeze(-1)
+        return (model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
+
+    return _batched(encode)
+
+
+def _device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _batched(encode: Callable[[list[str]], torch.Tensor]) -> Encoder:
+    @torch.inference_mode()
+    def encode_all(captions: Sequence[str]) -> np.ndarray:
+        # Batches of like length waste little on padding.
+        order = np.argsort([len(caption) for caption in captions], kind="stable")
+        batches = (order[start : start + _BATCH] for start in range(0, len(order), _BATCH))
+        parts = [encode([captions[i] for i in batch]).float().cpu().numpy() for batch in batches]
+        return unit_length(np.concatenate(parts))[np.argsort(order)]
+
+    return encode_all

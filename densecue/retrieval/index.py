@@ -1,0 +1,30 @@
+"""Exact inner-product search. The only module that imports FAISS."""
+
+import faiss
+import numpy as np
+
+# FAISS's limit for a search on the GPU.
+_LARGEST_GPU_K = 2048
+
+
+class ExactIndex:
+    """Searches on the GPU where FAISS sees one, unless `use_gpu` is false."""
+
+    def __init__(self, vectors: np.ndarray, use_gpu: bool = True) -> None:
+        self._index = faiss.IndexFlatIP(vectors.shape[1])
+        self._index.add(np.ascontiguousarray(vectors, np.float32))
+        self._gpu_index = None
+        if use_gpu and faiss.get_num_gpus() > 0:
+            self._gpu_memory = faiss.StandardGpuResources()
+            self._gpu_index = faiss.index_cpu_to_gpu(self._gpu_memory, 0, self._index)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._gpu_index is not None
+
+    def search(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """For each query, the rows of the `k` best vectors, best first; all, if there are fewer."""
+        k = min(k, self._index.ntotal)
+        index = self._index if self._gpu_index is None or k > _LARGEST_GPU_K else self._gpu_index
+        _, rows = index.search(np.ascontiguousarray(queries, np.float32), k)
+        return np.asarray(rows)

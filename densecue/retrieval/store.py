@@ -1,0 +1,78 @@
+"""Captions with their embeddings, searched by cosine."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from densecue.errors import InputError
+from densecue.files import read_json, write_json
+
+if TYPE_CHECKING:
+    from densecue.retrieval.index import ExactIndex
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Vectors of length 1 along the last axis, in float32. A zero vector stays zero."""
+    vectors = np.asarray(vectors, np.float32)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+class CaptionStore:
+    """`owners` names each caption's video, or is empty. `centre` is taken from every query."""
+
+    def __init__(
+        self,
+        captions: Sequence[str],
+        owners: Sequence[str],
+        embeddings: np.ndarray,
+        centre: np.ndarray,
+    ) -> None:
+        self.captions = list(captions)
+        self.centre = centre.astype(np.float32)
+        self._owners = np.array(owners, dtype=object)
+        self._owned = Counter(owners)
+        # Kept as saved, so that a reloaded store finds exactly what this one does.
+        self._saved = embeddings if embeddings.dtype == np.float16 else unit_length(embeddings)
+        self._saved = self._saved.astype(np.float16)
+        self.embeddings = unit_length(self._saved)
+
+    def __len__(self) -> int:
+        return len(self.captions)
+
+    @cached_property
+    def _index(self) -> "ExactIndex":
+        from densecue.retrieval.index import ExactIndex
+
+        return ExactIndex(self.embeddings)
+
+    def search(self, queries: np.ndarray, k: int, exclude: str | None = None) -> np.ndarray:
+        """Rows of each query's `k` nearest captions, leaving out those of the video `exclude`."""
+        own = self._owned[exclude] if exclude else 0
+        if own == len(self):
+            raise InputError(
+                f"every caption in the store belongs to the video {exclude}, which may not "
+                "retrieve its own. Add videos, or set exclude_own_captions=false."
+            )
+        rows = self._index.search(unit_length(queries - self.centre), k + own)
+        if own:
+            others_first = np.argsort(self._owners[rows] == exclude, axis=1, kind="stable")
+            rows = np.take_along_axis(rows, others_first[:, : rows.shape[1] - own], axis=1)
+        return rows
+
+    def retrieve(self, queries: np.ndarray, k: int, exclude: str | None = None) -> np.ndarray:
+        """The mean embedding of each query's `k` nearest captions."""
+        return np.asarray(self.embeddings[self.search(queries, k, exclude)].mean(axis=1))
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "store.json", {"captions": self.captions, "owners": [*self._owners]})
+        save_file({"embeddings": self._saved, "centre": self.centre}, folder / "store.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> "CaptionStore":
+        text, arrays = read_json(folder / "store.json"), load_file(folder / "store.safetensors")
+        return cls(text["captions"], text["owners"], arrays["embeddings"], arrays["centre"])

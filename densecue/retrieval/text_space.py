@@ -1,0 +1,137 @@
+"""Place any caption in the space of the frame features."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from densecue.config.card import TextEncoder
+from densecue.errors import InputError
+from densecue.files import read_json, write_json
+from densecue.retrieval.store import unit_length
+from densecue.schema import Event, Video
+
+
+def event_mean(video: Video, event: Event) -> np.ndarray:
+    """The mean of the frames that an event touches."""
+    frames = len(video.features)
+    first = min(int(event.start / video.duration * frames), frames - 1)
+    last = max(int(np.ceil(event.end / video.duration * frames)), first + 1)
+    return np.asarray(video.features[first:last].mean(axis=0, dtype=np.float32))
+
+
+def fit_ridge(inputs: np.ndarray, outputs: np.ndarray, penalty: float) -> np.ndarray:
+    """The W that minimises |inputs·W − outputs|² + penalty·|W|²."""
+    inputs = inputs.astype(np.float64)
+    gram = inputs.T @ inputs + penalty * np.eye(inputs.shape[1])
+    return np.linalg.solve(gram, inputs.T @ outputs).astype(np.float32)
+
+
+class TextSpace:
+    """A fitted text encoder, which remembers the training captions and so is rarely loaded."""
+
+    def __init__(
+        self,
+        settings: TextEncoder,
+        arrays: dict[str, np.ndarray],
+        known: Sequence[str],
+        words: Sequence[str],
+    ) -> None:
+        self.settings = settings
+        self._arrays = arrays
+        self._known = {caption: row for row, caption in enumerate(known)}
+        self._words = {word: row for row, word in enumerate(words)}
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The frame feature that the embeddings take as their origin."""
+        return self._arrays["centre"]
+
+    @classmethod
+    def fit(
+        cls,
+        settings: TextEncoder,
+        examples: Iterable[tuple[Video, Sequence[Event]]],
+        word_vectors: Path,
+    ) -> "TextSpace":
+        pairs = [(e.sentence, event_mean(video, e)) for video, events in examples for e in events]
+        frames = np.stack([frame for _, frame in pairs])
+        width = frames.shape[1]
+        arrays, words = {"centre": np.zeros(width, np.float32)}, []
+        if settings.kind == "word_vectors":
+            words, arrays["word_vectors"] = _read_word_vectors(word_vectors)
+        space = cls(settings, arrays, list(dict.fromkeys(text for text, _ in pairs)), words)
+        encoded = space._encode(list(space._known))
+        if settings.kind == "aligned":
+            inputs = encoded[[space._known[text] for text, _ in pairs]]
+            arrays["text_mean"], arrays["centre"] = inputs.mean(axis=0), frames.mean(axis=0)
+            arrays["projection"] = fit_ridge(
+                inputs - arrays["text_mean"], frames - arrays["centre"], settings.ridge_penalty
+            )
+        elif encoded.shape[1] != width:
+            raise InputError(
+                f"the {settings.kind} text encoder gives embeddings {encoded.shape[1]} wide, but "
+                f"the features are {width} wide. Name the text tower that matches them, or set "
+                "dataset.text_encoder.kind=aligned."
+            )
+        arrays["known"] = space._project(encoded)
+        return space
+
+    def embed(self, captions: Sequence[str]) -> np.ndarray:
+        """One float16 row of unit length for each caption."""
+        new = [caption for caption in dict.fromkeys(captions) if caption not in self._known]
+        fresh = dict(zip(new, self._project(self._encode(new)), strict=True)) if new else {}
+        known = self._arrays["known"]
+        rows = [fresh[text] if text in fresh else known[self._known[text]] for text in captions]
+        return np.array(rows, np.float16).reshape(len(captions), known.shape[1])
+
+    def _project(self, encoded: np.ndarray) -> np.ndarray:
+        if self.settings.kind == "aligned":
+            encoded = (encoded - self._arrays["text_mean"]) @ self._arrays["projection"]
+        return unit_length(encoded).astype(np.float16)
+
+    @cached_property
+    def _encode(self) -> Callable[[Sequence[str]], np.ndarray]:
+        if self.settings.kind == "word_vectors":
+            return self._sum_word_vectors
+        from densecue.retrieval import encoders
+
+        if self.settings.kind == "aligned":
+            return encoders.sentence_encoder(self.settings.sentence_model)
+        return encoders.open_clip_encoder(self.settings.clip_model, self.settings.clip_weights)
+
+    def _sum_word_vectors(self, captions: Sequence[str]) -> np.ndarray:
+        split = (re.findall(r"\w+", caption.lower()) for caption in captions)
+        rows = ([self._words[word] for word in words if word in self._words] for words in split)
+        return np.stack([self._arrays["word_vectors"][found].sum(axis=0) for found in rows])
+
+    def save(self, folder: Path) -> None:
+        text = {
+            "settings": self.settings.to_json(),
+            "known": [*self._known],
+            "words": [*self._words],
+        }
+        write_json(folder / "text_space.json", text)
+        contiguous = {name: np.ascontiguousarray(array) for name, array in self._arrays.items()}
+        save_file(contiguous, folder / "text_space.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> "TextSpace":
+        text = read_json(folder / "text_space.json")
+        settings = TextEncoder.parse(text["settings"], str(folder))
+        arrays = load_file(folder / "text_space.safetensors")
+        return cls(settings, arrays, text["known"], text["words"])
+
+
+def _read_word_vectors(path: Path) -> tuple[list[str], np.ndarray]:
+    content = read_json(path)
+    try:
+        vectors = np.array(list(content.values()), np.float32)
+    except (AttributeError, TypeError, ValueError):
+        vectors = np.empty(0)
+    if vectors.ndim != 2 or not np.isfinite(vectors).all():
+        raise InputError(f"{path}: expected {{word: vector}}, with finite vectors of one width")
+    return list(content), vectors

@@ -1,0 +1,1 @@
+"""The one training loop. It knows neither Ray nor any family by name."""

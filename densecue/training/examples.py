@@ -1,0 +1,175 @@
+"""Prepared examples: a preparer's arrays for every video, cached as Parquet.
+
+The folder's name is a hash of the data and of all settings that a preparer can see. Each example
+is a row group of its own, so any order of examples can be read without reading the rest.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
+from filelock import FileLock
+
+from densecue.config.card import TRAIN_SPLIT
+from densecue.config.recipe import Recipe
+from densecue.data.cleaning import training_events
+from densecue.data.shards import Shards, read_shard, write_table
+from densecue.errors import InputError
+from densecue.families import get_family
+from densecue.families.corpus import TrainingCorpus, text_encoder_key
+from densecue.families.interface import visible_video
+from densecue.files import atomic_folder, fingerprint, fingerprint_path, read_json, write_json
+
+if TYPE_CHECKING:
+    from densecue.families.interface import Example
+
+_INDEX = "examples.json"
+_SCHEMA = pa.schema([("example", pa.large_binary())])
+
+Work = Callable[[], Any]
+Executor = Callable[[Sequence[Work]], list[Any]]
+"""Runs pieces of work, perhaps elsewhere, and returns their JSON-like results in order."""
+
+
+def run_here(work: Sequence[Work]) -> list[Any]:
+    return [piece() for piece in work]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows number the training examples first, then the validation ones, which have no targets."""
+
+    folder: Path
+
+    @cached_property
+    def _index(self) -> dict[str, Any]:
+        return dict(read_json(self.folder / _INDEX))
+
+    @cached_property
+    def _places(self) -> list[tuple[str, int]]:
+        return [(f["name"], row) for f in self._index["files"] for row in range(len(f["ids"]))]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [video_id for file in self._index["files"] for video_id in file["ids"]]
+
+    @property
+    def assets(self) -> Path:
+        return self.folder / "assets"
+
+    @property
+    def training_rows(self) -> range:
+        return range(self._index["training_rows"])
+
+    @property
+    def validation_rows(self) -> range:
+        return range(self._index["training_rows"], len(self.ids))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What the preparer cut or dropped."""
+        return dict(self._index["counts"])
+
+    @property
+    def mean_bytes(self) -> float:
+        return sum(file["bytes"] for file in self._index["files"]) / len(self.ids)
+
+    def read_encoded(self, rows: Sequence[int]) -> pa.Table:
+        with ExitStack() as stack:
+            files: dict[str, pq.ParquetFile] = {}
+            parts = []
+            for name, group in (self._places[row] for row in rows):
+                path = self.folder / name
+                try:
+                    if name not in files:
+                        file = pq.ParquetFile(path, page_checksum_verification=True)
+                        files[name] = stack.enter_context(file)
+                    parts.append(files[name].read_row_group(group, use_threads=False))
+                except (OSError, pa.ArrowException) as error:
+                    raise InputError(
+                        f"{path} is damaged ({error}). Delete {self.folder} to have it rebuilt."
+                    ) from None
+        return pa.concat_tables(parts).combine_chunks()
+
+    def read(self, rows: Sequence[int]) -> Iterator[Example]:
+        """Read in this process. Training under Ray streams the same rows through Ray Data."""
+        for start in range(0, len(rows), 64):
+            yield from decode(self.read_encoded(rows[start : start + 64]))
+
+
+def decode(table: pa.Table) -> Iterator[Example]:
+    return (safetensors.numpy.load(value.as_py()) for value in table["example"])
+
+
+def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
+    family, settings = get_family(recipe.family), recipe.preparation()
+    key = [
+        [recipe.family, family.preparation_version, settings.to_json(), recipe.needs_segments],
+        [shards.fingerprint, recipe.validation.split, text_encoder_key(recipe.dataset)],
+        [fingerprint_path(path) for path in family.outside_files(settings)],
+    ]
+    return output / "cache" / "examples" / fingerprint(key)
+
+
+def prepare_examples(
+    recipe: Recipe, shards: Shards, output: Path, execute: Executor = run_here
+) -> Examples:
+    """Fit the assets and prepare every video, unless another run already has."""
+    folder = examples_folder(recipe, shards, output)
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            with atomic_folder(folder) as scratch:
+                _build(recipe, shards, output / "cache", Examples(scratch), execute)
+    return Examples(folder)
+
+
+def _build(recipe: Recipe, shards: Shards, cache: Path, new: Examples, execute: Executor) -> None:
+    new.assets.mkdir()
+    execute([partial(_fit_assets, recipe, shards, cache, new.assets)])
+    training, validation = shards.files(TRAIN_SPLIT), shards.files(recipe.validation.split)
+    files = execute(
+        [partial(_prepare_shard, recipe, shard, new, for_training=True) for shard in training]
+        + [partial(_prepare_shard, recipe, shard, new, for_training=False) for shard in validation]
+    )
+    counts: Counter[str] = Counter()
+    for file in files:
+        counts.update(file.pop("counts"))
+    training_rows = sum(len(file["ids"]) for file in files[: len(training)])
+    index = {"files": files, "training_rows": training_rows, "counts": dict(sorted(counts.items()))}
+    write_json(new.folder / _INDEX, index)
+
+
+def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, assets: Path) -> None:
+    corpus = TrainingCorpus(recipe.dataset, shards, cache)
+    get_family(recipe.family).fit_assets(recipe.preparation(), corpus, assets)
+
+
+def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: bool) -> Any:
+    preparer = get_family(recipe.family).preparer(recipe.preparation(), new.assets)
+    ids, encoded = [], []
+    for video, published in read_shard(shard):
+        events = training_events(published, video.duration) if for_training else published
+        video = visible_video(video, events, recipe.needs_segments)
+        example = preparer.inputs(video)
+        if for_training:
+            example |= preparer.targets(video, events)
+        ids.append(video.id)
+        # safetensors writes an array's memory as it lies, so it must lie in order.
+        encoded.append(
+            safetensors.numpy.save({k: np.array(v, order="C") for k, v in example.items()})
+        )
+    role = "training" if for_training else "validation"
+    name = f"{role}-{shard.name}"
+    write_table(pa.table([encoded], schema=_SCHEMA), new.folder / name, row_group_size=1)
+    counts = {f"{what} ({role})": count for what, count in preparer.tally.items() if count}
+    return {"name": name, "ids": ids, "bytes": sum(map(len, encoded)), "counts": counts}

@@ -1,0 +1,37 @@
+"""What the loop is given, and what it reports. Light enough for any process to import."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from densecue.config.recipe import Recipe
+
+CHECKPOINT = "checkpoint.pt"
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    shards: Path
+    examples: Path
+    folder: Path
+    """Receives the checkpoint and the best bundle."""
+    start: Path | None = None
+    """A bundle, or a released checkpoint, to start from."""
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int
+    """Counted from 1."""
+    losses: dict[str, float]
+    scores: dict[str, float]
+    objective: float
+    best_epoch: int
+    best_objective: float
+    learning_rate: float
+    training_seconds: float
+    validation_seconds: float
+
+
+def bundle_folder(job_folder: Path, epoch: int) -> Path:
+    return job_folder / f"model-epoch-{epoch}"

@@ -1,0 +1,158 @@
+"""Train, validate and save, epoch by epoch."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from itertools import islice
+
+import numpy as np
+import torch
+
+from densecue.config.objective import objective_value
+from densecue.data.shards import Shards
+from densecue.errors import DensecueError
+from densecue.families import get_family
+from densecue.families.network import Network, collate
+from densecue.files import atomic_file
+from densecue.inference.bundle import Bundle
+from densecue.training import ranks
+from densecue.training.examples import Examples
+from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder
+from densecue.training.order import Share, derived_seed, epoch_shares, steps_per_epoch
+from densecue.training.schedule import rate_factor
+from densecue.training.step import Stepper
+from densecue.training.validation import Validator
+
+Stream = Iterator[dict[str, np.ndarray]]
+Reader = Callable[[Examples, Sequence[int]], Stream]
+"""Gives the examples of some rows, in that order."""
+
+_DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
+
+
+def build_network(job: Job) -> Network:
+    torch.manual_seed(job.recipe.train.seed)
+    family = get_family(job.recipe.family)
+    network = family.network(job.recipe, Examples(job.examples).assets, job.start is None)
+    if job.start and job.start.is_dir():
+        network.start_from(Bundle.open(job.start).weights(), str(job.start))
+    elif job.start:
+        network.import_checkpoint(job.start)
+    return network
+
+
+class Loop:
+    """Every rank runs one. It goes on from the checkpoint in the job's folder, if there is one."""
+
+    def __init__(
+        self,
+        job: Job,
+        device: torch.device,
+        read: Reader = Examples.read,
+        on_step: Callable[[int, int, int], None] | None = None,
+    ) -> None:
+        """`on_step` gets the epoch, the steps done in it, and the steps that it has."""
+        self._job, self._device, self._read, self._on_step = job, device, read, on_step
+        self._settings = job.recipe.train
+        self._shards, self._examples = Shards.open(job.shards), Examples(job.examples)
+        self._steps = steps_per_epoch(len(self._examples.training_rows), self._settings)
+        self.stepper = Stepper(build_network(job).to(device), self._settings, device)
+        self.history: list[EpochReport] = []
+        checkpoint = job.folder / CHECKPOINT
+        if checkpoint.is_file():
+            state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+            self.stepper.restore(state, str(checkpoint))
+            self.history = [EpochReport(**report) for report in state["history"]]
+
+    def epochs(self) -> Generator[EpochReport, None, None]:
+        """Train the remaining epochs. Each is on disk before its report is given."""
+        remaining = range(len(self.history) + 1, self._settings.epochs + 1)
+        settings = self._job.recipe.validation
+        with closing(Validator(settings, self._shards, self._examples)) as validator:
+            rows: list[int] = []
+            for epoch in remaining:
+                rows += [row for share in self._shares(epoch) for row in share.rows]
+                rows += validator.rows
+            # One stream for the whole run: it starts once, and reads ahead across epochs.
+            stream = self._read(self._examples, rows)
+            for epoch in remaining:
+                self.history.append(self._run_epoch(epoch, stream, validator))
+                if ranks.rank() == 0:
+                    self._save()
+                yield self.history[-1]
+
+    def _shares(self, epoch: int) -> list[Share]:
+        videos = len(self._examples.training_rows)
+        return epoch_shares(videos, self._settings, epoch, ranks.rank(), ranks.count())
+
+    def _run_epoch(self, epoch: int, stream: Stream, validator: Validator) -> EpochReport:
+        started = time.perf_counter()
+        losses = self._train(epoch, stream)
+        trained = time.perf_counter()
+        scores = validator.score(validator.predict(self.stepper.network, stream, self._device))
+        objective = objective_value(self._job.recipe.validation.objective, scores)
+        best_epoch, best_objective = epoch, objective
+        if self.history and self.history[-1].best_objective >= objective:
+            best_epoch = self.history[-1].best_epoch
+            best_objective = self.history[-1].best_objective
+        last_factor = rate_factor(self._settings, epoch * self._steps - 1, self._steps)
+        return EpochReport(
+            epoch=epoch,
+            losses=losses,
+            scores=scores,
+            objective=objective,
+            best_epoch=best_epoch,
+            best_objective=best_objective,
+            learning_rate=self._settings.lr * last_factor,
+            training_seconds=trained - started,
+            validation_seconds=time.perf_counter() - trained,
+        )
+
+    def _train(self, epoch: int, stream: Stream) -> dict[str, float]:
+        seed = self._settings.seed
+        torch.manual_seed(derived_seed(_DROPOUT_SEEDS, seed, epoch, ranks.rank()))
+        self.stepper.network.train()
+        for step, share in enumerate(self._shares(epoch)):
+            examples = [
+                example | {"seed": np.array(derived_seed(_VIDEO_SEEDS, seed, epoch, row))}
+                for row, example in zip(share.rows, islice(stream, len(share.rows)), strict=True)
+            ]
+            count = min(self._settings.accumulation, len(examples))
+            pieces = [collate(examples[piece::count], self._device) for piece in range(count)]
+            self.stepper.backward(pieces, share.is_filler)
+            steps_before = (epoch - 1) * self._steps + step
+            self.stepper.update(rate_factor(self._settings, steps_before, self._steps))
+            if self._on_step:
+                self._on_step(epoch, step + 1, self._steps)
+        losses = self.stepper.take_losses()
+        if not math.isfinite(losses["total"]):
+            raise DensecueError(
+                f"the loss became {losses['total']} in epoch {epoch}; try a lower train.lr"
+            )
+        return losses
+
+    def _save(self) -> None:
+        """The new bundle, then the checkpoint that names it, and only then the old bundle's end."""
+        report, folder = self.history[-1], self._job.folder
+        best = bundle_folder(folder, report.best_epoch)
+        state = self.stepper.state()
+        if report.best_epoch == report.epoch:
+            split = self._shards.split(self._job.recipe.validation.split)
+            training = {
+                "epoch": report.epoch,
+                "objective": report.objective,
+                "scores": report.scores,
+                "data_fingerprint": self._shards.fingerprint,
+                "references_fingerprint": split["references_fingerprint"],
+            }
+            shutil.rmtree(best, ignore_errors=True)  # Left by an epoch that was cut short.
+            bundle = Bundle(best, self._job.recipe, self._shards.feature_recipe, training)
+            bundle.save(state["network"], self._examples.assets)
+        with atomic_file(folder / CHECKPOINT) as scratch:
+            torch.save({**state, "history": [asdict(past) for past in self.history]}, scratch)
+        for past in self.history:
+            if past.epoch != report.best_epoch:
+                shutil.rmtree(bundle_folder(folder, past.epoch), ignore_errors=True)

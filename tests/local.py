@@ -1,0 +1,32 @@
+"""The product's own preparation and loop, run in this process instead of under Ray."""
+
+import torch
+
+from densecue.data.prepare import locate, prepare_shards
+from densecue.families import load_recipe
+from densecue.families.network import collate
+from densecue.training.examples import Examples, prepare_examples
+from densecue.training.job import Job, bundle_folder
+from densecue.training.loop import Loop
+
+CPU = torch.device("cpu")
+
+
+def make_job(recipe_name, output, settings=None, name="run", start=None):
+    recipe = load_recipe(recipe_name, settings or {})
+    recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
+    shards = prepare_shards(recipe.dataset, output)
+    examples = prepare_examples(recipe, shards, output)
+    return Job(recipe, shards.folder, examples.folder, output / name, start)
+
+
+def train(job):
+    """The epochs' reports, and the folder of the best bundle."""
+    reports = list(Loop(job, CPU).epochs())
+    return reports, bundle_folder(job.folder, reports[-1].best_epoch)
+
+
+def batch_of(job, rows):
+    """A batch of prepared rows, each seeded with its number."""
+    batch = collate(list(Examples(job.examples).read(rows)), CPU)
+    return {**batch, "seed": torch.tensor(list(rows))}
