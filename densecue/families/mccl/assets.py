@@ -1,0 +1,114 @@
+"""What MCCL takes from the training split: words, concepts, statistics and the caption store."""
+
+import math
+from collections import Counter
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from densecue.errors import InputError
+from densecue.families.corpus import TrainingCorpus
+from densecue.families.mccl.frames import resample, retrieve
+from densecue.families.mccl.settings import Preparation
+from densecue.families.mccl.words import (
+    Vocabulary,
+    choose_concepts,
+    split_words,
+    words_by_frequency,
+)
+from densecue.files import read_json, write_json
+from densecue.retrieval.store import CaptionStore
+from densecue.retrieval.text_space import TextSpace
+
+_WORDS = "words.json"
+_STATISTICS = "statistics.safetensors"
+# Enough for a mean and a deviation, and it spares large data sets a second pass of retrieval.
+_VIDEOS_FOR_STATISTICS = 2000
+
+
+class Assets:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        words = read_json(folder / _WORDS)
+        self.vocabulary = Vocabulary(words["vocabulary"])
+        self.concepts: list[str] = words["concepts"]
+        self.concept_priors: list[float] = words["concept_priors"]
+        self._statistics = load_file(folder / _STATISTICS)
+        self.feature_width = self._statistics["frames"].shape[1]
+
+    @cached_property
+    def store(self) -> CaptionStore:
+        return CaptionStore.load(self._folder)
+
+    @cached_property
+    def text_space(self) -> TextSpace:
+        return TextSpace.load(self._folder)
+
+    def standardise(self, kind: str, vectors: np.ndarray) -> np.ndarray:
+        """`frames` or `retrieved` vectors at unit variance: Eq. 2 is uniform on unit vectors."""
+        mean, deviation = self._statistics[kind]
+        limit = np.finfo(np.float16).max
+        return np.asarray(np.clip((vectors - mean) / deviation, -limit, limit), np.float16)
+
+
+class _Moments:
+    def __init__(self, width: int) -> None:
+        self._count, self._sums = 0, np.zeros((2, width))
+
+    def add(self, vectors: np.ndarray) -> None:
+        vectors = vectors.astype(np.float64)
+        self._count += len(vectors)
+        self._sums += [vectors.sum(axis=0), np.square(vectors).sum(axis=0)]
+
+    def mean_and_deviation(self) -> np.ndarray:
+        mean, mean_square = self._sums / self._count
+        deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
+        # A dimension that never varied in training must not be blown up when it does.
+        typical = math.sqrt(mean_square.mean()) or 1.0
+        deviation[deviation < 1e-3 * typical] = typical
+        return np.stack([mean, deviation]).astype(np.float32)
+
+
+def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
+    write_json(folder / _WORDS, _fit_words(settings, corpus.captions))
+    if settings.embed_captions:
+        corpus.text_space.save(folder)
+    store = corpus.store(settings.retrieval.store) if settings.retrieval.enabled else None
+    moments = {"frames": _Moments(corpus.feature_width)}
+    if store is not None:
+        store.save(folder)
+        moments["retrieved"] = _Moments(corpus.feature_width)
+    stride = math.ceil(corpus.videos / _VIDEOS_FOR_STATISTICS)
+    for video, _ in islice(corpus.examples(), 0, None, stride):
+        frames = resample(video.features, settings.frames)
+        moments["frames"].add(frames)
+        if store is not None:
+            moments["retrieved"].add(retrieve(frames, video.id, store, settings.retrieval))
+    save_file({kind: m.mean_and_deviation() for kind, m in moments.items()}, folder / _STATISTICS)
+
+
+def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[str, object]:
+    ranked = words_by_frequency(caption for video in captions.values() for caption in video)
+    vocabulary = [word for word, count in ranked if count >= settings.min_word_count]
+    if not vocabulary:
+        raise InputError(
+            f"no word of the training captions occurs prepare.min_word_count="
+            f"{settings.min_word_count} times; lower it"
+        )
+    concepts = []
+    if settings.concepts.enabled:
+        concepts = choose_concepts((word for word, _ in ranked), settings.concepts.count)
+        if not concepts:
+            raise InputError(
+                "the training captions have no noun, verb or adjective; "
+                "set prepare.concepts.enabled=false"
+            )
+    videos_with = Counter(
+        w for video in captions.values() for w in set(split_words(" ".join(video)))
+    )
+    # Smoothed, so that a concept in every video still has a finite logit.
+    priors = [(videos_with[concept] + 0.5) / (len(captions) + 1) for concept in concepts]
+    return {"vocabulary": vocabulary, "concepts": concepts, "concept_priors": priors}

@@ -1,0 +1,168 @@
+"""The LSTM that words an event, reading the memory through deformable soft attention.
+
+Shapes: B videos, S positions of all levels, D model width, E events of all videos, M words,
+L levels, P points, R descriptor width, V vocabulary.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from densecue.families.mccl.sampling import Levels, blend_rows
+from densecue.families.mccl.settings import Model
+from densecue.families.mccl.words import END, UNKNOWN
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """The events to describe, each tied to one video of the batch."""
+
+    video: Tensor
+    """(E,)."""
+    query: Tensor
+    """(E, D)."""
+    centre: Tensor
+    """(E,)."""
+    step: Tensor
+    """(E, L, 1): how far an offset of 1 moves."""
+
+    def __getitem__(self, rows: Tensor) -> "Subjects":
+        return Subjects(self.video[rows], self.query[rows], self.centre[rows], self.step[rows])
+
+    @classmethod
+    def joined(cls, parts: "list[Subjects]") -> "Subjects":
+        columns = zip(*((p.video, p.query, p.centre, p.step) for p in parts), strict=True)
+        return cls(*map(torch.cat, columns))
+
+
+@dataclass(frozen=True)
+class _Context:
+    """All that stays the same from word to word, computed once."""
+
+    levels: Levels
+    values: Tensor
+    keys: Tensor
+    first_row: Tensor
+    centre: Tensor
+    step: Tensor
+    query_offsets: Tensor
+    query_gates: Tensor
+
+
+class Descriptor(nn.Module):
+    def __init__(self, vocabulary: int, settings: Model) -> None:
+        super().__init__()
+        width, own = settings.width, settings.descriptor_width
+        self._grid = (settings.levels, settings.points)
+        samples = settings.levels * settings.points
+        self.embedding = nn.Embedding(vocabulary, own)
+        self.values = nn.Linear(width, width)
+        self.keys = nn.Linear(width, own, bias=False)
+        self.state_key = nn.Linear(own, own)
+        self.score = nn.Linear(own, 1, bias=False)
+        self.state_offsets = nn.Linear(own, samples, bias=False)
+        self.query_offsets = nn.Linear(width, samples)
+        # One LSTM cell, with its input matrix cut in three: only the feature's part must wait for
+        # the previous word's state.
+        self.word_gates = nn.Linear(own, 4 * own, bias=False)
+        self.query_gates = nn.Linear(width, 4 * own, bias=False)
+        self.feature_gates = nn.Linear(width, 4 * own, bias=False)
+        self.state_gates = nn.Linear(own, 4 * own, bias=False)
+        self.dropout = nn.Dropout(settings.descriptor_dropout)
+        self.output = nn.Linear(own, vocabulary)
+
+        for gates in (self.word_gates, self.query_gates, self.feature_gates, self.state_gates):
+            nn.init.uniform_(gates.weight, -(own**-0.5), own**-0.5)
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        nn.init.uniform_(self.output.weight, -0.1, 0.1)
+        nn.init.xavier_uniform_(self.values.weight)
+        for zero in (self.state_offsets.weight, self.query_offsets.weight):
+            nn.init.zeros_(zero)
+        for zero in (self.values.bias, self.output.bias):
+            nn.init.zeros_(zero)
+        centred = torch.arange(settings.points) - (settings.points - 1) / 2
+        self.query_offsets.bias = nn.Parameter(centred.repeat(settings.levels))
+
+    def _context(self, memory: Tensor, levels: Levels, subjects: Subjects) -> _Context:
+        # Sampling is linear, so the keys of samples are samples of the memory's keys.
+        values = self.values(memory).flatten(0, 1)
+        return _Context(
+            levels=levels,
+            values=values.float(),
+            keys=self.keys(values).float(),
+            first_row=subjects.video[:, None, None] * memory.shape[1],
+            centre=subjects.centre[:, None, None],
+            step=subjects.step,
+            query_offsets=self.query_offsets(subjects.query).float(),
+            query_gates=self.query_gates(subjects.query),
+        )
+
+    def _step(
+        self, context: _Context, word_gates: Tensor, state: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Advance the first `len(state)` subjects by one word."""
+        live = slice(len(state))
+        offsets = self.state_offsets(state) + context.query_offsets[live]
+        places = context.centre[live] + offsets.unflatten(-1, self._grid) * context.step[live]
+        positions, shares = context.levels.neighbours(places)
+        rows = positions + context.first_row[live]
+        keys = blend_rows(context.keys, rows, shares)
+        scores = self.score(torch.tanh(keys + self.state_key(state)[:, None]))
+        weights = scores.float().softmax(dim=1) * shares
+        feature = blend_rows(context.values, rows.flatten(1), weights.flatten(1))
+
+        gates = word_gates + context.query_gates[live]
+        gates = gates + self.feature_gates(feature) + self.state_gates(state)
+        admit, keep, candidate, reveal = gates.float().chunk(4, dim=-1)
+        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+        return reveal.sigmoid() * cell.tanh(), cell
+
+    def _blank(self, events: int) -> Tensor:
+        return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)
+
+    def caption_losses(
+        self, memory: Tensor, levels: Levels, subjects: Subjects, words: Tensor, lengths: Tensor
+    ) -> Tensor:
+        """Each caption's mean cross-entropy (E,), given its true words (E, M) that end in END."""
+        # Longest first, so that each word works on a prefix and no padding is computed.
+        lengths, order = lengths.sort(descending=True, stable=True)
+        context, words = self._context(memory, levels, subjects[order]), words[order]
+        present = torch.arange(words.shape[1], device=words.device)[:, None] < lengths
+        live_counts = [count for count in present.sum(dim=1).tolist() if count]
+        previous = F.pad(words[:, :-1], (1, 0), value=END).T[present]
+        state = cell = self._blank(len(words))
+        states = []
+        for gates in self.word_gates(self.embedding(previous)).split(live_counts):
+            state, cell = self._step(context, gates, state[: len(gates)], cell[: len(gates)])
+            states.append(state)
+        logits = self.output(self.dropout(torch.cat(states))).float()
+        by_word = F.cross_entropy(logits, words.T[present], reduction="none")
+        by_caption = by_word.new_zeros(present.shape).masked_scatter(present, by_word).sum(dim=0)
+        return (by_caption / lengths)[order.argsort()]
+
+    def greedy(
+        self, memory: Tensor, levels: Levels, subjects: Subjects, max_words: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each caption's words (E, M), padded with END, and their summed log-probability (E,)."""
+        context = self._context(memory, levels, subjects)
+        state = cell = self._blank(len(subjects.video))
+        word = torch.full_like(subjects.video, END)
+        ended = torch.zeros_like(word, dtype=torch.bool)
+        words, total = [], state.new_zeros(len(word))
+        for position in range(max_words):
+            state, cell = self._step(context, self.word_gates(self.embedding(word)), state, cell)
+            log_probabilities = self.output(state).float().log_softmax(dim=-1)
+            # An unknown word says nothing, and an empty caption would outrank every other.
+            log_probabilities[:, UNKNOWN] = -math.inf
+            if position == 0:
+                log_probabilities[:, END] = -math.inf
+            best, word = log_probabilities.max(dim=-1)
+            ended |= word == END
+            words.append(word.masked_fill(ended, END))
+            total += best.masked_fill(ended, 0)
+            if ended.all():
+                break
+        return torch.stack(words, dim=1), total

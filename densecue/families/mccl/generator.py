@@ -1,0 +1,128 @@
+"""From frames to event queries, each with a span and a confidence.
+
+Shapes: B videos, T frames, F feature width, S positions of all levels, N queries, D width.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from densecue.families.mccl.pyramid import Pyramid, sine_code
+from densecue.families.mccl.settings import Model
+from densecue.families.mccl.transformer import DeformableLayer, QueryAttention
+
+_CONFIDENCE_PRIOR = 0.01
+_FIRST_LENGTH_LOGIT = -2.0
+
+
+@dataclass(frozen=True)
+class Proposals:
+    spans: Tensor
+    """(B, N, 2): centre and length."""
+    confidence: Tensor
+    """(B, N) logits."""
+    count: Tensor
+    """(B, largest count + 1) logits."""
+
+
+@dataclass(frozen=True)
+class LayerOutput:
+    queries: Tensor
+    """(B, N, D)."""
+    reference: Tensor
+    """(B, N, 1 or 2): where the layer looked, and where the descriptor will."""
+    proposals: Proposals | None
+    """None when the segments were given."""
+
+
+class Localiser(nn.Module):
+    """One decoder layer's localiser and counter."""
+
+    def __init__(self, settings: Model, is_first: bool) -> None:
+        super().__init__()
+        width = settings.width
+        last = nn.Linear(width, 2)
+        nn.init.zeros_(last.weight)
+        last.bias = nn.Parameter(torch.tensor([0.0, _FIRST_LENGTH_LOGIT if is_first else 0.0]))
+        self.change = nn.Sequential(
+            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last
+        )
+        self.confidence = nn.Linear(width, 1)
+        nn.init.constant_(self.confidence.bias, -math.log(1 / _CONFIDENCE_PRIOR - 1))
+        self.counter = nn.Linear(width, settings.max_events + 1)
+
+    def forward(self, queries: Tensor, reference: Tensor) -> Proposals:
+        # A centre alone leaves the length to the localiser.
+        logits = F.pad(reference.logit(eps=1e-5), (0, 2 - reference.shape[-1]))
+        return Proposals(
+            spans=(logits + self.change(queries).float()).sigmoid(),
+            confidence=self.confidence(queries).float().squeeze(-1),
+            count=self.counter(queries.amax(dim=1)).float(),
+        )
+
+
+class Generator(nn.Module):
+    def __init__(self, feature_width: int, frames: int, settings: Model) -> None:
+        super().__init__()
+        self._width = width = settings.width
+        layers = range(settings.decoder_layers)
+        self.pyramid = Pyramid(feature_width, frames, settings)
+        self.encoder = nn.ModuleList(
+            DeformableLayer(settings) for _ in range(settings.encoder_layers)
+        )
+        self.among_queries = nn.ModuleList(QueryAttention(settings) for _ in layers)
+        self.decoder = nn.ModuleList(DeformableLayer(settings) for _ in layers)
+        if settings.true_segments:
+            self.segment_queries = nn.Sequential(
+                nn.Linear(width, 2 * width), nn.LayerNorm(2 * width)
+            )
+        else:
+            self.queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
+            self.first_centre = nn.Linear(width, 1)
+            nn.init.xavier_uniform_(self.first_centre.weight)
+            nn.init.zeros_(self.first_centre.bias)
+            self.localisers = nn.ModuleList(Localiser(settings, layer == 0) for layer in layers)
+
+    def encode(self, frames: Tensor, duration: Tensor) -> Tensor:
+        """The memory (B, S, D) of frames (B, T, F)."""
+        memory, position = self.pyramid(frames, duration)
+        own_centre = self.pyramid.centres[None, :, None]
+        for layer in self.encoder:
+            memory = layer(memory, position, own_centre, memory, self.pyramid.levels)
+        return memory
+
+    def find_events(self, memory: Tensor) -> list[LayerOutput]:
+        position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
+        reference = self.first_centre(position).float().sigmoid()
+        outputs = []
+        for layer, localiser in enumerate(self.localisers):
+            queries = self._decode(layer, queries, position, reference, memory, None)
+            proposals = localiser(queries, reference)
+            outputs.append(LayerOutput(queries, reference, proposals))
+            reference = proposals.spans.detach()
+        return outputs
+
+    def read_segments(self, memory: Tensor, spans: Tensor, padding: Tensor) -> list[LayerOutput]:
+        """One query for each given span (B, N, 2) of centre and length."""
+        codes = sine_code(spans, self._width // 2).flatten(-2)
+        position, queries = self.segment_queries(codes).chunk(2, dim=-1)
+        outputs = []
+        for layer in range(len(self.decoder)):
+            queries = self._decode(layer, queries, position, spans, memory, padding)
+            outputs.append(LayerOutput(queries, spans, None))
+        return outputs
+
+    def _decode(
+        self,
+        layer: int,
+        queries: Tensor,
+        position: Tensor,
+        reference: Tensor,
+        memory: Tensor,
+        padding: Tensor | None,
+    ) -> Tensor:
+        queries = self.among_queries[layer](queries, position, padding)
+        return self.decoder[layer](queries, position, reference, memory, self.pyramid.levels)

@@ -1,0 +1,65 @@
+"""Deformable sampling in one dimension, in plain PyTorch.
+
+A place is a share of the video's duration. Position i of a level with n positions lies at
+(i + 0.5) / n. A sample blends its two neighbours, and the level is zero beyond its ends.
+
+Shapes: B videos, Q queries, H heads, L levels, P points, S positions of all levels, C channels.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Levels(nn.Module):
+    """Where each level of the pyramid lies among the S positions."""
+
+    sizes: Tensor
+    starts: Tensor
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        column = torch.tensor(sizes)[:, None]
+        self.register_buffer("sizes", column, persistent=False)
+        self.register_buffer("starts", column.cumsum(0) - column, persistent=False)
+
+    def places(self, reference: Tensor, offsets: Tensor) -> Tensor:
+        """Offsets (..., L, P) around a reference (..., 1) of a centre, or (..., 2) with a length."""
+        return reference[..., 0, None, None] + offsets * self.step(reference, offsets.shape[-1])
+
+    def step(self, reference: Tensor, points: int) -> Tensor:
+        """How far an offset of 1 moves at each level: (..., L, 1)."""
+        if reference.shape[-1] == 1:
+            return (1 / self.sizes).expand(*reference.shape[:-1], -1, -1)
+        step = reference[..., 1, None, None] / (2 * points)
+        return step.expand(*reference.shape[:-1], *self.sizes.shape)
+
+    def neighbours(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        """For places (..., L, P), their two positions and shares, each (..., L·P, 2)."""
+        exact = places.float() * self.sizes - 0.5
+        left = exact.floor()
+        positions = torch.stack([left, left + 1], dim=-1).long()
+        shares = torch.stack([left + 1 - exact, exact - left], dim=-1)
+        inside = (positions >= 0) & (positions < self.sizes[..., None])
+        positions = positions * inside + self.starts[..., None]
+        return positions.flatten(-3, -2), (shares * inside).flatten(-3, -2)
+
+
+def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums (B, H, Q, C) of values (B, H, S, C) at positions (B, H, Q, any).
+
+    Spreads the weights into a Q × S matrix. With a few hundred positions, one matrix product is
+    faster than gathering C channels for every sample, and so is its gradient.
+    """
+    matrix = weights.new_zeros(*weights.shape[:-1], values.shape[-2])
+    return matrix.scatter_add(-1, positions, weights).to(values.dtype) @ values
+
+
+def blend_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums (..., C) of the rows (..., any) of a table (any, C)."""
+    sums = F.embedding_bag(
+        rows.flatten(0, -2), table, per_sample_weights=weights.flatten(0, -2), mode="sum"
+    )
+    return sums.unflatten(0, rows.shape[:-1])

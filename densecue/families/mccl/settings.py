@@ -1,0 +1,130 @@
+"""MCCL's settings. The defaults are the paper's for ActivityNet Captions."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from densecue.config.recipe import Recipe
+from densecue.config.settings import Count, NonNegative, Probability, Settings
+from densecue.retrieval.settings import StoreSettings
+
+NORM_GROUPS = 32
+
+
+class Retrieval(Settings):
+    enabled: bool = True
+    chunks: Count = 20
+    """W."""
+    k: Count = 10
+    """N_K."""
+    store: StoreSettings = StoreSettings()
+
+
+class Concepts(Settings):
+    enabled: bool = True
+    count: Count = 500
+    """N_C."""
+
+
+class Prepare(Settings):
+    frames: Annotated[int, Field(ge=2)] = 100
+    min_word_count: Count = 4
+    max_words: Count = 30
+    retrieval: Retrieval = Retrieval()
+    concepts: Concepts = Concepts()
+
+    @model_validator(mode="after")
+    def _no_empty_chunk(self) -> Self:
+        if self.retrieval.enabled and self.retrieval.chunks > self.frames:
+            raise ValueError(
+                f"retrieval.chunks={self.retrieval.chunks} cannot exceed frames={self.frames}"
+            )
+        return self
+
+
+class Preparation(Prepare):
+    """`prepare`, with the few other settings that the preparer needs."""
+
+    embed_captions: bool
+    true_segments: bool
+    queries: int
+    max_events: int
+
+
+class Model(Settings):
+    fusion: Literal["residual", "replace"] = "residual"
+    add_concepts_to_frames: bool = True
+    true_segments: bool = False
+    width: Annotated[int, Field(ge=2 * NORM_GROUPS, multiple_of=NORM_GROUPS)] = 512
+    levels: Count = 4
+    heads: Count = 8
+    points: Count = 4
+    encoder_layers: Annotated[int, Field(ge=0)] = 2
+    decoder_layers: Count = 2
+    feedforward: Count = 512
+    dropout: Probability = 0.1
+    feature_dropout: Probability = 0.0
+    queries: Count = 10
+    max_events: Count = 10
+    min_events: Count = 1
+    descriptor_width: Count = 512
+    descriptor_dropout: Probability = 0.5
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
+        if self.min_events > self.queries:
+            raise ValueError(f"min_events={self.min_events} cannot exceed queries={self.queries}")
+        return self
+
+
+class Loss(Settings):
+    matching: Literal["cyclic", "location", "semantic"] = "cyclic"
+    giou_weight: NonNegative = 4.0
+    """λ1."""
+    caption_weight: NonNegative = 1.0
+    """λ2."""
+    semantic_weight: NonNegative = 0.5
+    """λ3."""
+    triplet_weight: NonNegative = 1.0
+    """λ4."""
+    mil_weight: NonNegative = 1.0
+    """λ5."""
+    focal_weight: NonNegative = 2.0
+    count_weight: NonNegative = 0.5
+    location_giou_weight: NonNegative = 0.0
+    triplet_samples: Annotated[int, Field(ge=0)] = 10
+    """N_S."""
+    triplet_margin: NonNegative = 0.5
+    """δ."""
+
+
+class McclRecipe(Recipe):
+    prepare: Prepare = Prepare()
+    model: Model = Model()
+    loss: Loss = Loss()
+
+    INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model")
+
+    @model_validator(mode="after")
+    def _something_to_learn(self) -> Self:
+        needed = [self.loss.caption_weight]
+        if not self.model.true_segments:
+            needed += [self.loss.giou_weight, self.loss.focal_weight, self.loss.count_weight]
+        if not any(needed):
+            raise ValueError("loss.caption_weight and the localisation weights are all 0")
+        return self
+
+    @property
+    def needs_segments(self) -> bool:
+        return self.model.true_segments
+
+    def preparation(self) -> Preparation:
+        return Preparation(
+            **dict(self.prepare),
+            embed_captions=self.loss.matching != "location",
+            true_segments=self.model.true_segments,
+            queries=self.model.queries,
+            max_events=self.model.max_events,
+        )
