@@ -1,5 +1,6 @@
 """The Java process that aligns captions for METEOR. It takes seconds to load, so it is kept."""
 
+import os
 import queue
 import shutil
 import subprocess
@@ -28,6 +29,9 @@ _JAVA_OPTIONS = (
     "-Duser.language=en",
     "-Duser.country=US",
 )
+# As fast as the default collector in half the memory, which counts when each trial has a process.
+_SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms1G", "-Xmn64m")
+_OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 # Java exits when its input closes, but it reads none while it loads, and a forked data loader keeps
 # the pipe open. So Linux is asked (PR_SET_PDEATHSIG) to kill it when we die, however we die. This
 # runs in a fresh interpreter because `preexec_fn` can deadlock in a process with threads.
@@ -73,6 +77,7 @@ class MeteorProcess:
         """`patience` is how many seconds Java may stay silent before it counts as dead."""
         self._patience = patience
         self._java: _Java | None = None
+        self._last: dict[Pair, Alignment] = {}
         self._lock = threading.Lock()
 
     def start(self) -> int:
@@ -80,30 +85,37 @@ class MeteorProcess:
         return self._running().process.pid
 
     def align(self, pairs: Iterable[Pair]) -> dict[Pair, Alignment]:
-        distinct = list(dict.fromkeys(pairs))
-        alignments: dict[Pair, Alignment] = {}
+        distinct = dict.fromkeys(pairs)
         with self._lock:
-            for _ in range(2):
-                java, waiting = self._running(), distinct[len(alignments) :]
-                try:
-                    alignments.update(zip(waiting, java.ask(waiting, self._patience), strict=False))
-                finally:
-                    # Also after Ctrl-C: unread answers would be taken for the next request's.
-                    if len(alignments) < len(distinct):
-                        self.close()
-                if len(alignments) == len(distinct):
-                    return alignments
-        candidate, reference = distinct[len(alignments)]
-        raise DensecueError(
-            f"METEOR's Java process failed twice, last at {candidate[:60]!r} against "
-            f"{reference[:60]!r}. It needs up to 2 GB of memory; only meteor and soda_c use it. "
-            f"Its last output: {' / '.join(java.remarks) or 'none'}"
-        )
+            # One epoch repeats many captions of the last. Keeping only those bounds the memory.
+            alignments = {pair: self._last[pair] for pair in distinct if pair in self._last}
+            alignments.update(self._ask_java([pair for pair in distinct if pair not in alignments]))
+            self._last = alignments
+        return alignments
 
     def close(self) -> None:
         if self._java is not None:
             self._java.stop()
             self._java = None
+
+    def _ask_java(self, pairs: Sequence[Pair]) -> dict[Pair, Alignment]:
+        answers: list[Alignment] = []
+        for _ in range(2):
+            java = self._running()
+            try:
+                answers += java.ask(pairs[len(answers) :], self._patience)
+            finally:
+                # Also after Ctrl-C: unread answers would be taken for the next request's.
+                if len(answers) < len(pairs):
+                    self.close()
+            if len(answers) == len(pairs):
+                return dict(zip(pairs, answers, strict=True))
+        candidate, reference = pairs[len(answers)]
+        raise DensecueError(
+            f"METEOR's Java process failed twice, last at {candidate[:60]!r} against "
+            f"{reference[:60]!r}. It may need up to 2 GB of memory; only meteor and soda_c use it. "
+            f"Its last output: {' / '.join(java.remarks) or 'none'}"
+        )
 
     def _running(self) -> "_Java":
         if self._java is None or self._java.process.poll() is not None:
@@ -145,7 +157,7 @@ class _Java:
             if counts := _counts(line):
                 answered += 1
                 yield read_alignment(counts)
-            else:  # The JVM prints its own warnings among the answers.
+            elif not line.startswith(b"\tat "):  # A warning or an error, less its stack trace.
                 self.remarks.append(line.decode(errors="replace").strip()[:200])
 
 
@@ -153,7 +165,10 @@ def _command() -> list[str]:
     java, jar = shutil.which("java"), _find_jar()
     if java is None or jar is None:
         raise DensecueError(f"cannot start METEOR: {why_unavailable()}")
-    command = [java, *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    # Java refuses to start if the user's own options name a second collector or a smaller heap.
+    tuned_by_user = any("-X" in os.environ.get(name, "") for name in _OPTION_VARIABLES)
+    options = _JAVA_OPTIONS if tuned_by_user else _JAVA_OPTIONS + _SMALL_HEAP
+    command = [java, *options, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
     if sys.platform == "linux":
         return [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, *command]
     return command

@@ -17,8 +17,8 @@ FRAGMENTS = """
     555 1234 (555) stir-fry anti- re-add and/or w/ snake_case R&B AT&T c++ C# #tag @user me@x.org
     http://a.io/b?c=1 www.site.com site.com/menu clip.mp4 photo.jpg <unk> <pad> </s> <s> <time=12>
     <extra_id_0> <|endoftext|> [CLS] [UNK] ##ing @@ <br/> &amp; &lt; &gt; &quot; &apos; &nbsp; &#39;
-    &eacute; &mdash; :) :-( ;D =P ^_^ (^_^) -LRB- ** __ -- ----- ... .. !! ?! ``` '' abc123!@# ||| \\n -> =>
-    café ’s “ ” — … ½ ° 😀 切る ▁ \x00 \x07
+    &eacute; &mdash; :) :-( ;D =P ^_^ (^_^) -LRB- ** __ -- ----- ... .. !! ?! ``` '' ||| \\n -> =>
+    abc123!@# café ’s “ ” — … ½ ° 😀 切る ▁ \x00 \x07
 """.split()  # noqa: SIM905
 
 
