@@ -1,0 +1,43 @@
+"""Sali4Vid (Jeon et al., 2025): Vid2Seq with saliency reweighting and adaptive retrieval."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from densecue.families.interface import Family, Preparer
+from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
+
+if TYPE_CHECKING:
+    from densecue.families.corpus import TrainingCorpus
+    from densecue.families.network import Network
+
+
+class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
+    recipe_type = Sali4VidRecipe
+    preparation_version = 1
+
+    def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
+        from densecue.families.sali4vid.assets import fit_assets
+
+        fit_assets(settings, corpus, folder)
+
+    def preparer(self, settings: Preparation, assets: Path) -> Preparer:
+        from densecue.families.sali4vid.assets import Assets
+        from densecue.families.sali4vid.preparer import Sali4VidPreparer
+
+        return Sali4VidPreparer(settings, Assets(assets))
+
+    def network(self, recipe: Sali4VidRecipe, assets: Path, pretrained: bool) -> Network:
+        from densecue.families.sali4vid.assets import Assets
+        from densecue.families.sali4vid.model import Sali4Vid
+
+        return Sali4Vid(recipe, Assets(assets), pretrained)
+
+    def outside_files(self, settings: Preparation) -> list[Path]:
+        files = settings.retrieval.store.files if settings.retrieval.enabled else []
+        t5 = settings.text.t5
+        return [*files, Path(t5)] if t5 and Path(t5).is_dir() else files
+
+
+FAMILY = Sali4VidFamily()

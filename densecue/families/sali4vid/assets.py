@@ -1,0 +1,100 @@
+"""What Sali4Vid keeps beside its weights: tokens, T5's config, the mean frame and the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from densecue.errors import InputError
+from densecue.families.sali4vid.sequence import as_sentence
+from densecue.families.sali4vid.settings import Preparation, Transformer
+from densecue.families.sali4vid.vocabulary import Vocabulary, fit_word_tokenizer
+from densecue.files import read_json, write_json
+from densecue.retrieval.store import CaptionStore
+
+if TYPE_CHECKING:
+    from densecue.families.corpus import TrainingCorpus
+
+_T5_CONFIG = "t5_config.json"
+_FEATURES = "features.json"
+
+
+@dataclass(frozen=True)
+class Assets:
+    folder: Path
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.folder)
+
+    @cached_property
+    def t5_config(self) -> dict[str, Any]:
+        return dict(read_json(self.folder / _T5_CONFIG))
+
+    @cached_property
+    def mean_frame(self) -> np.ndarray:
+        return np.array(read_json(self.folder / _FEATURES)["mean"], np.float32)
+
+    @property
+    def feature_width(self) -> int:
+        return len(self.mean_frame)
+
+    @cached_property
+    def store(self) -> CaptionStore:
+        return CaptionStore.load(self.folder)
+
+
+def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) -> None:
+    text = settings.text
+    if text.t5 is None:
+        tokenizer, config = fit_word_tokenizer(_sentences(corpus)), _scratch_config(text.scratch)
+    else:
+        tokenizer, config = _read_t5(text.t5)
+    used = _sentences(corpus) if text.vocabulary == "training" else None
+    Vocabulary.of(tokenizer, text.time_bins, used).save(folder)
+    write_json(folder / _T5_CONFIG, config)
+
+    total = np.zeros(corpus.feature_width)
+    for video, _ in corpus.examples():
+        total += video.features.mean(axis=0, dtype=np.float64)
+    write_json(folder / _FEATURES, {"mean": (total / corpus.videos).tolist()})
+    if settings.retrieval.enabled:
+        corpus.store(settings.retrieval.store).save(folder)
+
+
+def _sentences(corpus: "TrainingCorpus") -> Iterator[str]:
+    for video, events in corpus.examples():
+        yield from (as_sentence(event.sentence) for event in (*events, *video.speech))
+
+
+def _scratch_config(size: Transformer) -> dict[str, Any]:
+    return {
+        "d_model": size.width,
+        "d_kv": size.width // size.heads,
+        "d_ff": size.mlp_width,
+        "num_layers": size.layers,
+        "num_heads": size.heads,
+    }
+
+
+def _read_t5(name: str) -> tuple[Tokenizer, dict[str, Any]]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        config = AutoConfig.from_pretrained(name)
+        if config.model_type != "t5":
+            raise ValueError(f"it is a {config.model_type} model, not a T5")
+        tokenizer: Any = AutoTokenizer.from_pretrained(name)
+    except Exception as error:  # Network, hub and file errors share no base class.
+        raise InputError(f"cannot load prepare.text.t5={name}: {error}") from None
+    # From a folder with no tokenizer files, transformers makes one of special tokens alone.
+    if len(tokenizer) < config.vocab_size // 2 or len(tokenizer) > config.vocab_size:
+        raise InputError(
+            f"prepare.text.t5={name} has embeddings for {config.vocab_size} tokens, but a "
+            f"tokenizer of {len(tokenizer)}. It needs its own tokenizer.json or spiece.model."
+        )
+    return Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), config.to_diff_dict()

@@ -1,0 +1,203 @@
+"""Sali4Vid: T5's decoder over the video, the retrieved captions and the speech (Eq. 11).
+
+Shapes: B videos, T frames, F feature width, D T5's width, S speech tokens, L target tokens,
+M memory entries (frames, then segments, then speech), N real target tokens of a batch, V tokens.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from densecue.errors import InputError
+from densecue.families.network import Batch, LossTerm, Network
+from densecue.families.sali4vid.assets import Assets
+from densecue.families.sali4vid.checkpoint_import import read_vid2seq
+from densecue.families.sali4vid.decoding import beam_search
+from densecue.families.sali4vid.denoising import SpanCorruption
+from densecue.families.sali4vid.diagnostics import attention_diagnostics
+from densecue.families.sali4vid.sequence import tokens_to_events
+from densecue.families.sali4vid.settings import Sali4VidRecipe
+from densecue.families.sali4vid.temporal_encoder import TemporalEncoder, width_adapter
+from densecue.families.sali4vid.text_model import build_t5, rescale_time_embeddings
+from densecue.families.sali4vid.vocabulary import PAD
+from densecue.schema import Event
+
+_NEW_IN_STAGE_2 = "retrieval_to_text."
+_VOCABULARY = "vocabulary_fingerprint"
+
+
+class Memory(NamedTuple):
+    """What the decoder attends to. Its attention has no positions, so padding may lie anywhere."""
+
+    states_BMD: Tensor
+    visible_BM: Tensor
+
+    def joined(self, other: "Memory") -> "Memory":
+        return Memory(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
+
+
+class Sali4Vid(Network):
+    vocabulary_fingerprint: Tensor
+
+    def __init__(self, recipe: Sali4VidRecipe, assets: Assets, pretrained: bool) -> None:
+        super().__init__()
+        self._prepare, self._settings, self._loss = recipe.prepare, recipe.model, recipe.loss
+        self._vocabulary = assets.vocabulary
+        self._corruption = SpanCorruption(recipe.loss, assets.vocabulary.sentinels)
+        self.t5: Any = build_t5(
+            recipe.model, assets, recipe.prepare.text.t5 if pretrained else None
+        )
+        text_width = self.t5.config.d_model
+        self.temporal = TemporalEncoder(recipe.model, recipe.prepare.frames, assets.feature_width)
+        self.video_to_text = width_adapter(recipe.model.temporal.width, text_width)
+        self.retrieval_to_text = None
+        if recipe.prepare.retrieval.enabled:
+            self.retrieval_to_text = nn.Linear(assets.feature_width, text_width)
+        # Two vocabularies of one size would otherwise pass for each other.
+        self.register_buffer(_VOCABULARY, torch.tensor(int(self._vocabulary.fingerprint[:15], 16)))
+
+    def forward(self, batch: Batch) -> dict[str, LossTerm]:
+        counts = self.loss_counts(batch)
+        # The weights are made from the true events, so only training may see them.
+        reweight = self.training and self._prepare.saliency.enabled
+        seen = self._encode_video(batch, batch["saliency"] if reweight else None)
+        memory = seen.joined(self._encode_speech(batch["speech"]))
+        caption = self._summed_cross_entropy(memory, batch["target"])
+        terms = {"caption": LossTerm(caption, counts["caption"], weight=1.0)}
+        if weight := self._loss.denoising_weight:
+            terms["denoising"] = LossTerm(self._denoise(batch, seen), counts["denoising"], weight)
+        return terms
+
+    def loss_counts(self, batch: Batch) -> dict[str, float]:
+        counts = {"caption": float(batch["target_length"].sum())}
+        if self._loss.denoising_weight:
+            lengths = batch["speech_length"].tolist()
+            counts["denoising"] = float(sum(map(self._corruption.target_length, lengths)))
+        return counts
+
+    def predict(self, batch: Batch) -> list[list[Event]]:
+        memory = self._encode_video(batch).joined(self._encode_speech(batch["speech"]))
+        tokens_BL = beam_search(
+            self.t5, *memory, self._settings.decoding, self._vocabulary.first_time
+        )
+        return [
+            tokens_to_events(tokens, duration, self._vocabulary)
+            for tokens, duration in zip(tokens_BL.tolist(), batch["duration"].tolist(), strict=True)
+        ]
+
+    def diagnostics(self, batch: Batch) -> dict[str, LossTerm]:
+        frames_BTF, visible_BT = self._frames(batch)
+        frames = frames_BTF.shape[1]
+        return attention_diagnostics(
+            self.temporal.last_attention(frames_BTF, visible_BT),
+            _mask(batch["frame_count"], frames),
+            _padded_to(batch["in_event"], frames),
+        )
+
+    def after_step(self) -> None:
+        rescale_time_embeddings(self.t5, self._vocabulary.first_time)
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        trained = [(name, p) for name, p in self.named_parameters() if p.requires_grad]
+        old = [p for name, p in trained if not name.startswith(_NEW_IN_STAGE_2)]
+        new = [p for name, p in trained if name.startswith(_NEW_IN_STAGE_2)]
+        groups = [{"params": old, "lr": lr}, {"params": new, "lr": self._settings.retrieval_lr}]
+        return groups if new else groups[:1]
+
+    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
+        own = self.vocabulary_fingerprint
+        if not torch.equal(weights.get(_VOCABULARY, own), own):
+            raise InputError(
+                f"the model in {source} has another vocabulary. Use its prepare.text settings; "
+                "a vocabulary that is fitted on the training split needs its data too."
+            )
+        self.load_weights(weights, source, may_lack=(_NEW_IN_STAGE_2,))
+
+    def import_checkpoint(self, path: Path) -> None:
+        conflicts = {
+            "model.mask_padding=false": self._settings.mask_padding,
+            "prepare.centre_features=false": self._prepare.centre_features,
+            "prepare.text.vocabulary=full": self._prepare.text.vocabulary != "full",
+        }
+        if needed := [setting for setting, conflict in conflicts.items() if conflict]:
+            raise InputError(
+                f"init_from={path}: set {' '.join(needed)}, as Vid2Seq's models were trained so"
+            )
+        weights = read_vid2seq(path, tied_output=self.t5.lm_head.weight is self.t5.shared.weight)
+        self.load_weights(weights, str(path), may_lack=(_NEW_IN_STAGE_2, _VOCABULARY))
+
+    def _frames(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The frames, and which of them may be attended to."""
+        frames_BTF = batch["frames"]
+        if self._settings.mask_padding:
+            return frames_BTF, _mask(batch["frame_count"], frames_BTF.shape[1])
+        # Padding that is attended to must not depend on the longest video of the batch.
+        frames_BTF = _padded_to(frames_BTF, self._prepare.frames)
+        return frames_BTF, frames_BTF.new_ones(frames_BTF.shape[:2], dtype=torch.bool)
+
+    def _encode_video(self, batch: Batch, saliency_BT: Tensor | None = None) -> Memory:
+        """The frames, then the retrieved captions."""
+        frames_BTF, visible_BT = self._frames(batch)
+        encoded = self.temporal(frames_BTF, visible_BT)
+        if saliency_BT is not None:
+            encoded = encoded * _padded_to(saliency_BT, encoded.shape[1])[:, :, None]
+        video = Memory(self.video_to_text(encoded), visible_BT)
+        if self.retrieval_to_text is None:
+            return video
+        retrieved = self.retrieval_to_text(batch["retrieved"])
+        return video.joined(Memory(retrieved, _mask(batch["segment_count"], retrieved.shape[1])))
+
+    def _encode_speech(self, speech_BS: Tensor) -> Memory:
+        visible_BS = speech_BS != PAD
+        encoded = self.t5.encoder(input_ids=speech_BS, attention_mask=visible_BS)
+        return Memory(encoded.last_hidden_state, visible_BS)
+
+    def _denoise(self, batch: Batch, seen: Memory) -> Tensor:
+        """A second pass, over only the videos that have speech."""
+        lengths, speech = batch["speech_length"].tolist(), batch["speech"]
+        rows = [row for row, length in enumerate(lengths) if self._corruption.target_length(length)]
+        if not rows:
+            return torch.zeros((), device=speech.device)
+        tokens, seeds = speech.tolist(), batch["seed"].tolist()
+        pairs = [self._corruption.corrupt(tokens[row][: lengths[row]], seeds[row]) for row in rows]
+        corrupted_BS, target_BL = (
+            _stacked(side, speech.device) for side in zip(*pairs, strict=True)
+        )
+        seen = Memory(seen.states_BMD[rows], seen.visible_BM[rows])
+        return self._summed_cross_entropy(seen.joined(self._encode_speech(corrupted_BS)), target_BL)
+
+    def _summed_cross_entropy(self, memory: Memory, target_BL: Tensor) -> Tensor:
+        states_BLD = self.t5.decoder(
+            input_ids=functional.pad(target_BL[:, :-1], (1, 0), value=PAD),
+            encoder_hidden_states=memory.states_BMD,
+            encoder_attention_mask=memory.visible_BM,
+            use_cache=False,
+        ).last_hidden_state
+        # T5's own forward would also run the output layer, its widest, on all the padding.
+        real_BL = target_BL != PAD
+        scale = self.t5.config.d_model**-0.5 if self.t5.config.scale_decoder_outputs else 1.0
+        logits_NV = self.t5.lm_head(states_BLD[real_BL] * scale)
+        return functional.cross_entropy(
+            logits_NV.float(),
+            target_BL[real_BL],
+            reduction="sum",
+            label_smoothing=self._loss.label_smoothing,
+        )
+
+
+def _mask(lengths_B: Tensor, size: int) -> Tensor:
+    return torch.arange(size, device=lengths_B.device) < lengths_B[:, None]
+
+
+def _padded_to(values: Tensor, size: int) -> Tensor:
+    """Zeros added along the second axis."""
+    return functional.pad(values, (0, 0) * (values.ndim - 2) + (0, size - values.shape[1]))
+
+
+def _stacked(sequences: Sequence[list[int]], device: torch.device) -> Tensor:
+    longest = max(map(len, sequences))
+    return torch.tensor([row + [PAD] * (longest - len(row)) for row in sequences], device=device)
