@@ -33,5 +33,5 @@ class EpochReport:
     validation_seconds: float
 
 
-def bundle_folder(job_folder: Path, epoch: int) -> Path:
+def bundle_folder(job_folder: Path, epoch: int | str) -> Path:
     return job_folder / f"model-epoch-{epoch}"

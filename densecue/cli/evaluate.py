@@ -1,0 +1,132 @@
+"""`densecue evaluate`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from densecue.cli import arguments
+from densecue.cli.result import Result, table
+from densecue.config.card import Card, card_values
+from densecue.config.catalog import parse_overrides
+from densecue.config.settings import merge
+from densecue.errors import InputError
+from densecue.files import fingerprint, fingerprint_path
+from densecue.schema import METRICS, ScoringProtocol
+
+if TYPE_CHECKING:
+    from densecue.data.shards import Shards
+    from densecue.inference.captioner import Captioner
+    from densecue.metrics import Scorer, Scores
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a bundle folder, or a URI such as models:/NAME@champion")
+    arguments.add_settings(parser, "dataset.root=FOLDER or dataset=CARD")
+    add = parser.add_argument
+    add("--split", help="default: the split that the model was selected on")
+    add("--protocol", choices=get_args(ScoringProtocol), help="default: the recipe's")
+    add("--metrics", nargs="+", choices=METRICS, default=METRICS, metavar="NAME")
+    add("--predictions", type=Path, metavar="FILE", help="where to save the predictions")
+    add(
+        "--swap-features", action="store_true", help="also score with features swapped among videos"
+    )
+    add("--diagnostics", action="store_true", help="also report the family's own diagnostics")
+    add("--device", help="default: cuda if there is one, else cpu")
+    arguments.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    overrides = parse_overrides(args.settings)
+    for key in overrides:
+        if key.partition(".")[0] != "dataset":
+            raise InputError(f"{key} is fixed by the model; evaluate takes only dataset settings")
+
+    from densecue.data.predictions import write_predictions
+    from densecue.data.prepare import prepare_shards
+    from densecue.inference import evaluation
+    from densecue.metrics import Scorer
+    from densecue.models import load
+
+    output = arguments.output_folder(args)
+    captioner = load(args.model, output=output, device=args.device)
+    recipe = captioner.bundle.recipe
+    card = _card(recipe.dataset, overrides)
+    shards = prepare_shards(card, output)
+    evaluation.require_matching_features(captioner, shards)
+    split = args.split or recipe.validation.split
+    logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
+    predictions = evaluation.predict(captioner, shards.records(split))
+
+    key = fingerprint([fingerprint_path(captioner.bundle.folder), shards.fingerprint])[:8]
+    path = args.predictions or output / "evaluations" / f"{recipe.model_name}-{split}-{key}.json"
+    write_predictions(path, predictions)
+    logger.info("Saved the predictions to %s", path)
+    for what, count in (+captioner.preparer.tally).items():
+        logger.info("%d %s", count, what)
+
+    protocol = args.protocol or recipe.validation.protocol
+    with Scorer(shards.references(split), protocol, args.metrics) as scorer:
+        scores = scorer.score(predictions)
+        sections = []
+        if args.swap_features:
+            sections.append(_swapped(captioner, shards, split, scorer, scores))
+    if args.diagnostics:
+        sections.append(_diagnostics(captioner, shards, split))
+
+    data = {
+        **scores.to_json(),
+        "dataset": card.name,
+        "synthetic": card.synthetic,
+        "split": split,
+        "true_segments": recipe.needs_segments,
+        "predictions": str(path),
+        **{name: value for section in sections for name, value in section.data.items()},
+    }
+    segments = ", GIVEN THE TRUE SEGMENTS" if recipe.needs_segments else ""
+    heading = f"{recipe.family} on {split} of {card.label}{segments}."
+    texts = [f"{heading}\n{scores.format()}", *(section.text for section in sections)]
+    return Result(data, "\n\n".join([*texts, f"Predictions: {path}"]))
+
+
+def _card(trained_on: Card, overrides: dict[str, Any]) -> Card:
+    name = overrides.get("dataset")
+    values = card_values(name, {}) if isinstance(name, str) else trained_on.to_json()
+    changes = {k: v for k, v in overrides.items() if k != "dataset" or isinstance(v, dict)}
+    return Card.parse(merge({"dataset": values}, changes)["dataset"], "card", prefix="dataset.")
+
+
+def _swapped(
+    captioner: Captioner, shards: Shards, split: str, scorer: Scorer, true: Scores
+) -> Result:
+    from densecue.inference import evaluation
+
+    records = evaluation.swap_features(shards.records(split))
+    swapped = scorer.score(evaluation.predict(captioner, records))
+    loss = evaluation.caption_loss_gap(captioner, shards, split)
+    rows = [
+        [name, f"{value:.2f}", f"{swapped.values[name]:.2f}"]
+        for name, value in true.values.items()
+        if value is not None
+    ]
+    rows.append(["caption loss", f"{loss.true:.3f}", f"{loss.swapped:.3f}"])
+    text = (
+        f"{table([true.protocol, 'true features', 'swapped features'], rows)}\n"
+        f"Swapping changes the caption loss by {loss.gap:+.3f} (95% paired bootstrap over "
+        f"{loss.videos} videos: {loss.interval[0]:+.3f} to {loss.interval[1]:+.3f})."
+    )
+    return Result({"swapped": swapped.to_json(), "caption_loss": asdict(loss)}, text)
+
+
+def _diagnostics(captioner: Captioner, shards: Shards, split: str) -> Result:
+    from densecue.inference import evaluation
+
+    values = evaluation.diagnostics(captioner, shards.records(split))
+    rows = [[name, f"{value:.4g}"] for name, value in values.items()]
+    text = table(["diagnostic", "mean"], rows) if rows else "This model has no diagnostics."
+    return Result({"diagnostics": values}, text)

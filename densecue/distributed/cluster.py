@@ -1,0 +1,85 @@
+"""Join the Ray cluster at `RAY_ADDRESS`, or start a private one on this machine."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from densecue.errors import InputError
+
+# Ray's default, 30% of memory, is far more than the streams ever hold.
+_EMBEDDED_OBJECT_STORE_BYTES = 2**30
+
+
+@contextmanager
+def ray_session(verbose: bool = False) -> Iterator[None]:
+    options = {
+        "log_to_driver": verbose,
+        "logging_level": logging.INFO if verbose else logging.FATAL,
+    }
+    address = os.environ.get("RAY_ADDRESS", "")
+    with ExitStack() as stack:
+        if address in ("", "local"):
+            _start_embedded(Path(stack.enter_context(tempfile.TemporaryDirectory())), options)
+        else:
+            _join(address, options)
+        stack.callback(ray.shutdown)
+        if not verbose:
+            for name in ("ray", "ray.data", "ray.train", "ray.tune", "optuna"):
+                logging.getLogger(name).setLevel(logging.FATAL)
+        yield
+
+
+def _join(address: str, options: Mapping[str, Any]) -> None:
+    if address.startswith(("http://", "https://", "ray://")):
+        raise InputError(
+            f"RAY_ADDRESS={address} is for clients outside the cluster. Submit the work instead: "
+            "ray job submit -- python -m platform.tune"
+        )
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from None
+
+
+def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
+    # Even with usage statistics off, Ray asks the cloud metadata addresses who hosts it, unless
+    # its home folder has this file. So it gets a home of its own, and the workers get the user's.
+    (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    workers = {"HOME": str(Path.home())}
+    if sys.platform == "linux":
+        workers |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    # Authentication stays on, with a token that is never written down.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Ray runs its workers at a low priority, where any other busy program would starve training.
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    with _environment(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            object_store_memory=_EMBEDDED_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": workers},
+            **options,
+        )
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,112 @@
+"""The two Ray Data pipelines: preparing feature shards, and streaming examples to a worker."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from ray.data import DataContext, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+from densecue.distributed.resources import Allocation
+from densecue.errors import DensecueError
+from densecue.training.examples import Examples, Work, decode
+
+if TYPE_CHECKING:
+    from densecue.families.interface import Example
+
+_BLOCK_BYTES = 16 * 2**20
+_BLOCK_ROWS = 1024
+_READ_AHEAD_BYTES = 8 * _BLOCK_BYTES
+
+
+def _context() -> DataContext:
+    context = DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    return context
+
+
+def execute(allocation: Allocation, work: Sequence[Work]) -> list[Any]:
+    """Run pieces of work within the resources that the run's workers will take afterwards."""
+    _context()
+    # A lone piece gets a worker's whole share, and so does each piece that can use a GPU.
+    whole = len(work) == 1 or allocation.gpus > 0
+    cpus = allocation.cpus if whole else min(1, allocation.cpus)
+    rows = (
+        ray.data.from_items(
+            [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
+        )
+        .map(
+            _attempt,
+            num_cpus=cpus,
+            num_gpus=allocation.gpus,
+            compute=TaskPoolStrategy(size=allocation.workers * int(allocation.cpus / cpus)),
+        )
+        .take_all()
+    )
+    results = [pickle.loads(row["outcome"]) for row in rows]
+    for result in results:
+        if isinstance(result, DensecueError):
+            raise result
+    return results
+
+
+def _attempt(row: dict[str, bytes]) -> dict[str, bytes]:
+    # Returned, not raised: Ray would bury the message under two tracebacks.
+    try:
+        outcome = pickle.loads(row["work"])()
+    except DensecueError as error:
+        outcome = error
+    return {"outcome": pickle.dumps(outcome)}
+
+
+class _RowSource(Datasource):
+    """Given rows of the prepared examples, in the given order."""
+
+    def __init__(self, examples: Examples, rows: Sequence[int]) -> None:
+        super().__init__()
+        self._folder, self._row_bytes = examples.folder, int(examples.mean_bytes)
+        size = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // self._row_bytes))
+        self.blocks = np.split(np.array(rows, np.int32), range(size, len(rows), size))
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._row_bytes * sum(map(len, self.blocks))
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        return [
+            ReadTask(
+                partial(_read_block, Examples(self._folder), rows),
+                BlockMetadata(
+                    num_rows=len(rows),
+                    size_bytes=len(rows) * self._row_bytes,
+                    exec_stats=None,
+                    input_files=None,
+                ),
+            )
+            for rows in self.blocks
+        ]
+
+
+def _read_block(examples: Examples, rows: np.ndarray) -> list[pa.Table]:
+    return [examples.read_encoded(rows.tolist())]
+
+
+def stream(examples: Examples, rows: Sequence[int]) -> Iterator[Example]:
+    """Read ahead of the training loop, in other processes and within bounded memory."""
+    limits = ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
+    _context().execution_options.resource_limits = limits
+    source = _RowSource(examples, rows)
+    # Reading asks for no CPU: the workers may hold every one, and it would then wait for ever.
+    dataset = ray.data.read_datasource(
+        source, num_cpus=0, concurrency=1, override_num_blocks=len(source.blocks)
+    )
+    for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+        yield from decode(table)

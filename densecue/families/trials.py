@@ -1,0 +1,63 @@
+"""A search space joined to its recipe: the settings of any trial."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from densecue.config.recipe import Recipe, recipe_values
+from densecue.config.settings import lookup, merge
+from densecue.config.space import Space, load_space
+from densecue.errors import InputError
+from densecue.families import parse_recipe, stages
+
+# Trials compare only on the same data and measure, and all take one share of the cluster.
+_FIXED = ("family", "dataset", "validation", "resources", "init_from")
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    name: str
+    space: Space
+    recipe: Recipe
+    first: dict[str, Any]
+    """The first trial's sample."""
+
+    def trial_recipe(self, sample: Mapping[str, Any]) -> Recipe:
+        described = ", ".join(f"{name}={value}" for name, value in sample.items())
+        source = f"search space {self.name} at {described}"
+        return parse_recipe(merge(self.recipe.to_json(), sample), source)
+
+    @property
+    def most_epochs(self) -> int:
+        searched = self.space.parameters.get("train.epochs")
+        return int(max(searched.extremes)) if searched else self.recipe.train.epochs
+
+
+def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
+    """Read a space, and check that each of its parameters is a setting with valid bounds."""
+    file = load_space(name, overrides)
+    space = file.space
+    values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
+    recipe = parse_recipe(values, f"recipe {space.recipe}")
+    plan = SearchPlan(file.path.stem, space, recipe, first={})
+    for setting, parameter in space.parameters.items():
+        if setting.partition(".")[0] in _FIXED:
+            raise InputError(f"search space {name}: {setting} must be the same in every trial")
+        for value in parameter.extremes:
+            stages(plan.trial_recipe({setting: value}))
+        first = parameter.first
+        if first is None or setting in file.overrides:
+            first = _recipe_value(recipe, setting)
+        if not parameter.holds(first):
+            raise InputError(
+                f"search space {name}: the first trial's {setting}={first} lies outside the values "
+                f"searched. To hold it fixed, add search.parameters.{setting}=null."
+            )
+        plan.first[setting] = first
+    return plan
+
+
+def _recipe_value(recipe: Recipe, setting: str) -> Any:
+    if setting.startswith("init_settings."):
+        return _recipe_value(stages(recipe)[-2], setting.removeprefix("init_settings."))
+    return lookup(recipe.to_json(), setting)

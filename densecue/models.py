@@ -1,0 +1,42 @@
+"""Load a trained model from a folder or from MLflow."""
+
+import shutil
+import tempfile
+import weakref
+from os import PathLike
+from pathlib import Path
+
+from densecue.errors import InputError
+from densecue.inference.bundle import INDEX, Bundle
+from densecue.inference.captioner import Captioner
+from densecue.tracking.location import Location
+
+
+def load(
+    model: str | PathLike[str], *, output: str | PathLike[str] = "runs", device: str | None = None
+) -> Captioner:
+    """Load a bundle folder, or an MLflow URI such as `models:/mccl-youcook2@champion`.
+
+    A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
+    """
+    if not str(model).startswith(("models:/", "runs:/")):
+        return Captioner(Bundle.open(_bundle_within(Path(model).expanduser())), device)
+    from densecue.tracking.registry import download
+
+    scratch = Path(tempfile.mkdtemp(prefix="densecue-model-"))
+    try:
+        download(str(model), Location.of(Path(output)), scratch)
+        captioner = Captioner(Bundle.open(_bundle_within(scratch)), device)
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
+    # Assets are read on first use, so the files must last as long as the captioner.
+    weakref.finalize(captioner, shutil.rmtree, scratch, ignore_errors=True)
+    return captioner
+
+
+def _bundle_within(folder: Path) -> Path:
+    """The folder itself, or the bundle in an MLflow model's folder, whose code is never run."""
+    if not folder.is_dir():
+        raise InputError(f"the model {folder} is neither a folder nor a URI such as models:/NAME/1")
+    return next(folder.glob(f"data/*/{INDEX}"), folder / INDEX).parent

@@ -1,0 +1,61 @@
+"""Where runs are recorded: at `MLFLOW_TRACKING_URI`, or else in the output folder."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from densecue.errors import InputError
+
+_DATABASE = "mlflow.db"
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    output: Path
+    is_embedded: bool
+
+    @classmethod
+    def of(cls, output: Path) -> "Location":
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        embedded = f"sqlite:///{quote(str(output.resolve() / _DATABASE))}"
+        return cls(uri or embedded, output.resolve(), is_embedded=not uri)
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def shown(self) -> str:
+        """The URI without credentials."""
+        return re.sub(r"//[^/]*@", "//", self.uri).partition("?")[0]
+
+    def require_existing(self) -> None:
+        """Opening a missing SQLite store would make an empty one, and hide the mistake."""
+        if self.is_embedded and not (self.output / _DATABASE).is_file():
+            raise InputError(
+                f"there is no {_DATABASE} in {self.output}. Name the folder of your runs with "
+                "--output, or set MLFLOW_TRACKING_URI."
+            )
+
+    def how_to_view(self) -> str:
+        if self.is_server:
+            return self.shown
+        return f"densecue ui --output {shlex.quote(str(self.output))}"
+
+    def server_command(self, port: int) -> list[str]:
+        """MLflow's own server on this store, reachable from this machine only."""
+        options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+        return [sys.executable, "-m", "mlflow", "server", *options]
+
+    def server_environment(self) -> dict[str, str]:
+        # The URI may hold a password, which any user could read in a command line.
+        return {
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            **os.environ,
+            "MLFLOW_BACKEND_STORE_URI": self.uri,
+        }

@@ -1,0 +1,155 @@
+"""A small logger on MLflow's client. Only the driver uses it, so nothing races on the store."""
+
+import platform
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from importlib import metadata
+from typing import Any, Literal
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from densecue import __version__
+from densecue.config.card import Card
+from densecue.config.recipe import Recipe
+from densecue.config.settings import flatten
+from densecue.data.shards import Shards
+from densecue.errors import InputError
+from densecue.tracking.location import Location
+from densecue.training.job import EpochReport
+
+Status = Literal["finished", "pruned", "failed", "interrupted"]
+
+_MLFLOW_STATUS = {
+    "finished": "FINISHED",
+    "pruned": "KILLED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
+_LIBRARIES = ("torch", "ray", "mlflow", "optuna", "transformers", "open_clip_torch", "numpy")
+_PARAMS_PER_REQUEST = 100
+_LONGEST_VALUE = 5000
+
+
+def connect(location: Location) -> MlflowClient:
+    try:
+        # Two commands that start together would both create SQLite's tables.
+        with FileLock(location.output / ".mlflow.lock") if location.is_embedded else nullcontext():
+            client = MlflowClient(location.uri, location.uri)
+            client.search_registered_models(max_results=1)
+    except Exception as error:  # HTTP, SQL and URI errors share no base class.
+        reason = str(error).replace(location.uri, location.shown).splitlines()[0]
+        raise InputError(f"cannot open the MLflow store {location.shown}: {reason}") from None
+    return client
+
+
+def installed_versions(*names: str) -> dict[str, str]:
+    versions = {}
+    for name in names:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+class Run:
+    def __init__(self, client: MlflowClient, run_id: str) -> None:
+        self._client, self.id = client, run_id
+
+    def log_settings(self, settings: Mapping[str, Any]) -> None:
+        params = [Param(k, str(v)[:_LONGEST_VALUE]) for k, v in flatten(settings).items()]
+        for start in range(0, len(params), _PARAMS_PER_REQUEST):
+            self._client.log_batch(self.id, params=params[start : start + _PARAMS_PER_REQUEST])
+
+    def log_recipe(self, recipe: Recipe) -> None:
+        settings = recipe.to_json()
+        self.log_json("recipe.json", settings)
+        del settings["dataset"]["source"]
+        self.log_settings(settings)
+
+    def log_json(self, name: str, content: dict[str, Any]) -> None:
+        self._client.log_dict(self.id, content, name)
+
+    def log_epoch(self, report: EpochReport, recipe: Recipe) -> None:
+        values = {
+            **{f"loss/{name}": value for name, value in report.losses.items()},
+            **score_metrics(recipe.validation.split, report.scores, recipe),
+            "objective": report.objective,
+            "best_objective": report.best_objective,
+            "best_epoch": report.best_epoch,
+            "learning_rate": report.learning_rate,
+            "seconds/training": report.training_seconds,
+            "seconds/validation": report.validation_seconds,
+        }
+        if report.best_epoch == report.epoch:
+            values |= score_metrics("best", report.scores, recipe)
+        self.log_metrics(values, report.epoch)
+
+    def log_metrics(self, values: Mapping[str, float], step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        self._client.log_batch(self.id, [Metric(k, v, now, step) for k, v in values.items()])
+
+    def tag(self, name: str, value: str) -> None:
+        self._client.set_tag(self.id, name, value[:_LONGEST_VALUE])
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        if error:
+            self.tag("error", error)
+        # MLflow has one status for both pruned and interrupted.
+        self.tag("status", status)
+        self._client.set_terminated(self.id, _MLFLOW_STATUS[status])
+
+
+def score_metrics(group: str, scores: Mapping[str, float], recipe: Recipe) -> dict[str, float]:
+    """Names such as `val/activitynet/cider`: a score means nothing without its protocol."""
+    segments = "true_segments/" if recipe.needs_segments else ""
+    return {f"{group}/{recipe.validation.protocol}/{segments}{k}": v for k, v in scores.items()}
+
+
+class Tracker:
+    """All runs on one data set share an experiment, so that families can be compared."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.client = connect(location)
+
+    def start_run(
+        self, name: str, recipe: Recipe, shards: Shards, parent: Run | None = None
+    ) -> Run:
+        versions = {"densecue": __version__, "python": platform.python_version()}
+        versions |= installed_versions(*_LIBRARIES, "faiss-cpu", "faiss-gpu", "pycocoevalcap")
+        tags = {
+            "family": recipe.family,
+            "dataset": recipe.dataset.label,
+            "data_fingerprint": shards.fingerprint,
+            "protocol": recipe.validation.protocol,
+            "objective": recipe.validation.objective,
+            **{f"version.{library}": version for library, version in versions.items()},
+        }
+        if parent:
+            tags["mlflow.parentRunId"] = parent.id
+        run = self.client.create_run(self._experiment(recipe.dataset), tags=tags, run_name=name)
+        return Run(self.client, run.info.run_id)
+
+    def _experiment(self, card: Card) -> str:
+        found = self.client.get_experiment_by_name(card.label)
+        if found is None:
+            # Without a server, MLflow would put artifacts under the working directory.
+            artifacts = (self.location.output / "artifacts" / card.name).as_uri()
+            try:
+                return self.client.create_experiment(
+                    card.label, None if self.location.is_server else artifacts
+                )
+            except MlflowException:
+                # Another command may have made it a moment ago.
+                found = self.client.get_experiment_by_name(card.label)
+                if found is None:
+                    raise
+        if found.lifecycle_stage != "active":
+            raise InputError(
+                f"the MLflow experiment {card.label!r} was deleted but keeps its name. Bring it "
+                f"back with `mlflow experiments restore -x {found.experiment_id}`."
+            )
+        return str(found.experiment_id)

@@ -1,0 +1,32 @@
+"""Checks that take no time, made before Ray starts."""
+
+import logging
+from pathlib import Path
+
+from densecue.config.objective import objective_weights
+from densecue.config.recipe import Recipe
+from densecue.data.sources import require_files
+from densecue.errors import InputError
+from densecue.families import get_family, stages
+from densecue.inference.bundle import Bundle
+from densecue.metrics import unavailable_metrics
+
+logger = logging.getLogger(__name__)
+
+
+def check_recipe(recipe: Recipe) -> None:
+    require_files(recipe.dataset)
+    chain = stages(recipe)
+    for stage in chain:
+        objective = stage.validation.objective
+        for metric, reason in unavailable_metrics(objective_weights(objective)).items():
+            raise InputError(f"validation.objective={objective} needs {metric}: {reason}")
+        for path in get_family(stage.family).outside_files(stage.preparation()):
+            if not path.exists():
+                raise InputError(f"the recipe names {path}, which does not exist")
+    for metric, reason in unavailable_metrics(recipe.validation.computed).items():
+        logger.warning("Validation will leave out %s: %s", metric, reason)
+    if chain[0].init_from and Path(chain[0].init_from).is_dir():
+        family = Bundle.open(Path(chain[0].init_from)).recipe.family
+        if family != recipe.family:
+            raise InputError(f"init_from={chain[0].init_from} is {family}, not {recipe.family}")

@@ -1,0 +1,16 @@
+# densecue tune mccl-charades dataset.root=FOLDER
+# The first trial is the recipe, which has the paper's values for N_K, N_C, N_S and λ1 to λ5.
+recipe: mccl-charades
+trials: 24
+random_trials: 8
+pruning: {grace_epochs: 3, factor: 3}
+parameters:
+  prepare.retrieval.k: {choices: [5, 10, 15, 20, 30, 50]}         # N_K
+  prepare.concepts.count: {choices: [25, 50, 100, 200, 300, 500]}  # N_C
+  loss.triplet_samples: {choices: [0, 5, 10, 15, 20, 30]}         # N_S
+  loss.giou_weight: {low: 1, high: 8, log: true}                  # λ1
+  loss.caption_weight: {low: 0.5, high: 4, log: true}             # λ2
+  loss.semantic_weight: {low: 0.1, high: 4, log: true}            # λ3
+  loss.triplet_weight: {low: 0.1, high: 4, log: true}             # λ4
+  loss.mil_weight: {low: 1e-3, high: 2, log: true}                # λ5
+  train.lr: {low: 3e-4, high: 4e-3, log: true}
