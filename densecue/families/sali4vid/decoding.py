@@ -7,23 +7,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessor, LogitsProcessorList
+from transformers import DynamicCache, EncoderDecoderCache, LogitsProcessor, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from densecue.families.sali4vid.settings import Decoding
-from densecue.families.sali4vid.vocabulary import EOS, PAD
+from densecue.families.sali4vid.vocabulary import EOS, Vocabulary
 
 
 class EventRules(LogitsProcessor):
     """Allows only well-formed events, as many as `min_events` and apart if they must be."""
 
-    def __init__(self, settings: Decoding, first_time: int) -> None:
-        self._settings, self._first_time = settings, first_time
+    def __init__(self, settings: Decoding, vocabulary: Vocabulary) -> None:
+        self._settings, self._first_time = settings, vocabulary.first_time
+        self._special = sorted(vocabulary.special)
 
     def __call__(self, tokens_KL: Tensor, scores_KV: Tensor) -> Any:
         ids_V = torch.arange(scores_KV.shape[1], device=scores_KV.device)
         times_V, last_time = ids_V >= self._first_time, scores_KV.shape[1] - 1
-        words_V = ~times_V & (ids_V != EOS) & (ids_V != PAD)
+        words_V = ~times_V
+        words_V[self._special] = False
         is_time_KL = tokens_KL >= self._first_time
         count_K1 = is_time_KL.sum(1, keepdim=True)
 
@@ -41,16 +43,24 @@ class EventRules(LogitsProcessor):
         return scores_KV.masked_fill(~allowed_KV, -torch.inf).log_softmax(1)
 
 
+class SharedMemoryCache(EncoderDecoderCache):
+    """A video's beams all attend to one memory, so reordering them need not copy its keys."""
+
+    def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
+        self.self_attention_cache.reorder_cache(beam_idx)
+
+
 def beam_search(
-    t5: Any, memory_BMD: Tensor, visible_BM: Tensor, settings: Decoding, first_time: int
+    t5: Any, memory_BMD: Tensor, visible_BM: Tensor, settings: Decoding, vocabulary: Vocabulary
 ) -> Tensor:
     """Each video's best tokens, padded."""
     constrained = settings.min_events or not settings.allow_overlap
-    rules = [EventRules(settings, first_time)] if constrained else []
+    rules = [EventRules(settings, vocabulary)] if constrained else []
     ranking = {"length_penalty": settings.length_penalty} if settings.beams > 1 else {}
     tokens_BL: Tensor = t5.generate(
         encoder_outputs=BaseModelOutput(last_hidden_state=memory_BMD),
         attention_mask=visible_BM,
+        cache=SharedMemoryCache(DynamicCache(), DynamicCache()),
         num_beams=settings.beams,
         max_new_tokens=settings.max_tokens,
         logits_processor=LogitsProcessorList(rules),

@@ -81,9 +81,7 @@ class Sali4Vid(Network):
 
     def predict(self, batch: Batch) -> list[list[Event]]:
         memory = self._encode_video(batch).joined(self._encode_speech(batch["speech"]))
-        tokens_BL = beam_search(
-            self.t5, *memory, self._settings.decoding, self._vocabulary.first_time
-        )
+        tokens_BL = beam_search(self.t5, *memory, self._settings.decoding, self._vocabulary)
         return [
             tokens_to_events(tokens, duration, self._vocabulary)
             for tokens, duration in zip(tokens_BL.tolist(), batch["duration"].tolist(), strict=True)

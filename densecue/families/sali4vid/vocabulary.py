@@ -36,9 +36,9 @@ class Vocabulary:
         self.first_time = len(kept)
         own_ids = {source: own for own, source in enumerate(kept)}
         self.sentinels = [own_ids[source] for source in _sentinel_ids(tokenizer)]
-        self._special = {PAD, EOS, UNKNOWN, *self.sentinels}
+        self.special = {PAD, EOS, UNKNOWN, *self.sentinels}
         # Text that spells out "</s>" must not end a sequence.
-        self._word_ids = {src: own for src, own in own_ids.items() if own not in self._special}
+        self._word_ids = {src: own for src, own in own_ids.items() if own not in self.special}
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, time_bins: int, texts: Iterable[str] | None) -> "Vocabulary":
@@ -69,7 +69,7 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of the word tokens. All others are passed over."""
-        words = (t for t in tokens if 0 <= t < self.first_time and t not in self._special)
+        words = (t for t in tokens if 0 <= t < self.first_time and t not in self.special)
         return " ".join(self._tokenizer.decode([self.kept[token] for token in words]).split())
 
     def save(self, folder: Path) -> None:
