@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,25 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The NumPy arrays of a safetensors file."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    from safetensors.numpy import save
+
+    # safetensors writes memory as it lies, and its own `save_file` makes files private.
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(save({name: array.copy("C") for name, array in arrays.items()}))
 
 
 def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:

@@ -14,6 +14,5 @@ _spec = importlib.util.spec_from_file_location(
     os.path.join(os.path.dirname(os.__file__), "platform.py"),
     submodule_search_locations=[os.path.dirname(__file__)],
 )
-assert _spec is not None and _spec.loader is not None
 sys.modules[__name__] = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(sys.modules[__name__])

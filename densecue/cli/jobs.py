@@ -28,7 +28,8 @@ def check_name(output: Path, name: str | None) -> None:
         return
     if not re.fullmatch(r"\w[\w.-]*", name) or name in _RESERVED:
         raise InputError(
-            f"--name {name}: use letters, digits, dots and dashes, and none of {', '.join(_RESERVED)}"
+            f"--name {name}: use letters, digits, dots and dashes, "
+            f"and none of {', '.join(_RESERVED)}"
         )
     if (output / name).exists():
         raise InputError(f"--name {name}: {output / name} exists. Choose another name.")

@@ -47,7 +47,7 @@ class Validation(Settings):
     split: str = "val"
     protocol: ScoringProtocol = "activitynet"
     objective: str = "cider"
-    metrics: list[str] = list(METRICS)
+    metrics: list[str] = Field(default_factory=lambda: list(METRICS))
     batch_size: Count = 32
 
     @field_validator("objective")
@@ -83,7 +83,7 @@ class Resources(Settings):
     def _whole_gpus_for_several_workers(self) -> Self:
         if self.workers > 1 and 0 < (self.gpus_per_worker or 0) < 1:
             raise ValueError(
-                "a fraction in gpus_per_worker needs workers=1: NCCL cannot put two ranks on one GPU"
+                "a fraction in gpus_per_worker needs workers=1: NCCL takes one rank a GPU"
             )
         return self
 
@@ -148,7 +148,8 @@ def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = 
     values: dict[str, Any] = {}
     layers = _layers(catalog.find("trainers", name, beside), seen=())
     for layer, path in [*layers, *((change, None) for change in changes)]:
-        for key, value in layer.items():
+        # A new card replaces the old one whole, so it goes before any change to it.
+        for key, value in sorted(layer.items(), key=lambda item: item[0] != "dataset"):
             if key == "dataset" and isinstance(value, str):
                 values["dataset"] = card_values(value, {}, path)
             elif key == "init_from" and isinstance(value, str):

@@ -47,7 +47,8 @@ class Parameter(Settings):
         """Values that between them show whether every sample is a valid setting."""
         if self.choices is not None:
             return self.choices
-        assert self.low is not None and self.high is not None
+        assert self.low is not None
+        assert self.high is not None
         return [int(self.low), int(self.high)] if self.integer else [self.low, self.high]
 
     def holds(self, value: Any) -> bool:

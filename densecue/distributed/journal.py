@@ -54,7 +54,7 @@ class Journal:
 
     def _describe(self, report: EpochReport) -> str:
         validation = self.recipe.validation
-        shown = {name: report.scores[name] for name in ("cider", "f1") if name in report.scores}
+        shown = {name: value for name, value in report.scores.items() if name in ("cider", "f1")}
         shown[validation.objective] = report.objective
         scores = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
         seconds = report.training_seconds + report.validation_seconds

@@ -1,4 +1,4 @@
-"""Everything that one recipe needs under Ray: its examples, earlier stages, and its own training."""
+"""Run one recipe under Ray: its earlier stages, its examples, and its own training."""
 
 import shutil
 from collections.abc import Generator
@@ -91,6 +91,6 @@ class Workshop:
 
 
 def _tidy(folder: Path) -> None:
-    """Once a run has ended only its best bundle is of use; the optimiser's state is twice as big."""
+    """Once a run has ended, only its best bundle is of use."""
     (folder / CHECKPOINT).unlink(missing_ok=True)
     shutil.rmtree(folder / "ray-train", ignore_errors=True)

@@ -68,7 +68,8 @@ def _process_group(device: torch.device) -> Iterator[None]:
 
 def _network_store(rank: int, size: int) -> dist.Store:
     if rank > 0:
-        return dist.TCPStore(*broadcast_from_rank_zero(None), size, is_master=False)
+        host, port = broadcast_from_rank_zero(None)
+        return dist.TCPStore(host, port, size, is_master=False)
     host = ray.util.get_node_ip_address()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family)

@@ -44,7 +44,7 @@ class Preparer(ABC):
 
     @abstractmethod
     def targets(self, video: Video, events: Sequence[Event]) -> Example:
-        """What the loss needs besides. `events` are cleaned and sorted, and there is at least one."""
+        """What the loss needs besides. `events` are cleaned, sorted and never empty."""
 
 
 class Family(ABC, Generic[RecipeT, PreparationT]):

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
 
 from densecue.errors import InputError
-from densecue.files import read_json, write_json
+from densecue.files import read_arrays, read_json, write_arrays, write_json
 
 if TYPE_CHECKING:
     from densecue.retrieval.index import ExactIndex
@@ -70,9 +69,11 @@ class CaptionStore:
 
     def save(self, folder: Path) -> None:
         write_json(folder / "store.json", {"captions": self.captions, "owners": [*self._owners]})
-        save_file({"embeddings": self._saved, "centre": self.centre}, folder / "store.safetensors")
+        write_arrays(
+            folder / "store.safetensors", {"embeddings": self._saved, "centre": self.centre}
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "CaptionStore":
-        text, arrays = read_json(folder / "store.json"), load_file(folder / "store.safetensors")
+        text, arrays = read_json(folder / "store.json"), read_arrays(folder / "store.safetensors")
         return cls(text["captions"], text["owners"], arrays["embeddings"], arrays["centre"])

@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
 
 from densecue.config.card import TextEncoder
 from densecue.errors import InputError
-from densecue.files import read_json, write_json
+from densecue.files import read_arrays, read_json, write_arrays, write_json
 from densecue.retrieval.store import unit_length
 from densecue.schema import Event, Video
 
@@ -60,7 +59,8 @@ class TextSpace:
         pairs = [(e.sentence, event_mean(video, e)) for video, events in examples for e in events]
         frames = np.stack([frame for _, frame in pairs])
         width = frames.shape[1]
-        arrays, words = {"centre": np.zeros(width, np.float32)}, []
+        arrays: dict[str, np.ndarray] = {"centre": np.zeros(width, np.float32)}
+        words: list[str] = []
         if settings.kind == "word_vectors":
             words, arrays["word_vectors"] = _read_word_vectors(word_vectors)
         space = cls(settings, arrays, list(dict.fromkeys(text for text, _ in pairs)), words)
@@ -115,14 +115,13 @@ class TextSpace:
             "words": [*self._words],
         }
         write_json(folder / "text_space.json", text)
-        contiguous = {name: np.ascontiguousarray(array) for name, array in self._arrays.items()}
-        save_file(contiguous, folder / "text_space.safetensors")
+        write_arrays(folder / "text_space.safetensors", self._arrays)
 
     @classmethod
     def load(cls, folder: Path) -> "TextSpace":
         text = read_json(folder / "text_space.json")
         settings = TextEncoder.parse(text["settings"], str(folder))
-        arrays = load_file(folder / "text_space.safetensors")
+        arrays = read_arrays(folder / "text_space.safetensors")
         return cls(settings, arrays, text["known"], text["words"])
 
 
@@ -131,7 +130,7 @@ def _read_word_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     try:
         vectors = np.array(list(content.values()), np.float32)
     except (AttributeError, TypeError, ValueError):
-        vectors = np.empty(0)
+        vectors = np.empty(0, np.float32)
     if vectors.ndim != 2 or not np.isfinite(vectors).all():
         raise InputError(f"{path}: expected {{word: vector}}, with finite vectors of one width")
     return list(content), vectors

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import mlflow
 from filelock import FileLock
-from mlflow.exceptions import MlflowException
 from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
 
 import densecue
 from densecue.errors import InputError

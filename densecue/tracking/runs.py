@@ -1,6 +1,6 @@
 """A small logger on MLflow's client. Only the driver uses it, so nothing races on the store."""
 
-import platform
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -118,7 +118,7 @@ class Tracker:
     def start_run(
         self, name: str, recipe: Recipe, shards: Shards, parent: Run | None = None
     ) -> Run:
-        versions = {"densecue": __version__, "python": platform.python_version()}
+        versions = {"densecue": __version__, "python": sys.version.split()[0]}
         versions |= installed_versions(*_LIBRARIES, "faiss-cpu", "faiss-gpu", "pycocoevalcap")
         tags = {
             "family": recipe.family,

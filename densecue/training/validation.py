@@ -30,7 +30,7 @@ class Validator:
     def predict(
         self, network: Network, stream: Iterator[dict[str, np.ndarray]], device: torch.device
     ) -> dict[str, list[Event]]:
-        """Every validation video's events, on every rank. `stream` gives this rank's `rows` next."""
+        """All videos' events, on every rank. `stream` gives this rank's `rows` next."""
         network.eval()
         own: list[list[Event]] = []
         examples = islice(stream, len(self.rows))

@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
 
 from densecue.errors import InputError
 from densecue.families.corpus import TrainingCorpus
@@ -19,7 +18,7 @@ from densecue.families.mccl.words import (
     split_words,
     words_by_frequency,
 )
-from densecue.files import read_json, write_json
+from densecue.files import read_arrays, read_json, write_arrays, write_json
 from densecue.retrieval.store import CaptionStore
 from densecue.retrieval.text_space import TextSpace
 
@@ -36,7 +35,7 @@ class Assets:
         self.vocabulary = Vocabulary(words["vocabulary"])
         self.concepts: list[str] = words["concepts"]
         self.concept_priors: list[float] = words["concept_priors"]
-        self._statistics = load_file(folder / _STATISTICS)
+        self._statistics = read_arrays(folder / _STATISTICS)
         self.feature_width = self._statistics["frames"].shape[1]
 
     @cached_property
@@ -87,7 +86,7 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
         moments["frames"].add(frames)
         if store is not None:
             moments["retrieved"].add(retrieve(frames, video.id, store, settings.retrieval))
-    save_file({kind: m.mean_and_deviation() for kind, m in moments.items()}, folder / _STATISTICS)
+    write_arrays(folder / _STATISTICS, {k: m.mean_and_deviation() for k, m in moments.items()})
 
 
 def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[str, object]:

@@ -24,7 +24,7 @@ class ConceptDetector(nn.Module):
         super().__init__()
         self.classifier = nn.Linear(feature_width, len(priors))
         self.importance = nn.Linear(feature_width, 1, bias=False)
-        # Starting at the priors, with small embeddings, keeps the concepts from swamping the frames.
+        # Starting at the priors, with small embeddings, keeps concepts from swamping the frames.
         self.classifier.bias = nn.Parameter(torch.tensor(priors).logit())
         self.embeddings = nn.Parameter(0.02 * torch.randn(len(priors), feature_width))
 
@@ -47,7 +47,7 @@ def has_triplets(labels: Tensor) -> Tensor:
 
 
 def sample_triplets(labels: Tensor, seeds: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    """Y⁺ and Y⁻, each (B, K, C): random subsets of a video's concepts, and as many of the others."""
+    """Y⁺ and Y⁻, each (B, K, C): some of a video's concepts, and as many of the others."""
     chosen = np.zeros((2, len(labels), samples, labels.shape[1]), np.float32)
     for video, (label, seed) in enumerate(zip(labels.cpu().numpy(), seeds.tolist(), strict=True)):
         own, others = np.flatnonzero(label), np.flatnonzero(~label)

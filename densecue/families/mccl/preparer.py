@@ -37,7 +37,7 @@ class McclPreparer(Preparer):
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
         start, end = np.array([(event.start, event.end) for event in events]).T / video.duration
         words = [split_words(event.sentence) for event in events]
-        example = {
+        example: dict[str, np.ndarray] = {
             "event_count": np.array(len(events), np.int64),
             "spans": np.stack([(start + end) / 2, end - start], axis=1).astype(np.float32),
             **self._caption_arrays(words),

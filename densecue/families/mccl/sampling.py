@@ -26,7 +26,7 @@ class Levels(nn.Module):
         self.register_buffer("starts", column.cumsum(0) - column, persistent=False)
 
     def places(self, reference: Tensor, offsets: Tensor) -> Tensor:
-        """Offsets (..., L, P) around a reference (..., 1) of a centre, or (..., 2) with a length."""
+        """Offsets (..., L, P) around a centre (..., 1), or a centre and length (..., 2)."""
         return reference[..., 0, None, None] + offsets * self.step(reference, offsets.shape[-1])
 
     def step(self, reference: Tensor, points: int) -> Tensor:
