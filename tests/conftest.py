@@ -3,6 +3,26 @@ from pathlib import Path
 
 import pytest
 
+# Before any test imports them: neither library may report to its makers.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# A developer's own cluster and tracking server are not for tests.
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
+# OpenMP's long spinning makes small models crawl on a busy machine.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        long = [item for item in items if item.get_closest_marker("long")]
+        config.hook.pytest_deselected(items=long)
+        items[:] = [item for item in items if item not in long]
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -11,3 +31,26 @@ def real_data():
     if not folder:
         pytest.skip("needs the published data: set DENSECUE_TEST_DATA")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def shared_output(tmp_path_factory):
+    """One output folder for many tests, so that they run with the caches on."""
+    return tmp_path_factory.mktemp("output")
+
+
+@pytest.fixture(scope="session")
+def sentence_model():
+    """The folder of the real sentence encoder, downloaded on first use."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "vocab.txt", "model.safetensors"]
+    return snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=patterns)
+
+
+@pytest.fixture(scope="session")
+def trained_mccl(shared_output):
+    """The reports and best bundle of the demo recipe, trained to full length."""
+    from tests.local import make_job, train
+
+    return train(make_job("mccl-demo", shared_output, name="trained-mccl"))

@@ -1,7 +1,10 @@
 """The product's own preparation and loop, run in this process instead of under Ray."""
 
+import json
+
 import torch
 
+from densecue.cli import main
 from densecue.data.prepare import locate, prepare_shards
 from densecue.families import load_recipe
 from densecue.families.network import collate
@@ -10,6 +13,8 @@ from densecue.training.job import Job, bundle_folder
 from densecue.training.loop import Loop
 
 CPU = torch.device("cpu")
+# Odd sizes, so that nothing divides evenly among batches or ranks.
+SMALL_DEMO = {"dataset.generator.train_videos": 21, "dataset.generator.val_videos": 7}
 
 
 def make_job(recipe_name, output, settings=None, name="run", start=None):
@@ -30,3 +35,11 @@ def batch_of(job, rows):
     """A batch of prepared rows, each seeded with its number."""
     batch = collate(list(Examples(job.examples).read(rows)), CPU)
     return {**batch, "seed": torch.tensor(list(rows))}
+
+
+def densecue_json(capsys, *arguments):
+    """Run a command in this process, and parse what it prints."""
+    code = main([*map(str, arguments), "--json"])
+    printed = capsys.readouterr()
+    assert code == 0, printed.err
+    return json.loads(printed.out)

@@ -1,0 +1,75 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from densecue.cli import main
+from densecue.inference.bundle import Bundle
+from densecue.schema import METRICS
+from tests.local import SMALL_DEMO, densecue_json, make_job, train
+
+QUICK = ["--metrics", "cider", "f1"]
+
+
+def test_evaluate_gives_the_logged_scores_and_what_score_gives(trained_mccl, shared_output, capsys):
+    bundle = Bundle.open(trained_mccl[1])
+    evaluated = densecue_json(capsys, "evaluate", bundle.folder, "--output", shared_output)
+    for name, value in bundle.training["scores"].items():
+        assert evaluated[name] == pytest.approx(value)
+    assert (evaluated["synthetic"], evaluated["true_segments"]) == (True, False)
+    references = bundle.recipe.dataset.path("val.json")
+    scored = densecue_json(capsys, "score", evaluated["predictions"], "--references", references)
+    for key in (*METRICS, "protocol", "coverage", "by_threshold"):
+        assert scored[key] == evaluated[key]
+
+
+def test_the_demo_model_needs_its_features(trained_mccl, shared_output, capsys):
+    arguments = [trained_mccl[1], "--swap-features", "--output", shared_output, *QUICK]
+    result = densecue_json(capsys, "evaluate", *arguments)
+    assert result["cider"] > 100
+    assert result["cider"] >= 2 * result["swapped"]["cider"]
+    loss = result["caption_loss"]
+    assert loss["gap"] == pytest.approx(loss["swapped"] - loss["true"])
+    assert 0 < loss["interval"][0] < loss["gap"] < loss["interval"][1]
+
+
+def test_predictions_do_not_depend_on_the_labels(trained_mccl, tmp_path, capsys):
+    card = Bundle.open(trained_mccl[1]).recipe.dataset
+    root = shutil.copytree(card.root, tmp_path / "data")
+    arguments = ["dataset.generator=null", f"dataset.root={root}", "--output", tmp_path, *QUICK]
+    before = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments)
+    val = json.loads((root / "val.json").read_text())
+    for entry in val.values():
+        entry.update(timestamps=[[0, 1]] * 5, sentences=["something else"] * 5)
+    (root / "val.json").write_text(json.dumps(val))
+    after = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments)
+    assert after["f1"] < before["f1"]
+    assert after["predictions"] != before["predictions"]
+    assert Path(after["predictions"]).read_text() == Path(before["predictions"]).read_text()
+
+
+def test_scores_from_true_segments_say_so(shared_output, capsys):
+    settings = {**SMALL_DEMO, "model.true_segments": True, "train.epochs": 1}
+    _, bundle = train(make_job("mccl-demo", shared_output, settings, "labelled"))
+    arguments = ["evaluate", str(bundle), "--output", str(shared_output), *QUICK]
+    assert densecue_json(capsys, *arguments)["true_segments"] is True
+    assert main([*arguments, "--protocol", "vid2seq"]) == 0
+    printed = capsys.readouterr().out
+    assert "demo (synthetic), GIVEN THE TRUE SEGMENTS" in printed
+    assert "Protocol vid2seq" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--split", "test"], "there is no split test"),
+        (["train.lr=1"], "only dataset settings"),
+        (["dataset.features.fps=2"], "fps is 2.0, but the model was trained on 1.0"),
+        (["dataset.features.encoder=i3d"], "encoder is i3d"),
+        (["--device", "abacus"], "cannot use the device abacus"),
+    ],
+)
+def test_wrong_requests_are_named(trained_mccl, shared_output, capsys, arguments, message):
+    assert main(["evaluate", str(trained_mccl[1]), *arguments, "--output", str(shared_output)]) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,71 @@
+"""The command line as a user starts it, up to the point where Ray would."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["tune", "train.epoch=3"], "unknown setting train.epoch"),
+        (["tune", "mccl-demo", "loss.mil_weight=-1"], "loss.mil_weight=-1"),
+        (["tune", "mccl-yucook2"], "Did you mean mccl-youcook2?"),
+        (["tune", "mccl-youcook2"], "youcook2.eecs.umich.edu"),
+        (["train", "mccl-demo", "epochs"], "expected dotted.key=value"),
+        (["train", "mccl-demo", "prepare.retrieval.store.captions=no.txt"], "no.txt"),
+        (["train", "mccl-demo", "validation.objective=soda_c"], "Java"),
+        (["train", "mccl-demo", "--name", "cache"], "--name cache"),
+        (["ui"], "there is no mlflow.db"),
+    ],
+)
+def test_wrong_input_fails_within_seconds_with_one_message(tmp_path, arguments, cause):
+    started = time.monotonic()
+    result = python("-m", "densecue", *arguments, cwd=tmp_path, PATH="", JAVA_HOME="")
+    assert time.monotonic() - started < 10
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("job", ["prepare", "train", "tune", "evaluate", "score"])
+def test_platform_jobs_are_the_commands(job):
+    result = python("-m", f"platform.{job}", "--help")
+    assert result.returncode == 0
+    assert result.stdout == python("-m", "densecue", job, "--help").stdout
+
+
+def test_the_platform_folder_hands_back_the_standard_module():
+    code = (
+        "import platform, uuid, platform.tune; print(platform.python_version(), platform.__file__)"
+    )
+    version, file = python("-c", code).stdout.split(maxsplit=1)
+    assert version == sys.version.split()[0]
+    assert Path(file.strip()).parent == Path(os.__file__).parent
+
+
+def test_checking_settings_imports_nothing_heavy():
+    code = (
+        "import sys, densecue.cli.tune, densecue.training.preflight as p;"
+        "from densecue.families import NAMES, load_recipe;"
+        "[p.check_recipe(load_recipe(f'{name}-demo')) for name in NAMES];"
+        "print(sorted({'torch', 'ray', 'mlflow', 'transformers', 'faiss'} & set(sys.modules)))"
+    )
+    assert python("-c", code).stdout.strip() == "[]"

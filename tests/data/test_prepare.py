@@ -1,0 +1,192 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from densecue import Event, InputError
+from densecue.config.card import load_card
+from densecue.data.cleaning import training_events
+from densecue.data.prepare import prepare_shards
+from densecue.data.shards import Shards
+from tests.data.folders import video, write_dataset, write_generated_features
+from tests.local import densecue_json
+
+TRAIN = {
+    "v_a": video(10, (6, 14, "late\n one"), (-1, 2, "early"), (3, 3, "empty"), (11, 12, "after")),
+    "b": video(4, (0, 4, "whole"), (1, 2, " ")),
+    "c": video(4, (3, 1, "reversed")),
+}
+VAL = {"d": video(5, (4, 9, "past the end"), (2, 2, "empty")), "e": video(3, (0, 1, "x"))}
+FEATURES = {
+    name: np.arange(frames * 3, dtype=np.float32).reshape(frames, 3) + frames
+    for name, frames in zip("abcde", (10, 4, 4, 5, 3), strict=True)
+}
+
+
+def prepared(tmp_path, train=TRAIN, val=VAL, features=FEATURES, **settings):
+    card = write_dataset(tmp_path / "data", train, val, features, **settings)
+    return prepare_shards(card, tmp_path / "out")
+
+
+def test_training_events_are_cleaned_and_every_change_is_counted(tmp_path):
+    shards = prepared(tmp_path)
+    cleaned = {v.id: training_events(events, v.duration) for v, events in shards.records("train")}
+    assert cleaned == {
+        "v_a": (Event(0, 2, "early"), Event(6, 10, "late one")),
+        "b": (Event(0, 4, "whole"),),
+    }
+    assert shards.split("train")["counts"] == {
+        "events clipped to the video": 2,
+        "events dropped: empty or reversed span": 2,
+        "events dropped: no caption": 1,
+        "events dropped: outside the video": 1,
+        "videos dropped: no usable event": 1,
+    }
+    assert "2 events clipped to the video" in shards.describe()
+
+
+def test_references_and_features_come_back_as_given(tmp_path):
+    shards = prepared(tmp_path)
+    (references,) = shards.references("val")
+    assert references["d"] == (Event(4, 9, "past the end"), Event(2, 2, "empty"))
+    for item, _ in shards.records("val"):
+        np.testing.assert_array_equal(item.features, FEATURES[item.id])
+
+
+def test_one_pth_file_gives_what_the_folder_gives(tmp_path):
+    from_folder = prepared(tmp_path)
+    torch.save({k: torch.from_numpy(v) for k, v in FEATURES.items()}, tmp_path / "data/all.pth")
+    from_file = prepared(tmp_path, **{"features.path": "all.pth"})
+    assert from_file.folder != from_folder.folder
+    assert from_file.fingerprint == from_folder.fingerprint
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_feature_files_cannot_run_code(tmp_path):
+    payload = Payload(tmp_path / "ran")
+    with pytest.raises(InputError, match=r"b\.npy is not a readable"):
+        prepared(tmp_path, features={**FEATURES, "b": np.array([payload], dtype=object)})
+    torch.save({"a": payload}, tmp_path / "data/all.pth")
+    with pytest.raises(InputError, match="could run code"):
+        prepared(tmp_path, **{"features.path": "all.pth"})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_features_are_an_error_unless_skipped_and_then_still_scored(tmp_path):
+    features = {name: array for name, array in FEATURES.items() if name != "e"}
+    with pytest.raises(InputError, match=r"no features for 1 of the 2 videos of val: e\."):
+        prepared(tmp_path, features=features)
+    assert list((tmp_path / "out/shards").iterdir()) == []
+    shards = prepared(tmp_path, features=features, missing_features="skip")
+    assert [item.id for item, _ in shards.records("val")] == ["d"]
+    assert shards.split("val")["counts"] == {"videos skipped: no features": 1}
+    assert list(shards.references("val")[0]) == ["d", "e"]
+
+
+def test_all_problems_are_listed_at_once(tmp_path):
+    features = {**FEATURES, "b": np.full((4, 3), np.nan), "c": np.ones((4, 2)), "d": np.ones(5)}
+    val = {**VAL, "a": video(10, (0, 1, "x")), "e": video(0, (0, 1, "x"))}
+    with pytest.raises(InputError) as error:
+        prepared(tmp_path, val=val, features=features)
+    for problem in (
+        "video a is in both train and val",
+        "video b: the features hold NaN or infinity, first at frame 0",
+        "video c: its features are 2 wide, but those of v_a are 3",
+        "video d: the features have shape (5,)",
+        "video e: its duration is 0",
+    ):
+        assert problem in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"features.width": 4}, "3 wide, but dataset.features.width is 4"),
+        ({"features.normalized": True}, "do not have unit length"),
+        ({"features.path": "absent"}, "lacks absent in"),
+        ({"features.path": "val.json"}, "neither a folder"),
+    ],
+)
+def test_a_card_that_misdescribes_its_files_is_refused(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        prepared(tmp_path, **settings)
+
+
+def test_an_absent_duration_follows_from_the_frame_rate(tmp_path):
+    val = {"d": video(None, (0, 1, "x"))}
+    with pytest.raises(InputError, match="no duration"):
+        prepared(tmp_path, val=val)
+    ((item, _),) = prepared(tmp_path, val=val, **{"features.fps": 2}).records("val")
+    assert item.duration == 2.5
+
+
+def test_shards_are_reused_until_a_file_changes(tmp_path):
+    card = write_dataset(tmp_path / "data", TRAIN, VAL, FEATURES)
+    first = prepare_shards(card, tmp_path)
+    written = first.files("val")[0].stat().st_mtime_ns
+    assert prepare_shards(card, tmp_path).files("val")[0].stat().st_mtime_ns == written
+    np.save(tmp_path / "data/features/d.npy", FEATURES["d"] + 1)
+    second = prepare_shards(card, tmp_path)
+    assert second.fingerprint != first.fingerprint
+    selection = [shards.split("val")["references_fingerprint"] for shards in (first, second)]
+    assert selection[0] == selection[1]
+
+
+def test_a_damaged_shard_and_a_newer_format_are_refused(tmp_path):
+    shards = prepared(tmp_path)
+    file = shards.files("val")[0]
+    file.write_bytes(file.read_bytes().replace(FEATURES["d"].tobytes(), bytes(60)))
+    with pytest.raises(InputError, match="is damaged"):
+        list(shards.records("val"))
+    (shards.folder / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade densecue"):
+        Shards.open(shards.folder)
+
+
+def test_the_demo_follows_its_seed_and_is_called_synthetic(tmp_path):
+    def demo(folder, seed):
+        card = load_card("demo", {"generator.seed": seed, "generator.train_videos": 5})
+        return prepare_shards(card, tmp_path / folder)
+
+    assert demo("a", 1).fingerprint == demo("b", 1).fingerprint != demo("a", 2).fingerprint
+    assert "demo (synthetic)" in demo("a", 1).describe()
+
+
+def test_charades_loads_as_published(real_data, tmp_path, capsys):
+    root = f"dataset.root={real_data / 'charades'}"
+    splits = densecue_json(capsys, "prepare", "charades", root, "--output", tmp_path)["splits"]
+    assert [(s["videos"], s["events"]) for s in splits.values()] == [(900, 1775), (234, 415)]
+
+
+@pytest.mark.parametrize(
+    ("name", "files"), [("youcook2", ["val"]), ("activitynet", ["val_1", "val_2"])]
+)
+def test_published_annotations_load_with_generated_features(real_data, tmp_path, name, files):
+    paths = [real_data / name / f"{file}.json" for file in ("train", *files)]
+    features = write_generated_features(tmp_path / "f.pth", paths, width=2, frames=2)
+    described = {"path": str(features), "width": 2, "fps": None, "encoder": "synthetic"}
+    card = load_card(name, {"root": str(real_data / name), "features": described})
+    shards = prepare_shards(card, tmp_path)
+
+    train, *val = (json.loads(path.read_text()) for path in paths)
+    spans = [(*span, entry["duration"]) for entry in train.values() for span in entry["timestamps"]]
+    usable = [(start, end, length) for start, end, length in spans if start < min(end, length)]
+    counts = shards.split("train")["counts"]
+    assert counts.get("events clipped to the video", 0) == sum(e > d for _, e, d in usable)
+    assert sum(n for what, n in counts.items() if "events dropped" in what) == len(spans) - len(
+        usable
+    )
+    assert shards.split("val")["videos"] == len(set().union(*val))
+    for references, published in zip(shards.references("val"), val, strict=True):
+        assert {k: [([e.start, e.end], e.sentence) for e in v] for k, v in references.items()} == {
+            k: list(zip(v["timestamps"], v["sentences"], strict=True)) for k, v in published.items()
+        }

@@ -1,0 +1,40 @@
+import pytest
+
+from densecue import InputError
+from densecue.config.recipe import Resources
+from densecue.distributed.resources import Allocation, Node, allocate
+
+HEAD, LAPTOP, SERVER = Node(0, 0), Node(2, 0), Node(24, 4)
+
+
+@pytest.mark.parametrize(
+    ("request_", "nodes", "expected"),
+    [
+        ({}, [LAPTOP], (1, 2, 0, 1)),
+        ({"workers": 2}, [LAPTOP], (2, 1, 0, 1)),
+        ({"workers": 3}, [LAPTOP], (3, 0.5, 0, 1)),
+        ({"cpus_per_worker": 1}, [HEAD, LAPTOP], (1, 1, 0, 2)),
+        ({}, [Node(32, 0)], (1, 8, 0, 4)),
+        ({"workers": 4}, [HEAD, SERVER, SERVER], (4, 6, 1, 2)),
+        ({"gpus_per_worker": 0.4}, [SERVER], (1, 3, 0.4, 8)),
+        ({"gpus_per_worker": 0}, [SERVER], (1, 8, 0, 3)),
+    ],
+)
+def test_shares(request_, nodes, expected):
+    assert allocate(Resources(**request_), nodes) == Allocation(*expected)
+
+
+@pytest.mark.parametrize(
+    ("request_", "nodes", "setting"),
+    [
+        ({"gpus_per_worker": 1}, [LAPTOP], "gpus_per_worker"),
+        ({"workers": 5}, [SERVER], "gpus_per_worker"),
+        ({"workers": 9}, [LAPTOP], "cpus_per_worker"),
+        # There are four CPUs, but no node has three.
+        ({"cpus_per_worker": 3}, [LAPTOP, LAPTOP], "cpus_per_worker"),
+        ({}, [HEAD], "cpus_per_worker"),
+    ],
+)
+def test_requests_that_can_never_be_met(request_, nodes, setting):
+    with pytest.raises(InputError, match=f"Lower resources.workers or resources.{setting}"):
+        allocate(Resources(**request_), nodes)

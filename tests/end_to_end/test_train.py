@@ -1,0 +1,90 @@
+import ipaddress
+import json
+import re
+import shutil
+import signal
+import time
+
+import psutil
+import pytest
+
+from tests.end_to_end import commands
+from tests.end_to_end.commands import DENSECUE, as_arguments, mlflow_client, run
+from tests.local import SMALL_DEMO, make_job, train
+
+SETTINGS = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
+
+
+@pytest.fixture(scope="module")
+def two_workers(tmp_path_factory):
+    """A run on two workers, traced where strace and a network namespace are to be had."""
+    folder = tmp_path_factory.mktemp("train")
+    tracer = []
+    if shutil.which("strace") and commands.without_network():
+        tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind", "-o", "trace"]
+    arguments = ["train", "mccl-demo", *as_arguments(SETTINGS), "resources.workers=2"]
+    (folder / "home").mkdir()
+    result = run(
+        [*tracer, *DENSECUE, *arguments, "--name", "two"], folder, HOME=str(folder / "home")
+    )
+    assert result.returncode == 0, result.stderr
+    return folder, result
+
+
+def test_two_ray_workers_follow_the_curve_and_scores_of_one_process(two_workers, shared_output):
+    folder, _ = two_workers
+    summary = json.loads((folder / "runs/two/summary.json").read_text())
+    reports, _ = train(make_job("mccl-demo", shared_output, SETTINGS, "one-process"))
+    client = mlflow_client(folder / "runs")
+
+    def curve(name):
+        history = client.get_metric_history(summary["run_id"], name)
+        return [point.value for point in sorted(history, key=lambda point: point.step)]
+
+    assert curve("loss/total") == pytest.approx([r.losses["total"] for r in reports], rel=2e-3)
+    # Seven videos: losing one, or counting one twice, would move the recall by a seventh.
+    assert curve("val/activitynet/recall")[0] == pytest.approx(reports[0].scores["recall"])
+    assert reports[0].scores["recall"] > 0
+
+
+def test_the_run_ends_with_its_model_and_the_way_to_the_ui(two_workers):
+    folder, result = two_workers
+    assert "mccl on demo (synthetic)" in result.stdout
+    assert "Registered models:/mccl-demo/1. It is now the champion" in result.stdout
+    assert result.stdout.endswith(f"densecue ui --output {folder / 'runs'}\n")
+
+
+def test_nothing_beyond_loopback_is_contacted(two_workers):
+    trace = two_workers[0] / "trace"
+    if not trace.exists():
+        pytest.skip("needs strace and network namespaces")
+    calls = re.findall(r'connect\(\d+, \{sa_family=AF_INET6?,[^}]*?"([^"]+)"', trace.read_text())
+    addresses = {ipaddress.ip_address(call.removeprefix("::ffff:")) for call in calls}
+    assert addresses
+    assert [address for address in addresses if not address.is_loopback] == []
+
+
+def test_resources_that_can_never_be_met_fail_within_seconds(tmp_path):
+    started = time.monotonic()
+    result = run([*DENSECUE, "tune", "resources.cpus_per_worker=4096"], tmp_path)
+    assert time.monotonic() - started < 30
+    assert result.returncode == 2
+    assert "the run needs 1 worker with 4096 CPU" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert list((tmp_path / "runs").iterdir()) == []
+
+
+def test_an_interrupted_search_says_so_and_leaves_no_process(tmp_path):
+    settings = {**SETTINGS, "train.epochs": 10_000, "search.trials": 1}
+    process = commands.start([*DENSECUE, "tune", "mccl-demo", *as_arguments(settings)], tmp_path)
+    assert any(": epoch 1/" in line for line in process.stderr)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    result = commands.finish(process, timeout=120)
+    assert result.returncode == 130
+    _, alive = psutil.wait_procs(family, timeout=20)
+    assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
+    client = mlflow_client(tmp_path / "runs")
+    runs = client.search_runs([client.get_experiment_by_name("demo (synthetic)").experiment_id])
+    assert [(r.info.status, r.data.tags["status"]) for r in runs] == [("KILLED", "interrupted")] * 2
+    assert not client.search_registered_models()

@@ -1,0 +1,29 @@
+"""The manual keeps up with the settings, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from densecue.config.settings import flatten
+from densecue.config.space import Space
+from densecue.families import NAMES, load_recipe
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_every_setting_is_documented(family):
+    pages = (family, "data", "settings", "search")
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+    words = {word for code in re.findall(r"`([^`\n]+)`", text) for word in re.findall(r"\w+", code)}
+    settings = [*flatten(load_recipe(f"{family}-demo").to_json()), *Space.model_fields]
+    own = [name for name in settings if not name.startswith(("dataset.splits.", "init_settings."))]
+    assert [name for name in own if name.rpartition(".")[2] not in words] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,101 @@
+import math
+from contextlib import closing
+
+import pytest
+import torch
+
+from densecue import DensecueError, InputError
+from densecue.config.recipe import Train
+from densecue.inference.bundle import Bundle
+from densecue.training.loop import Loop
+from densecue.training.order import epoch_shares
+from densecue.training.schedule import rate_factor
+from tests.local import CPU, SMALL_DEMO, make_job, train
+
+SHORT = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
+
+
+def curve(reports):
+    return [report.losses["total"] for report in reports]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_batches_are_the_same_for_any_number_of_ranks(ranks):
+    settings = Train(batch_size=5)
+    whole = [share.rows for share in epoch_shares(21, settings, 1, 0, 1)]
+    assert sorted(row for batch in whole for row in batch) == list(range(21))
+    by_rank = [epoch_shares(21, settings, 1, rank, ranks) for rank in range(ranks)]
+    for batch, *shares in zip(whole, *by_rank, strict=True):
+        assert all(share.rows for share in shares)
+        assert sorted(r for s in shares if not s.is_filler for r in s.rows) == sorted(batch)
+
+
+def test_the_order_changes_with_the_epoch_and_the_seed():
+    orders = [epoch_shares(50, Train(seed=s), e, 0, 1) for s, e in [(0, 1), (0, 2), (1, 1)]]
+    assert orders[0] != orders[1] != orders[2] != orders[0]
+
+
+def test_schedules():
+    halving = Train(epochs=30, schedule="halving")
+    by_epoch = [rate_factor(halving, 10 * epoch + 9, 10) for epoch in range(15)]
+    assert by_epoch == [1] * 8 + [0.5] * 3 + [0.25] * 3 + [0.125]
+    cosine = Train(epochs=10, warmup=0.1)
+    factors = [rate_factor(cosine, step, 10) for step in (0, 4, 9, 10, 40, 55, 100)]
+    assert factors == pytest.approx([0.1, 0.5, 1, 1, 0.75, 0.5, 0])
+
+
+def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(shared_output):
+    settings = {**SHORT, "model.dropout": 0.1}
+    whole = Loop(make_job("mccl-demo", shared_output, settings, "whole"), CPU)
+    expected = list(whole.epochs())
+    job = make_job("mccl-demo", shared_output, settings, "resumed")
+    with closing(Loop(job, CPU).epochs()) as epochs:
+        next(epochs)
+    resumed = Loop(job, CPU)
+    assert [report.epoch for report in resumed.epochs()] == [2, 3]
+    assert curve(resumed.history) == curve(expected)
+    weights = (loop.stepper.network.weights() for loop in (resumed, whole))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_accumulation_keeps_the_loss_curve(shared_output):
+    one, _ = train(make_job("mccl-demo", shared_output, SHORT, "one-piece"))
+    three, _ = train(make_job("mccl-demo", shared_output, {**SHORT, "train.accumulation": 3}, "3"))
+    assert curve(three) == pytest.approx(curve(one), rel=2e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_trains(shared_output, precision):
+    exact, _ = train(make_job("mccl-demo", shared_output, SHORT, f"beside-{precision}"))
+    settings = {**SHORT, "train.precision": precision, "train.epochs": 4}
+    mixed, _ = train(make_job("mccl-demo", shared_output, settings, precision))
+    assert curve(mixed)[0] != curve(exact)[0]
+    assert all(map(math.isfinite, curve(mixed)))
+    assert curve(mixed)[-1] < curve(exact)[0] - 1
+
+
+def test_the_kept_bundle_is_the_one_that_earned_the_best_score(shared_output):
+    settings = {**SHORT, "train.epochs": 5, "validation.objective": "f1", "train.lr": 0.03}
+    job = make_job("mccl-demo", shared_output, settings, "best")
+    reports, bundle = train(job)
+    best = max(reports, key=lambda report: report.objective)
+    assert best.epoch < 5, "this test needs a run that gets worse"
+    assert list(job.folder.glob("model-*")) == [bundle]
+    assert Bundle.open(bundle).training["scores"] == best.scores
+    assert reports[-1].best_objective == best.scores["f1"]
+
+
+def test_a_diverged_run_fails_and_saves_nothing(shared_output):
+    job = make_job("mccl-demo", shared_output, {**SHORT, "train.lr": 1e30}, "diverged")
+    with pytest.raises(DensecueError, match="the loss became nan in epoch 1"):
+        train(job)
+    assert not job.folder.exists()
+
+
+def test_starting_from_a_bundle_is_strict(shared_output, trained_mccl):
+    _, bundle = trained_mccl
+    loop = Loop(make_job("mccl-demo", shared_output, start=bundle, name="unsaved"), CPU)
+    torch.testing.assert_close(loop.stepper.network.weights(), Bundle.open(bundle).weights())
+    other = make_job("mccl-demo", shared_output, {"model.queries": 7}, "unsaved", bundle)
+    with pytest.raises(InputError, match=r"generator.queries has shape \(6, 128\)"):
+        Loop(other, CPU)
