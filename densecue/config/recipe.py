@@ -76,8 +76,22 @@ class Resources(Settings):
     workers: Count = 1
     cpus_per_worker: Annotated[float, Field(ge=0.01)] | None = None
     gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
+    autoscaled_workers: Count | None = None
+    """How many such workers the cluster can grow to hold. Ray does not tell its jobs."""
     start_timeout: Positive = 900.0
-    """Seconds to wait for resources that exist but are busy."""
+    """Seconds to wait for resources that are busy, or that an autoscaler must add."""
+
+    @model_validator(mode="after")
+    def _sized_for_absent_nodes(self) -> Self:
+        if self.autoscaled_workers is None:
+            return self
+        if self.cpus_per_worker is None or self.gpus_per_worker is None:
+            raise ValueError("autoscaled_workers needs cpus_per_worker and gpus_per_worker")
+        if self.workers > self.autoscaled_workers:
+            raise ValueError(
+                f"workers={self.workers} exceeds autoscaled_workers={self.autoscaled_workers}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _whole_gpus_for_several_workers(self) -> Self:

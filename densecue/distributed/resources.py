@@ -53,7 +53,7 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
     if gpus is None:
         gpus = 1.0 if any(node.gpus for node in nodes) else 0.0
     cpus = request.cpus_per_worker or _fair_cpus(request.workers, gpus, nodes)
-    room = sum(node.room(cpus, gpus) for node in nodes)
+    room = request.autoscaled_workers or sum(node.room(cpus, gpus) for node in nodes)
     allocation = Allocation(request.workers, cpus, gpus, room // request.workers)
     if not allocation.concurrent_runs:
         cluster = "; ".join(f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in nodes)
@@ -61,7 +61,8 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
         setting = "gpus_per_worker" if lacks_gpus else "cpus_per_worker"
         raise InputError(
             f"the run needs {allocation}, but Ray's nodes ({cluster}) have room for {room}. "
-            f"Lower resources.workers or resources.{setting}, or add nodes."
+            f"Lower resources.workers or resources.{setting}, or add nodes. "
+            "If an autoscaler adds them, set resources.autoscaled_workers."
         )
     return allocation
 

@@ -113,6 +113,7 @@ def test_values_on_the_command_line(argument, value):
         ({"validation.split": "test"}, "has no split test"),
         ({"resources.workers": 32}, "cannot be split among resources.workers=32"),
         ({"resources.workers": 2, "resources.gpus_per_worker": 0.5}, "needs workers=1"),
+        ({"resources.autoscaled_workers": 4}, "needs cpus_per_worker and gpus_per_worker"),
         ({"family": "mcl"}, "Did you mean mccl?"),
         ({"dataset": "charade"}, "Did you mean charades?"),
         ({"init_from": "no/such/folder"}, "no such bundle folder"),

@@ -18,6 +18,11 @@ HEAD, LAPTOP, SERVER = Node(0, 0), Node(2, 0), Node(24, 4)
         ({"workers": 4}, [HEAD, SERVER, SERVER], (4, 6, 1, 2)),
         ({"gpus_per_worker": 0.4}, [SERVER], (1, 3, 0.4, 8)),
         ({"gpus_per_worker": 0}, [SERVER], (1, 8, 0, 3)),
+        (
+            {"workers": 2, "cpus_per_worker": 4, "gpus_per_worker": 1, "autoscaled_workers": 7},
+            [HEAD],
+            (2, 4, 1, 3),
+        ),
     ],
 )
 def test_shares(request_, nodes, expected):
