@@ -1,0 +1,147 @@
+"""The overlays are valid and closed to the outside, and agree with the images and with densecue."""
+
+import re
+import shlex
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import pytest
+
+from densecue import __version__
+from densecue.cli import _parse
+from densecue.config.catalog import parse_overrides
+from densecue.distributed.resources import Node, allocate
+from densecue.families import NAMES
+from densecue.families.trials import plan_search
+from tests.cluster.manifests import containers, environment, one, pod_templates, ray_groups
+from tests.end_to_end.commands import ROOT
+
+DOCKERFILE = (ROOT / "cluster" / "Dockerfile").read_text()
+STAGES = dict(re.findall(r"^FROM \S+ AS (\w+)\n(.*?)(?=^FROM |\Z)", DOCKERFILE, re.M | re.S))
+WORKER = ("spec", "workerGroupSpecs", 0)
+
+
+def test_overlays_match_the_schemas(objects, schemas):
+    assert {"RayCluster", "RayJob"} <= {item["kind"] for item in objects}
+    assert [error for item in objects for error in schemas.errors(item)] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "value", "complaint"),
+    [
+        ("RayJob", ("spec", "entryPoint"), "python", "'entryPoint' was unexpected"),
+        ("RayCluster", (*WORKER, "template", "spec", "containers", 0, "gpus"), 1, "'gpus' was"),
+        ("RayCluster", (*WORKER, "maxReplicas"), "8", "not of type 'integer'"),
+        ("RayCluster", WORKER, {"groupName": "gpu"}, "'template' is a required"),
+        ("RayCluster", ("spec", "authOptions", "mode"), "password", "is not one of"),
+        ("Deployment", ("spec", "template", "spec", "volume"), [], "'volume' was unexpected"),
+    ],
+)
+def test_a_broken_manifest_is_rejected(rendered, schemas, kind, path, value, complaint):
+    item = deepcopy(one(rendered["youcook2"], kind))
+    reduce(getitem, path[:-1], item)[path[-1]] = value
+    assert complaint in "\n".join(schemas.errors(item))
+
+
+def test_ray_needs_a_token_and_nothing_is_exposed(objects):
+    cluster = one(objects, "RayCluster")["spec"]
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert not cluster["headGroupSpec"].get("enableIngress")
+    for item in objects:
+        assert item["kind"] not in ("Ingress", "Gateway", "HTTPRoute")
+        if item["kind"] == "Service":
+            assert item["spec"].get("type", "ClusterIP") == "ClusterIP"
+    assert not re.search("hostPort|hostNetwork|externalIPs|ipBlock|RAY_AUTH_MODE", str(objects))
+    closed = one(objects, "NetworkPolicy", "closed-by-default")["spec"]
+    assert closed == {"podSelector": {}, "policyTypes": ["Ingress"]}
+
+
+def test_no_secret_is_written_down(objects):
+    assert "Secret" not in {item["kind"] for item in objects}
+    assert not re.search(r"://[^/@\s]*:[^/@\s]*@", str(objects))
+    for template in pod_templates(objects):
+        for container in containers(template):
+            assert not re.search("PASSWORD|TOKEN|SECRET", " ".join(environment(objects, container)))
+
+
+def test_pods_are_unprivileged(objects):
+    for template in pod_templates(objects):
+        pod = template["spec"]["securityContext"]
+        assert pod["runAsNonRoot"]
+        assert pod["runAsUser"] > 0
+        assert pod["seccompProfile"] == {"type": "RuntimeDefault"}
+        for container in containers(template):
+            expected = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+            assert container["securityContext"] == expected
+
+
+def test_images_are_targets_of_the_dockerfile_with_the_pods_user(objects):
+    for template in pod_templates(objects):
+        for container in containers(template):
+            if container["name"] != "postgres":
+                name, _, tag = container["image"].partition(":")
+                user = template["spec"]["securityContext"]["runAsUser"]
+                assert STAGES[name.removeprefix("densecue-")].split()[-1] == f"{user}:{user}"
+                assert tag == __version__
+
+
+def test_the_cluster_names_the_ray_of_the_image(objects):
+    version = one(objects, "RayCluster")["spec"]["rayVersion"]
+    assert f"ray=={version}" in (ROOT / "constraints.txt").read_text().split()
+
+
+def test_ray_nodes_find_the_source_and_mlflow_and_send_no_telemetry(objects):
+    (port,) = one(objects, "Service", "mlflow")["spec"]["ports"]
+    for group in ray_groups(objects):
+        (container,) = containers(group["template"])
+        assert f"WORKDIR {container['workingDir']}\n" in DOCKERFILE
+        variables = environment(objects, container)
+        assert variables["MLFLOW_TRACKING_URI"] == f"http://mlflow:{port['port']}"
+        assert variables["MLFLOW_DISABLE_TELEMETRY"] == "true"
+        assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+def searches(objects):
+    """The job's output folder and plans, through densecue's own parser."""
+    words = shlex.split(one(objects, "RayJob")["spec"]["entrypoint"])
+    assert words[:3] == ["python", "-m", "platform.tune"]
+    _, args = _parse(["tune", *words[3:]])
+    spaces = [args.space] if args.space else [f"{family}-demo" for family in NAMES]
+    return args.output, [plan_search(space, parse_overrides(args.settings)) for space in spaces]
+
+
+def largest_cluster(objects):
+    nodes = []
+    for group in ray_groups(objects):
+        limits = containers(group["template"])[0]["resources"]["limits"]
+        cpus = group["rayStartParams"].get("num-cpus", limits["cpu"])
+        node = Node(float(cpus), float(limits.get("nvidia.com/gpu", 0)))
+        nodes += [node] * group.get("maxReplicas", 1)
+    return nodes
+
+
+def test_the_job_fits_its_cluster(objects):
+    selector = one(objects, "RayJob")["spec"]["clusterSelector"]
+    assert selector == {"ray.io/cluster": one(objects, "RayCluster")["metadata"]["name"]}
+    for plan in searches(objects)[1]:
+        allocation = allocate(plan.recipe.resources, largest_cluster(objects))
+        assert allocation.concurrent_runs >= (plan.space.max_concurrent or 1)
+
+
+def test_youcook2_trains_on_several_gpu_workers_that_share_its_files(rendered):
+    objects = rendered["youcook2"]
+    output, (plan,) = searches(objects)
+    allocation = allocate(plan.recipe.resources, largest_cluster(objects))
+    assert (plan.recipe.dataset.name, allocation.workers, allocation.gpus) == ("youcook2", 2, 1)
+    assert one(objects, "RayCluster")["spec"]["enableInTreeAutoscaling"]
+    claim = one(objects, "PersistentVolumeClaim", "shared")
+    assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
+    for group in ray_groups(objects):
+        (volume,) = group["template"]["spec"]["volumes"]
+        (mount,) = containers(group["template"])[0]["volumeMounts"]
+        assert volume == {"name": mount["name"], "persistentVolumeClaim": {"claimName": "shared"}}
+        assert output.is_relative_to(mount["mountPath"])
+        assert Path(plan.recipe.dataset.root).is_relative_to(mount["mountPath"])
