@@ -71,7 +71,7 @@ spec:
   workerGroupSpecs:
     - groupName: gpu
       minReplicas: 0
-      maxReplicas: 8
+      maxReplicas: 8 # A job repeats this as resources.autoscaled_workers.
       rayStartParams: {}
       template:
         metadata:

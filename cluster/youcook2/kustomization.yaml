@@ -17,7 +17,7 @@ patches:
         value: >-
           python -m platform.tune mccl-youcook2
           dataset.root=/shared/youcook2
-          search.max_concurrent=4
+          resources.autoscaled_workers=8
           resources.workers=2
           resources.gpus_per_worker=1
           resources.cpus_per_worker=6

@@ -113,28 +113,31 @@ def searches(objects):
     return args.output, [plan_search(space, parse_overrides(args.settings)) for space in spaces]
 
 
-def largest_cluster(objects):
+def ray_nodes(objects, size):
+    """The head, and each group's workers at its `minReplicas` or `maxReplicas`."""
     nodes = []
     for group in ray_groups(objects):
         limits = containers(group["template"])[0]["resources"]["limits"]
         cpus = group["rayStartParams"].get("num-cpus", limits["cpu"])
         node = Node(float(cpus), float(limits.get("nvidia.com/gpu", 0)))
-        nodes += [node] * group.get("maxReplicas", 1)
+        nodes += [node] * group.get(size, 1)
     return nodes
 
 
-def test_the_job_fits_its_cluster(objects):
+def test_the_job_starts_on_the_smallest_cluster_and_plans_for_the_largest(objects):
     selector = one(objects, "RayJob")["spec"]["clusterSelector"]
     assert selector == {"ray.io/cluster": one(objects, "RayCluster")["metadata"]["name"]}
     for plan in searches(objects)[1]:
-        allocation = allocate(plan.recipe.resources, largest_cluster(objects))
-        assert allocation.concurrent_runs >= (plan.space.max_concurrent or 1)
+        request = plan.recipe.resources
+        planned = allocate(request, ray_nodes(objects, "minReplicas"))
+        counted = request.model_copy(update={"autoscaled_workers": None})
+        assert planned == allocate(counted, ray_nodes(objects, "maxReplicas"))
 
 
 def test_youcook2_trains_on_several_gpu_workers_that_share_its_files(rendered):
     objects = rendered["youcook2"]
     output, (plan,) = searches(objects)
-    allocation = allocate(plan.recipe.resources, largest_cluster(objects))
+    allocation = allocate(plan.recipe.resources, ray_nodes(objects, "minReplicas"))
     assert (plan.recipe.dataset.name, allocation.workers, allocation.gpus) == ("youcook2", 2, 1)
     assert one(objects, "RayCluster")["spec"]["enableInTreeAutoscaling"]
     claim = one(objects, "PersistentVolumeClaim", "shared")
