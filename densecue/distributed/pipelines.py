@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import pickle
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import ray.data
-from ray.data import DataContext, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
+from ray.data import DataContext, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
 from densecue.distributed.resources import Allocation
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _BLOCK_BYTES = 16 * 2**20
 _BLOCK_ROWS = 1024
-_READ_AHEAD_BYTES = 8 * _BLOCK_BYTES
+_WINDOW_BYTES = 8 * _BLOCK_BYTES
 
 
 def _context() -> DataContext:
@@ -99,14 +100,30 @@ def _read_block(examples: Examples, rows: np.ndarray) -> list[pa.Table]:
     return [examples.read_encoded(rows.tolist())]
 
 
-def stream(examples: Examples, rows: Sequence[int]) -> Iterator[Example]:
-    """Read ahead of the training loop, in other processes and within bounded memory."""
-    limits = ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
-    _context().execution_options.resource_limits = limits
+def _read_window(examples: Examples, rows: Sequence[int]) -> list[Example]:
+    _context()
     source = _RowSource(examples, rows)
     # Reading asks for no CPU: the workers may hold every one, and it would then wait for ever.
     dataset = ray.data.read_datasource(
-        source, num_cpus=0, concurrency=1, override_num_blocks=len(source.blocks)
+        source, num_cpus=0, compute=TaskPoolStrategy(size=1), override_num_blocks=len(source.blocks)
     )
-    for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from decode(table)
+    tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+    return [example for table in tables for example in decode(table)]
+
+
+def stream(
+    examples: Examples, rows: Sequence[int], window_bytes: int = _WINDOW_BYTES
+) -> Iterator[Example]:
+    """Read one window of rows ahead of the training loop, so that memory is bounded.
+
+    Each window is a Dataset of its own, drained at once. One Dataset for the whole run would
+    spend its time held back by the loop, and Ray Data's executor then spins, holding the GIL.
+    """
+    size = max(1, int(window_bytes / examples.mean_bytes))
+    with ThreadPoolExecutor(1) as reader:
+        ahead = reader.submit(_read_window, examples, rows[:size])
+        for start in range(size, len(rows), size):
+            window = ahead.result()
+            ahead = reader.submit(_read_window, examples, rows[start : start + size])
+            yield from window
+        yield from ahead.result()

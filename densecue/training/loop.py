@@ -76,7 +76,7 @@ class Loop:
             for epoch in remaining:
                 rows += [row for share in self._shares(epoch) for row in share.rows]
                 rows += validator.rows
-            # One stream for the whole run: it starts once, and reads ahead across epochs.
+            # One stream for the whole run, so that it reads ahead across epochs.
             stream = self._read(self._examples, rows)
             for epoch in remaining:
                 self.history.append(self._run_epoch(epoch, stream, validator))

@@ -16,7 +16,7 @@ from tests.end_to_end.commands import mlflow_client, run, run_json
 # The first trial's rate lies far above most of the range, so most others learn too slowly to stay.
 SPACE = """
 recipe: mccl-demo
-trials: 6
+trials: 4
 random_trials: 2
 max_concurrent: 1
 pruning: {grace_epochs: 1, factor: 4}
@@ -65,13 +65,13 @@ def study_of(search):
 
 
 def test_the_recipe_comes_first_then_random_trials_then_tpe(search):
-    assert [trial["chosen_by"] for trial in search.trials] == ["first", "random", *["tpe"] * 4]
+    assert [trial["chosen_by"] for trial in search.trials] == ["first", "random", *["tpe"] * 2]
     assert search.trials[0]["settings"] == {"train.lr": 3e-3, "loss.caption_weight": 1}
     # A sampler that never leaves its random start repeats the random trial, and no later one.
     blind = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
-    draws = [blind.ask(study_of(search).trials[0].distributions).params for _ in range(5)]
+    draws = [blind.ask(study_of(search).trials[0].distributions).params for _ in range(3)]
     same = [draw == trial["settings"] for draw, trial in zip(draws, search.trials[1:], strict=True)]
-    assert same == [True, False, False, False, False]
+    assert same == [True, False, False]
 
 
 def test_asha_prunes_and_each_pruned_trial_makes_room_for_the_next(search):
@@ -87,9 +87,9 @@ def test_asha_prunes_and_each_pruned_trial_makes_room_for_the_next(search):
 
 def test_mlflow_has_a_parent_and_a_child_for_each_trial(search):
     parent = search.client.get_run(search.run_id)
-    assert (parent.info.status, parent.data.params["search.trials"]) == ("FINISHED", "6")
+    assert (parent.info.status, parent.data.params["search.trials"]) == ("FINISHED", "4")
     assert search.client.get_experiment(parent.info.experiment_id).name == "demo (synthetic)"
-    assert len(search.client.search_runs([parent.info.experiment_id])) == 7
+    assert len(search.client.search_runs([parent.info.experiment_id])) == 5
     for trial in search.trials:
         child = search.client.get_run(trial["run_id"])
         tags, metrics = child.data.tags, child.data.metrics

@@ -54,12 +54,13 @@ def test_the_run_ends_with_its_model_and_the_way_to_the_ui(two_workers):
     assert result.stdout.endswith(f"densecue ui --output {folder / 'runs'}\n")
 
 
-def test_nothing_beyond_loopback_is_contacted(two_workers):
+@pytest.mark.parametrize("call", ["connect", "bind"])
+def test_nothing_beyond_loopback_is_contacted_or_listened_on(two_workers, call):
     trace = two_workers[0] / "trace"
     if not trace.exists():
         pytest.skip("needs strace and network namespaces")
-    calls = re.findall(r'connect\(\d+, \{sa_family=AF_INET6?,[^}]*?"([^"]+)"', trace.read_text())
-    addresses = {ipaddress.ip_address(call.removeprefix("::ffff:")) for call in calls}
+    calls = re.findall(call + r'\(\d+, \{sa_family=AF_INET6?,[^}]*?"([^"]+)"', trace.read_text())
+    addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in calls}
     assert addresses
     assert [address for address in addresses if not address.is_loopback] == []
 
