@@ -35,6 +35,14 @@ class TextEncoder(Settings):
     word_vectors: str = "words.json"
     """A JSON file of `{word: vector}`."""
 
+    @field_validator("clip_weights", "sentence_model")
+    @classmethod
+    def _absolute_if_local(cls, name: str) -> str:
+        path = Path(name).expanduser()
+        # A bare word is one of open_clip's tags, even beside a folder of that name.
+        is_local = path.is_file() or (path / "config.json").is_file()
+        return str(path.absolute()) if is_local else name
+
 
 class Generator(Settings):
     """The size and seed of the synthetic demo data."""

@@ -70,7 +70,7 @@ def _annotation(entry: dict[str, Any]) -> Annotation:
     for number, (span, sentence) in enumerate(zip(spans, sentences, strict=True), 1):
         if not isinstance(span, list) or len(span) != 2:
             raise InputError(f"timestamp {number} is {span!r}, not [start, end]")
-        events.append(_event(span[0], span[1], sentence, f"event {number}"))
+        events.append(checked_event(span[0], span[1], sentence, f"event {number}"))
     duration = entry.get("duration")
     return Annotation(None if duration is None else _seconds(duration, "duration"), tuple(events))
 
@@ -91,7 +91,7 @@ def _youcook2_annotation(entry: dict[str, Any]) -> Annotation:
 def _transcript(entry: dict[str, Any]) -> tuple[Event, ...]:
     lines = zip(*_parallel_lists(entry, "start", "end", "text"), strict=True)
     return tuple(
-        _event(start, end, text, f"line {number}")
+        checked_event(start, end, text, f"line {number}")
         for number, (start, end, text) in enumerate(lines, 1)
     )
 
@@ -107,7 +107,7 @@ def _parallel_lists(entry: dict[str, Any], *keys: str) -> list[list[Any]]:
     return [entry[key] for key in keys]
 
 
-def _event(start: Any, end: Any, sentence: Any, name: str) -> Event:
+def checked_event(start: Any, end: Any, sentence: Any, name: str) -> Event:
     if not isinstance(sentence, str):
         raise InputError(f"the text of {name} is {sentence!r}, not a string")
     return Event(

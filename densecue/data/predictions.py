@@ -1,10 +1,10 @@
 """Predictions in the format of the ActivityNet Captions challenge."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from densecue.data.annotations import checked_event
 from densecue.errors import InputError, raise_problems
 from densecue.files import read_json, write_json
 from densecue.schema import Event
@@ -55,21 +55,4 @@ def _event(entry: Any, number: int) -> Event:
     span, sentence = entry["timestamp"], entry["sentence"]
     if not isinstance(span, list) or len(span) != 2:
         raise InputError(f"the timestamp of event {number} is {span!r}, not [start, end]")
-    if not isinstance(sentence, str):
-        raise InputError(f"the sentence of event {number} is {sentence!r}, not a string")
-    start, end = span
-    return Event(
-        _seconds(start, f"the start of event {number}"),
-        _seconds(end, f"the end of event {number}"),
-        sentence,
-    )
-
-
-def _seconds(value: Any, name: str) -> float:
-    try:
-        seconds = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
-    if not math.isfinite(seconds):
-        raise InputError(f"{name} is {value!r}, not a finite number of seconds")
-    return seconds
+    return checked_event(span[0], span[1], sentence, f"event {number}")

@@ -28,7 +28,8 @@ def text_encoder_key(card: Card) -> str:
         "aligned": Path(encoder.sentence_model),
         "word_vectors": card.path(encoder.word_vectors),
     }[encoder.kind]
-    return fingerprint([encoder.to_json(), fingerprint_path(source) if source.exists() else None])
+    is_local = source.is_absolute() and source.exists()
+    return fingerprint([encoder.to_json(), fingerprint_path(source) if is_local else None])
 
 
 class TrainingCorpus:
