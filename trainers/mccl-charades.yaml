@@ -1,4 +1,6 @@
 # densecue train mccl-charades dataset.root=FOLDER
+# MCCL sized for 900 half-minute videos and a CPU. N_K, N_C, N_S and λ1 to λ5 are the paper's.
+# docs/mccl.md gives the reason for each change, and its effect.
 family: mccl
 dataset: charades
 prepare:
@@ -10,6 +12,9 @@ model:
   width: 128
   feedforward: 256
   descriptor_width: 256
+  min_events: 3
+loss:
+  location_giou_weight: 4
 train:
   epochs: 10
   batch_size: 16
