@@ -24,7 +24,6 @@ class McclNetwork(Network):
         self._prepare, self._settings, self._loss = recipe.prepare, recipe.model, recipe.loss
         self._vocabulary = assets.vocabulary
         width, layers = assets.feature_width, recipe.model.decoder_layers
-        self.feature_dropout = nn.Dropout(recipe.model.feature_dropout)
         self.generator = Generator(width, recipe.prepare.frames, recipe.model)
         self.descriptor = Descriptor(len(assets.vocabulary), recipe.model)
         self.detector = None
@@ -44,7 +43,6 @@ class McclNetwork(Network):
         if self._prepare.retrieval.enabled:
             blend = concepts.attend_to_captions(frames, batch["retrieved"].float())
             frames = frames + blend if self._settings.fusion == "residual" else blend
-        frames = self.feature_dropout(frames)
         if self.detector is None:
             return frames, None
         by_frame, by_video = self.detector(frames)

@@ -63,7 +63,6 @@ class Model(Settings):
     decoder_layers: Count = 2
     feedforward: Count = 512
     dropout: Probability = 0.1
-    feature_dropout: Probability = 0.0
     queries: Count = 10
     max_events: Count = 10
     min_events: Count = 1
