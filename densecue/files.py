@@ -13,6 +13,11 @@ from typing import Any
 from densecue.errors import InputError
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike `Path.expanduser`, a name such as `~data` is no error."""
+    return Path(os.path.expanduser(name))
+
+
 def _scratch_beside(path: Path) -> Path:
     # A rename is atomic only within one file system.
     path.parent.mkdir(parents=True, exist_ok=True)

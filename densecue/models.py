@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from densecue.errors import InputError
+from densecue.files import user_path
 from densecue.inference.bundle import INDEX, Bundle
 from densecue.inference.captioner import Captioner
 from densecue.tracking.location import Location
@@ -20,7 +21,7 @@ def load(
     A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
     """
     if not str(model).startswith(("models:/", "runs:/")):
-        return Captioner(Bundle.open(_bundle_within(Path(model).expanduser())), device)
+        return Captioner(Bundle.open(_bundle_within(user_path(model))), device)
     from densecue.tracking.registry import download
 
     scratch = Path(tempfile.mkdtemp(prefix="densecue-model-"))

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from densecue.errors import InputError
+from densecue.files import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def output_path(args: argparse.Namespace) -> Path:
-    output: Path = args.output.expanduser()
+    output = user_path(args.output)
     if not output.is_absolute() and "working_dir_files" in Path.cwd().parts:
         output = Path.home() / "densecue" / output
         logger.info("Ray deletes a job's working directory, so the output goes to %s", output)

@@ -13,7 +13,7 @@ from densecue.cli.result import Result, table
 from densecue.config.card import Card, card_values
 from densecue.config.catalog import parse_overrides
 from densecue.config.settings import merge
-from densecue.errors import InputError
+from densecue.errors import InputError, suggest
 from densecue.files import fingerprint, fingerprint_path
 from densecue.schema import METRICS, ScoringProtocol
 
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     overrides = parse_overrides(args.settings)
     for key in overrides:
-        if key.partition(".")[0] != "dataset":
-            raise InputError(f"{key} is fixed by the model; evaluate takes only dataset settings")
+        if key.partition(".")[0] != "dataset" or key.startswith("dataset.text_encoder"):
+            raise InputError(f"{key} is fixed by the model; evaluate can change only the data")
 
     from densecue.data.predictions import write_predictions
     from densecue.data.prepare import prepare_shards
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> Result:
     output = arguments.output_folder(args)
     captioner = load(args.model, output=output, device=args.device)
     recipe = captioner.bundle.recipe
-    card = _card(recipe.dataset, overrides)
+    split = args.split or recipe.validation.split
+    card = _card(recipe.dataset, overrides, split)
     shards = prepare_shards(card, output)
     evaluation.require_matching_features(captioner, shards)
-    split = args.split or recipe.validation.split
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
     predictions = evaluation.predict(captioner, shards.records(split))
 
@@ -94,11 +94,15 @@ def run(args: argparse.Namespace) -> Result:
     return Result(data, "\n\n".join([*texts, f"Predictions: {path}"]))
 
 
-def _card(trained_on: Card, overrides: dict[str, Any]) -> Card:
+def _card(trained_on: Card, overrides: dict[str, Any], split: str) -> Card:
+    """The card with this split alone, so that the training data need not be at hand."""
     name = overrides.get("dataset")
     values = card_values(name, {}) if isinstance(name, str) else trained_on.to_json()
     changes = {k: v for k, v in overrides.items() if k != "dataset" or isinstance(v, dict)}
-    return Card.parse(merge({"dataset": values}, changes)["dataset"], "card", prefix="dataset.")
+    card = Card.parse(merge({"dataset": values}, changes)["dataset"], "card", prefix="dataset.")
+    if split not in card.splits:
+        raise InputError(f"there is no split {split}. {suggest(split, list(card.splits))}")
+    return card.model_copy(update={"splits": {split: card.splits[split]}})
 
 
 def _swapped(
@@ -106,9 +110,9 @@ def _swapped(
 ) -> Result:
     from densecue.inference import evaluation
 
+    loss = evaluation.caption_loss_gap(captioner, shards, split)
     records = evaluation.swap_features(shards.records(split))
     swapped = scorer.score(evaluation.predict(captioner, records))
-    loss = evaluation.caption_loss_gap(captioner, shards, split)
     rows = [
         [name, f"{value:.2f}", f"{swapped.values[name]:.2f}"]
         for name, value in true.values.items()

@@ -8,8 +8,11 @@ from pydantic import Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.settings import Count, Positive, Seed, Settings, merge
+from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
+GENERATED = "generated"
+"""The folder in the cache that holds generated data sets."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 
 
@@ -38,7 +41,7 @@ class TextEncoder(Settings):
     @field_validator("clip_weights", "sentence_model")
     @classmethod
     def _absolute_if_local(cls, name: str) -> str:
-        path = Path(name).expanduser()
+        path = user_path(name)
         # A bare word is one of open_clip's tags, even beside a folder of that name.
         is_local = path.is_file() or (path / "config.json").is_file()
         return str(path.absolute()) if is_local else name
@@ -57,7 +60,7 @@ class Card(Settings):
     source: str = ""
     """Where a user gets the files. Shown when one is missing."""
     synthetic: bool = False
-    root: str
+    root: str = ""
     """The folder that the card's other paths start from."""
     splits: dict[Name, Annotated[list[str], Field(min_length=1)]]
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
@@ -80,7 +83,7 @@ class Card(Settings):
     @classmethod
     def _absolute(cls, root: str) -> str:
         # Ray's workers do not share the working directory.
-        return str(Path(root).expanduser().absolute())
+        return root and str(user_path(root).absolute())
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -88,6 +91,13 @@ class Card(Settings):
             raise ValueError("splits is empty")
         if self.generator and not self.synthetic:
             raise ValueError("generated data must have synthetic: true")
+        if self.generator and self.root and Path(self.root).parent.name != GENERATED:
+            raise ValueError(
+                f"the data set {self.name} is generated, so root={self.root} would be ignored. "
+                "For your own data, set dataset=CARD."
+            )
+        if not self.generator and not self.root:
+            raise ValueError("root is required")
         return self
 
     @property
@@ -95,14 +105,16 @@ class Card(Settings):
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
     def path(self, relative: str) -> Path:
-        return Path(self.root) / Path(relative).expanduser()
+        return Path(self.root) / user_path(relative)
 
 
 def card_values(name: str, changes: Mapping[str, Any], beside: Path | None = None) -> Any:
     """The unchecked settings of a card, with `changes` applied."""
     path = catalog.find("datasets", name, beside)
-    defaults = {"name": path.stem, "root": str(path.parent)}
-    return merge(merge(defaults, catalog.read_yaml(path)), changes)
+    values = merge({"name": path.stem}, catalog.read_yaml(path))
+    if not values.get("generator"):
+        values.setdefault("root", str(path.parent))
+    return merge(values, changes)
 
 
 def load_card(name: str, changes: Mapping[str, Any] | None = None) -> Card:

@@ -1,14 +1,15 @@
 """Find cards, recipes and spaces by name or path, and read their YAML."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
 
 from densecue.errors import InputError, suggest
-from densecue.files import read_bytes
+from densecue.files import read_bytes, user_path
 
 Folder = Literal["datasets", "trainers", "tune_spaces"]
 _KINDS = {"datasets": "data set card", "trainers": "recipe", "tune_spaces": "search space"}
@@ -16,7 +17,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML in which `1e-4` is a number, a date is text and a repeated key is an error."""
+    """Safe YAML in which `1e-4` is a number, `010` is ten and a repeated key is an error."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -32,6 +33,24 @@ _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
 )
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:int",
+    lambda _, node: int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else node.value,
+)
+_UNREADABLE = (yaml.YAMLError, ValueError, RecursionError)
+
+
+def _load(text: str | bytes) -> Any:
+    content = yaml.load(text, _Loader)
+    for name, count in Counter(_dotted_names(content)).items():
+        if count > 1:
+            raise ValueError(f"{name} appears twice")
+    return content
+
+
+def _dotted_names(content: Any) -> Iterator[str]:
+    for key, value in content.items() if isinstance(content, dict) else ():
+        yield from [f"{key}.{inner}" for inner in _dotted_names(value)] or [str(key)]
 
 
 def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
@@ -40,7 +59,7 @@ def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
     `beside` is the file that mentions the name, whose own folder is tried first.
     """
     if name.endswith((".yaml", ".yml")):
-        paths = [Path(name).expanduser()]
+        paths = [user_path(name)]
         if beside:
             paths.insert(0, beside.parent / paths[0])
         for path in paths:
@@ -59,9 +78,10 @@ def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    text = read_bytes(path)
     try:
-        content = yaml.load(read_bytes(path), _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+        content = _load(text)
+    except _UNREADABLE as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `setting: value` lines")
@@ -80,7 +100,7 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
             overrides[key] = text
             continue
         try:
-            overrides[key] = yaml.load(text, _Loader)
-        except yaml.YAMLError:
+            overrides[key] = _load(text)
+        except _UNREADABLE:
             raise InputError(f"cannot read the value in {argument!r}") from None
     return overrides

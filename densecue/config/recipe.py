@@ -19,6 +19,7 @@ from densecue.config.settings import (
     merge,
 )
 from densecue.errors import InputError, suggest
+from densecue.files import user_path
 from densecue.schema import METRICS, ScoringProtocol
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
@@ -152,6 +153,10 @@ class Recipe(Settings):
         """Whether the model describes segments that it is given, instead of finding them."""
         return False
 
+    def unused_settings(self) -> list[str]:
+        """Settings, or groups of them, that this recipe's switches leave without effect."""
+        return []
+
     def preparation(self) -> Settings:
         """All that assets and preparers may know of the recipe, and so the key of their cache."""
         return self.prepare
@@ -186,7 +191,7 @@ def _layers(path: Path, seen: tuple[Path, ...]) -> list[tuple[Mapping[str, Any],
 
 
 def _locate_start(start: str, beside: Path | None) -> str:
-    path = Path(start).expanduser()
+    path = user_path(start)
     if path.is_dir() or (path.is_file() and path.suffix in CHECKPOINT_SUFFIXES):
         return str(path.resolve())
     if path.suffix not in (".yaml", ".yml") and (

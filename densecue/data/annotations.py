@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from densecue.data.cleaning import valid_text
 from densecue.errors import InputError, raise_problems, suggest
 from densecue.files import read_json
 from densecue.schema import Annotation, Event
@@ -57,9 +58,11 @@ def _by_video(
         try:
             if not isinstance(entry, dict):
                 raise InputError(f"expected the layout {layout}")
+            if valid_text(video_id) != video_id:
+                raise InputError("its id is not valid Unicode")
             records[video_id] = parse(entry)
         except InputError as error:
-            problems.append(f"video {video_id}: {error}")
+            problems.append(f"video {valid_text(video_id)}: {error}")
     raise_problems(str(path), problems)
     return records
 
@@ -111,7 +114,9 @@ def checked_event(start: Any, end: Any, sentence: Any, name: str) -> Event:
     if not isinstance(sentence, str):
         raise InputError(f"the text of {name} is {sentence!r}, not a string")
     return Event(
-        _seconds(start, f"the start of {name}"), _seconds(end, f"the end of {name}"), sentence
+        _seconds(start, f"the start of {name}"),
+        _seconds(end, f"the end of {name}"),
+        sentence,
     )
 
 

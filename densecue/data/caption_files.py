@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from densecue.data.annotations import read_annotations
+from densecue.data.cleaning import valid_text
 from densecue.errors import InputError
 from densecue.files import read_bytes, read_json
 
@@ -23,7 +24,7 @@ def read_captions(path: Path) -> list[tuple[str, str]]:
         pairs = [("", line.split("\t")[0] if suffix == ".tsv" else line) for line in lines]
     else:
         raise InputError(f"{path}: a caption file must be .txt, .tsv or .json")
-    pairs = [(owner, " ".join(caption.split())) for owner, caption in pairs if caption.strip()]
+    pairs = [(owner, " ".join(valid_text(text).split())) for owner, text in pairs if text.strip()]
     if not pairs:
         raise InputError(f"{path} holds no caption")
     return pairs

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from densecue.config.card import Card
+from densecue.config.card import GENERATED, Card
 from densecue.data import demo, shards
 from densecue.data.annotations import annotations_to_json
 from densecue.data.features import open_features
@@ -26,7 +26,7 @@ def locate(card: Card, output: Path) -> Card:
     if card.generator is None:
         require_files(card)
         return card
-    folder = output / "cache" / "generated" / fingerprint([demo.VERSION, card.generator.to_json()])
+    folder = output / "cache" / GENERATED / fingerprint([demo.VERSION, card.generator.to_json()])
     if not folder.is_dir():
         with atomic_folder(folder) as scratch:
             demo.generate(card.generator, scratch)
@@ -89,21 +89,23 @@ def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
 
     digest = hashlib.sha256(references_fingerprint.encode())
     names: list[str] = []
-    videos = events = 0
+    ids, events = [], 0
     for group in _shard_sized(sources.records(split)):
         names.append(f"{split}-{len(names):05}.parquet")
         shards.write_shard(folder / names[-1], group)
         for record in group:
             digest.update(shards.content_bytes(record))
-            videos, events = videos + 1, events + len(record[1])
+            ids.append(record[0].id)
+            events += len(record[1])
     return {
-        "videos": videos,
+        "videos": len(ids),
         "events": events,
         "counts": dict(sorted(sources.counts[split].items())),
         "fingerprint": digest.hexdigest()[:16],
         "shards": names,
         "references": list(references),
-        "references_fingerprint": references_fingerprint,
+        # Scores compare only over the same videos, and some may have been skipped.
+        "references_fingerprint": fingerprint([references_fingerprint, sorted(ids)]),
     }
 
 

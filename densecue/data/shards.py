@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from densecue.data.annotations import read_annotations
+from densecue.data.cleaning import valid_text
 from densecue.errors import InputError, suggest
 from densecue.files import read_versioned
 from densecue.schema import Event, Video
@@ -39,7 +40,9 @@ Record = tuple[Video, tuple[Event, ...]]
 
 def write_shard(path: Path, records: Sequence[Record]) -> None:
     def plain(events: Sequence[Event]) -> list[dict[str, Any]]:
-        return [{"start": e.start, "end": e.end, "sentence": e.sentence} for e in events]
+        return [
+            {"start": e.start, "end": e.end, "sentence": valid_text(e.sentence)} for e in events
+        ]
 
     rows = [
         {

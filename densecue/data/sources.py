@@ -72,8 +72,9 @@ class Sources:
         return videos
 
     def _overlaps(self) -> list[str]:
-        training = Counter(id_ for file in self.annotations.get(TRAIN_SPLIT, []) for id_ in file)
-        problems = [f"video {id_} is in two training files" for id_, n in training.items() if n > 1]
+        files = self.annotations.get(TRAIN_SPLIT, [])
+        training = Counter(id_.removeprefix("v_") for file in files for id_ in file)
+        problems = [f"video {id_} is in train twice" for id_, n in training.items() if n > 1]
         for split in self.annotations:
             if split != TRAIN_SPLIT:
                 shared = (id_ for id_ in self._videos(split) if matching_id(id_, training))

@@ -14,6 +14,7 @@ from densecue.distributed.mailbox import Mailbox
 from densecue.distributed.resources import allocate, live_nodes
 from densecue.distributed.search import Search
 from densecue.distributed.stages import Workshop
+from densecue.distributed.storage import require_shared
 from densecue.errors import DensecueError
 from densecue.families import stages
 from densecue.families.trials import SearchPlan
@@ -32,6 +33,7 @@ def _set_up(recipe: Recipe, output: Path) -> tuple[Recipe, Workshop, Tracker]:
     """Whatever can fail quickly comes before whatever is slow."""
     allocation = allocate(recipe.resources, live_nodes())
     mailbox = Mailbox()
+    require_shared(output)
     tracker = Tracker(Location.of(output))
     recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
     shards = prepare_shards(recipe.dataset, output)
@@ -58,10 +60,10 @@ def train(recipe: Recipe, output: Path, folder: Path) -> dict[str, Any]:
     logger.info("Training on %s", workshop.allocation)
     journal = Journal(folder.name, recipe, folder, tracker, workshop.shards)
     with _ending(journal):
-        for message in workshop.run(stages(recipe), folder):
+        for message in workshop.run_apart(stages(recipe), folder):
             journal.record(message)
-        model = _register(tracker, journal)
-    return _summarise(journal.run, recipe, workshop, folder, {**journal.summary(), "model": model})
+        summary = _summarise(recipe, workshop, folder, {**journal.summary(), "status": "finished"})
+        return _register(tracker, journal, journal.run, summary)
 
 
 def tune(plan: SearchPlan, output: Path, folder: Path) -> dict[str, Any]:
@@ -92,20 +94,27 @@ def tune(plan: SearchPlan, output: Path, folder: Path) -> dict[str, Any]:
                 for number, journal in sorted(search.journals.items())
             ],
             "best_trial": best,
-            "model": _register(tracker, finished[best]),
         }
-        return _summarise(parent, recipe, workshop, folder, details)
+        summary = _summarise(recipe, workshop, folder, details)
+        return _register(tracker, finished[best], parent, summary)
 
 
-def _register(tracker: Tracker, journal: Journal) -> dict[str, Any]:
-    registration = register(tracker, journal.run, Bundle.open(journal.bundle))
-    return {**asdict(registration), "uri": registration.uri, "bundle": str(journal.bundle)}
+def _register(tracker: Tracker, best: Journal, top: Run, summary: dict[str, Any]) -> dict[str, Any]:
+    """The summary with its model. It is on disk first, in case the registry fails."""
+    path = Path(summary["folder"]) / "summary.json"
+    write_json(path, {**summary, "model": None})
+    registration = register(tracker, best.run, Bundle.open(best.bundle))
+    model = {**asdict(registration), "uri": registration.uri, "bundle": str(best.bundle)}
+    summary = {**summary, "model": model}
+    write_json(path, summary)
+    top.log_json(path.name, summary)
+    return summary
 
 
 def _summarise(
-    run: Run, recipe: Recipe, workshop: Workshop, folder: Path, details: dict[str, Any]
+    recipe: Recipe, workshop: Workshop, folder: Path, details: dict[str, Any]
 ) -> dict[str, Any]:
-    summary = {
+    return {
         "format_version": SUMMARY_FORMAT_VERSION,
         "name": folder.name,
         "folder": str(folder),
@@ -121,6 +130,3 @@ def _summarise(
         },
         **details,
     }
-    write_json(folder / "summary.json", summary)
-    run.log_json("summary.json", summary)
-    return summary

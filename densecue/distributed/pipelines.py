@@ -15,6 +15,7 @@ import ray.data
 from ray.data import DataContext, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
+from densecue.distributed.failures import explained
 from densecue.distributed.resources import Allocation
 from densecue.errors import DensecueError
 from densecue.training.examples import Examples, Work, decode
@@ -22,6 +23,8 @@ from densecue.training.examples import Examples, Work, decode
 if TYPE_CHECKING:
     from densecue.families.interface import Example
 
+# Ray Data would retry for ever a task that is killed for lack of memory.
+_RETRIES = 2
 _BLOCK_BYTES = 16 * 2**20
 _BLOCK_ROWS = 1024
 _WINDOW_BYTES = 8 * _BLOCK_BYTES
@@ -41,18 +44,17 @@ def execute(allocation: Allocation, work: Sequence[Work]) -> list[Any]:
     # A lone piece gets a worker's whole share, and so does each piece that can use a GPU.
     whole = len(work) == 1 or allocation.gpus > 0
     cpus = allocation.cpus if whole else min(1, allocation.cpus)
-    rows = (
-        ray.data.from_items(
-            [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
-        )
-        .map(
-            _attempt,
-            num_cpus=cpus,
-            num_gpus=allocation.gpus,
-            compute=TaskPoolStrategy(size=allocation.workers * int(allocation.cpus / cpus)),
-        )
-        .take_all()
+    dataset = ray.data.from_items(
+        [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
+    ).map(
+        _attempt,
+        num_cpus=cpus,
+        num_gpus=allocation.gpus,
+        max_retries=_RETRIES,
+        compute=TaskPoolStrategy(size=allocation.workers * int(allocation.cpus / cpus)),
     )
+    with explained("preparing the examples"):
+        rows = dataset.take_all()
     results = [pickle.loads(row["outcome"]) for row in rows]
     for result in results:
         if isinstance(result, DensecueError):
@@ -105,10 +107,15 @@ def _read_window(examples: Examples, rows: Sequence[int]) -> list[Example]:
     source = _RowSource(examples, rows)
     # Reading asks for no CPU: the workers may hold every one, and it would then wait for ever.
     dataset = ray.data.read_datasource(
-        source, num_cpus=0, compute=TaskPoolStrategy(size=1), override_num_blocks=len(source.blocks)
+        source,
+        num_cpus=0,
+        ray_remote_args={"max_retries": _RETRIES},
+        compute=TaskPoolStrategy(size=1),
+        override_num_blocks=len(source.blocks),
     )
-    tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-    return [example for table in tables for example in decode(table)]
+    with explained("reading the examples"):
+        tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+        return [example for table in tables for example in decode(table)]
 
 
 def stream(

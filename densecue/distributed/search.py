@@ -1,5 +1,6 @@
 """Run a search's trials under Ray Tune, and keep a journal of each."""
 
+import json
 import logging
 import os
 from pathlib import Path
@@ -33,6 +34,7 @@ class Search(tune.Callback):
         self._plan, self._workshop, self._folder = plan, workshop, folder
         self._tracker, self._parent = tracker, parent
         self._said: set[str] = set()
+        self._fatal: DensecueError | None = None
         self.configs: dict[int, dict[str, Any]] = {}
         self.journals: dict[int, Journal] = {}
         self.errors: dict[int, DensecueError] = {}
@@ -77,6 +79,9 @@ class Search(tune.Callback):
         )
         try:
             tuner.fit()
+        except tune.TuneError as error:
+            # Tune turns whatever a callback raises into the text of a traceback.
+            raise self._fatal or DensecueError(f"Ray Tune failed: {error}") from None
         finally:
             for journal in self.journals.values():
                 journal.end("interrupted")
@@ -112,6 +117,7 @@ class Search(tune.Callback):
                 self._said,
             )
             self.journals[number].run.tag("chosen_by", trial.config["origin"])
+            self.journals[number].run.tag("sample", json.dumps(sample))
         return self.journals[number]
 
     def _deliver(self, trials: list[TuneTrial]) -> None:
@@ -139,6 +145,7 @@ class Search(tune.Callback):
         journal.end("failed", str(error))
         if trial.config["origin"] == "first" and isinstance(error, InputError):
             # The recipe's own values are wrong, so every other trial would fail the same way.
+            self._fatal = error
             raise error
         self.errors[trial.config["number"]] = error
         logger.info("%s: failed: %s", journal.name, str(error).splitlines()[0])

@@ -1,18 +1,21 @@
 """Run one recipe under Ray: its earlier stages, its examples, and its own training."""
 
 import shutil
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import ray
 from filelock import FileLock
 
 from densecue.config.recipe import Recipe
 from densecue.data.shards import Shards
 from densecue.distributed import pipelines
-from densecue.distributed.mailbox import Mailbox, Message, Note, StageEnded, StageStarted
+from densecue.distributed.failures import explained
+from densecue.distributed.mailbox import Mailbox, Message, Note, StageEnded, StageStarted, this_node
 from densecue.distributed.resources import Allocation, wait_until_free
 from densecue.distributed.train import run_job
 from densecue.files import fingerprint, fingerprint_path, read_json, write_json
@@ -45,6 +48,14 @@ class Workshop:
             _tidy(folder)
             raise
         _tidy(folder)
+
+    def run_apart(self, stages: list[Recipe], folder: Path) -> Iterator[Message]:
+        """`run` in a process of its own. Its thread would outlive Ray in an interrupted driver."""
+        task: Any = ray.remote(_run)
+        task = task.options(num_cpus=0, max_retries=0, label_selector=this_node())
+        with explained("training"):
+            for message in task.remote(self, stages, folder):
+                yield ray.get(message)
 
     def _stage_key(self, recipe: Recipe, start_key: str | None) -> str:
         """A hash of all that decides a stage's weights, and of nothing else."""
@@ -88,6 +99,10 @@ class Workshop:
         job = Job(recipe, self.shards.folder, examples.folder, folder, start)
         with closing(run_job(job, self.allocation, self.mailbox)) as messages:
             yield from messages
+
+
+def _run(workshop: Workshop, stages: list[Recipe], folder: Path) -> Iterator[Message]:
+    yield from workshop.run(stages, folder)
 
 
 def _tidy(folder: Path) -> None:

@@ -65,6 +65,9 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     def network(self, recipe: RecipeT, assets: Path, pretrained: bool) -> Network:
         """A new network. Without `pretrained` its weights will be replaced: download nothing."""
 
+    def check_start(self, assets: Path, earlier_assets: Path) -> None:
+        """Refuse weights whose rows stand for other things, which their shapes would not show."""
+
     def outside_files(self, settings: PreparationT) -> list[Path]:
         """Local files and folders that `fit_assets` reads. Their content keys the cache."""
         return []

@@ -1,14 +1,17 @@
 """A search space joined to its recipe: the settings of any trial."""
 
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from densecue.config.recipe import Recipe, recipe_values
 from densecue.config.settings import lookup, merge
-from densecue.config.space import Space, load_space
+from densecue.config.space import Parameter, Space, load_space
 from densecue.errors import InputError
 from densecue.families import parse_recipe, stages
+
+logger = logging.getLogger(__name__)
 
 # Trials compare only on the same data and measure, and all take one share of the cluster.
 _FIXED = ("family", "dataset", "validation", "resources", "init_from")
@@ -40,11 +43,17 @@ def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
     values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
     recipe = parse_recipe(values, f"recipe {space.recipe}")
     plan = SearchPlan(file.path.stem, space, recipe, first={})
+    corners: list[Recipe] = []
     for setting, parameter in space.parameters.items():
         if setting.partition(".")[0] in _FIXED:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
         for value in parameter.extremes:
-            stages(plan.trial_recipe({setting: value}))
+            corners.append(stages(plan.trial_recipe({setting: value}))[-1])
+    parameters = _with_effect(space.parameters, corners)
+    if not parameters:
+        raise InputError(f"search space {name}: these settings leave nothing to search")
+    plan = replace(plan, space=space.model_copy(update={"parameters": parameters}))
+    for setting, parameter in parameters.items():
         first = parameter.first
         if first is None or setting in file.overrides:
             first = _recipe_value(recipe, setting)
@@ -53,8 +62,28 @@ def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
                 f"search space {name}: the first trial's {setting}={first} lies outside the values "
                 f"searched. To hold it fixed, add search.parameters.{setting}=null."
             )
+        if setting in file.overrides:
+            logger.warning(
+                "%s is searched, so only the first trial takes your value. "
+                "To hold it fixed, add search.parameters.%s=null.",
+                *(setting, setting),
+            )
         plan.first[setting] = first
     return plan
+
+
+def _with_effect(
+    parameters: Mapping[str, Parameter], corners: list[Recipe]
+) -> dict[str, Parameter]:
+    """Without the parameters that every corner of the space has switched off."""
+    unused = [tuple(f"{name}." for name in recipe.unused_settings()) for recipe in corners]
+    kept = {}
+    for setting, parameter in parameters.items():
+        if all(f"{setting}.".startswith(names) for names in unused):
+            logger.warning("%s has no effect with these settings, so it is not searched", setting)
+        else:
+            kept[setting] = parameter
+    return kept
 
 
 def _recipe_value(recipe: Recipe, setting: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from densecue.config.settings import Seed, Settings
+from densecue.files import user_path
 
 
 class StoreSettings(Settings):
@@ -21,7 +22,7 @@ class StoreSettings(Settings):
     @field_validator("captions", "embeddings")
     @classmethod
     def _absolute(cls, path: str | None) -> str | None:
-        return None if path is None else str(Path(path).expanduser().absolute())
+        return None if path is None else str(user_path(path).absolute())
 
     @property
     def files(self) -> list[Path]:

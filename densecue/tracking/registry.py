@@ -14,7 +14,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 
 import densecue
-from densecue.errors import InputError
+from densecue.errors import DensecueError, InputError
 from densecue.inference.bundle import Bundle
 from densecue.tracking.location import Location
 from densecue.tracking.runs import Run, Tracker, connect, installed_versions, score_metrics
@@ -65,6 +65,15 @@ def _as_default_store(location: Location) -> Iterator[None]:
 
 
 def register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
+    try:
+        return _register(tracker, run, bundle)
+    except MlflowException as error:
+        raise DensecueError(
+            f"MLflow did not register the model, which is safe in {bundle.folder}: {error}"
+        ) from None
+
+
+def _register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
     client, recipe, name = tracker.client, bundle.recipe, bundle.recipe.model_name
     source, model_id = _log_model(tracker, run, bundle)
     tags = {
@@ -81,14 +90,15 @@ def register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
     description = f"{recipe.family} trained on {recipe.dataset.label}"
     with FileLock(tracker.location.output / ".registry.lock"), _as_default_store(tracker.location):
         try:
-            aliases = client.get_registered_model(name).aliases
+            client.create_registered_model(name, description=description)
         except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-            aliases = client.create_registered_model(name, description=description).aliases
         version = client.create_model_version(
             name, source, run.id, tags, description=description, model_id=model_id
         ).version
+        # Read last: the lock holds only for this output folder, and MLflow has no atomic swap.
+        aliases = client.get_registered_model(name).aliases
         wins, reason = True, "no version held it"
         if CHAMPION in aliases:
             holder = client.get_model_version(name, aliases[CHAMPION])

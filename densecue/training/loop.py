@@ -36,9 +36,12 @@ _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
 def build_network(job: Job) -> Network:
     torch.manual_seed(job.recipe.train.seed)
     family = get_family(job.recipe.family)
-    network = family.network(job.recipe, Examples(job.examples).assets, job.start is None)
+    assets = Examples(job.examples).assets
+    network = family.network(job.recipe, assets, job.start is None)
     if job.start and job.start.is_dir():
-        network.start_from(Bundle.open(job.start).weights(), str(job.start))
+        earlier = Bundle.open(job.start)
+        family.check_start(assets, earlier.assets)
+        network.start_from(earlier.weights(), str(job.start))
     elif job.start:
         network.import_checkpoint(job.start)
     return network
@@ -92,7 +95,11 @@ class Loop:
         started = time.perf_counter()
         losses = self._train(epoch, stream)
         trained = time.perf_counter()
-        scores = validator.score(validator.predict(self.stepper.network, stream, self._device))
+        predictions = validator.predict(self.stepper.network, stream, self._device)
+        # The last step can ruin the weights after the last loss was taken.
+        times = sum(e.start + e.end for events in predictions.values() for e in events)
+        _require_finite("the predicted times", times, epoch)
+        scores = validator.score(predictions)
         objective = objective_value(self._job.recipe.validation.objective, scores)
         best_epoch, best_objective = epoch, objective
         if self.history and self.history[-1].best_objective >= objective:
@@ -128,10 +135,7 @@ class Loop:
             if self._on_step:
                 self._on_step(epoch, step + 1, self._steps)
         losses = self.stepper.take_losses()
-        if not math.isfinite(losses["total"]):
-            raise DensecueError(
-                f"the loss became {losses['total']} in epoch {epoch}; try a lower train.lr"
-            )
+        _require_finite("the loss", losses["total"], epoch)
         return losses
 
     def _save(self) -> None:
@@ -156,3 +160,8 @@ class Loop:
         for past in self.history:
             if past.epoch != report.best_epoch:
                 shutil.rmtree(bundle_folder(folder, past.epoch), ignore_errors=True)
+
+
+def _require_finite(what: str, value: float, epoch: int) -> None:
+    if not math.isfinite(value):
+        raise DensecueError(f"{what} became {value} in epoch {epoch}; try a lower train.lr")

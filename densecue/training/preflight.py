@@ -16,17 +16,26 @@ logger = logging.getLogger(__name__)
 
 def check_recipe(recipe: Recipe) -> None:
     require_files(recipe.dataset)
+    encoder = recipe.dataset.text_encoder
+    weights = Path(encoder.clip_weights)
+    # open_clip's tags are single words.
+    if encoder.kind == "open_clip" and (weights.suffix or len(weights.parts) > 1):
+        _require(weights)
     chain = stages(recipe)
     for stage in chain:
         objective = stage.validation.objective
         for metric, reason in unavailable_metrics(objective_weights(objective)).items():
             raise InputError(f"validation.objective={objective} needs {metric}: {reason}")
         for path in get_family(stage.family).outside_files(stage.preparation()):
-            if not path.exists():
-                raise InputError(f"the recipe names {path}, which does not exist")
+            _require(path)
     for metric, reason in unavailable_metrics(recipe.validation.computed).items():
         logger.warning("Validation will leave out %s: %s", metric, reason)
     if chain[0].init_from and Path(chain[0].init_from).is_dir():
         family = Bundle.open(Path(chain[0].init_from)).recipe.family
         if family != recipe.family:
             raise InputError(f"init_from={chain[0].init_from} is {family}, not {recipe.family}")
+
+
+def _require(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"the recipe names {path}, which does not exist")

@@ -52,11 +52,12 @@ class Stepper:
             with self._communication(enabled=number == len(pieces)):
                 with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
                     terms = self._wrapped(piece)
-                # DDP averages over ranks, where a sum is wanted.
+                # DDP averages over ranks, where a sum is wanted. It also waits for a gradient from
+                # every term that it saw, even one whose weight is 0.
                 loss = sum(
                     term.sum * (share * ranks.count() * term.weight / (counts[name] or 1))
                     for name, term in terms.items()
-                    if term.weight
+                    if term.sum.requires_grad
                 )
                 self._scaler.scale(torch.as_tensor(loss)).backward()
             for name, term in terms.items():

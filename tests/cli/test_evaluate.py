@@ -37,6 +37,7 @@ def test_the_demo_model_needs_its_features(trained_mccl, shared_output, capsys):
 def test_predictions_do_not_depend_on_the_labels(trained_mccl, tmp_path, capsys):
     card = Bundle.open(trained_mccl[1]).recipe.dataset
     root = shutil.copytree(card.root, tmp_path / "data")
+    (root / "train.json").unlink()  # A model needs none of its training data.
     arguments = ["dataset.generator=null", f"dataset.root={root}", "--output", tmp_path, *QUICK]
     before = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments)
     val = json.loads((root / "val.json").read_text())
@@ -64,7 +65,7 @@ def test_scores_from_true_segments_say_so(shared_output, capsys):
     ("arguments", "message"),
     [
         (["--split", "test"], "there is no split test"),
-        (["train.lr=1"], "only dataset settings"),
+        (["train.lr=1"], "can change only the data"),
         (["dataset.features.fps=2"], "fps is 2.0, but the model was trained on 1.0"),
         (["dataset.features.encoder=i3d"], "encoder is i3d"),
         (["--device", "abacus"], "cannot use the device abacus"),

@@ -33,6 +33,7 @@ def python(*arguments, cwd=ROOT, **environment):
         (["train", "mccl-demo", "prepare.retrieval.store.captions=no.txt"], "no.txt"),
         (["train", "mccl-demo", "validation.objective=soda_c"], "Java"),
         (["train", "mccl-demo", "--name", "cache"], "--name cache"),
+        (["train", "mccl-demo", "init_from=released.pth"], "released.pth"),
         (["ui"], "there is no mlflow.db"),
     ],
 )

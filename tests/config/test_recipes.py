@@ -82,6 +82,8 @@ def test_dataset_settings_may_come_before_the_card():
     [
         ("a=1e-4", 1e-4),
         ("a=3", 3),
+        ("a=010", 10),
+        ("a=0x_", "0x_"),
         ("a=false", False),
         ("a=null", None),
         ("a=[cider, f1]", ["cider", "f1"]),
@@ -114,6 +116,7 @@ def test_values_on_the_command_line(argument, value):
         ({"resources.workers": 32}, "cannot be split among resources.workers=32"),
         ({"resources.workers": 2, "resources.gpus_per_worker": 0.5}, "needs workers=1"),
         ({"resources.autoscaled_workers": 4}, "needs cpus_per_worker and gpus_per_worker"),
+        ({"dataset.root": "/data/mine"}, "is generated, so root=/data/mine would be ignored"),
         ({"family": "mcl"}, "Did you mean mccl?"),
         ({"dataset": "charade"}, "Did you mean charades?"),
         ({"init_from": "no/such/folder"}, "no such bundle folder"),
@@ -131,6 +134,9 @@ def test_wrong_settings_are_named(settings, message):
     [
         ("family: mccl\nfamily: mccl\n", "appears twice"),
         ("family: [mccl\n", "not valid YAML"),
+        ("train.lr: 0.5\ntrain: {lr: 0.1}\n", "train.lr appears twice"),
+        ("a: !!float abc\n", "not valid YAML"),
+        ("train: &a {x: *a}\n", "not valid YAML"),
         ("- a\n", "must hold"),
         ("extends: mine.yaml\n", "extends itself"),
         ("a: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
@@ -141,6 +147,10 @@ def test_wrong_files_are_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_recipe(str(tmp_path / "mine.yaml"))
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path():
+    assert load_card("charades", {"root": "~data/x"}).root == str(Path.cwd() / "~data/x")
 
 
 def test_an_objective_has_one_spelling_and_is_a_weighted_sum():

@@ -91,6 +91,14 @@ def test_settings_go_to_the_space_or_the_recipe():
     assert plan.trial_recipe({"train.lr": 5e-3}).train.lr == 5e-3
 
 
+def test_settings_that_a_switch_makes_inert_are_not_searched():
+    switches = {"prepare.retrieval.enabled": False, "loss.matching": "location"}
+    left_out = set(PAPER) - set(plan_search("mccl-charades", switches).space.parameters)
+    assert left_out == {"prepare.retrieval.k", "loss.semantic_weight"}
+    searched_switch = {"search.parameters.prepare.retrieval.enabled": {"choices": [False, True]}}
+    assert "prepare.retrieval.k" in plan_search("mccl-charades", switches | searched_switch).first
+
+
 def test_a_parameter_can_be_added_or_held_fixed():
     overrides = {
         "search.parameters.train.lr": None,

@@ -90,6 +90,18 @@ def test_missing_features_are_an_error_unless_skipped_and_then_still_scored(tmp_
     assert [item.id for item, _ in shards.records("val")] == ["d"]
     assert shards.split("val")["counts"] == {"videos skipped: no features": 1}
     assert list(shards.references("val")[0]) == ["d", "e"]
+    selections = [s.split("val")["references_fingerprint"] for s in (shards, prepared(tmp_path))]
+    assert selections[0] != selections[1]
+
+
+def test_half_an_emoji_is_stored_as_the_replacement_character(tmp_path):
+    shards = prepared(tmp_path, val={"d": video(5, (0, 1, "x \ud83d y"))})
+    assert next(shards.records("val"))[1] == (Event(0, 1, "x \ufffd y"),)
+
+
+def test_one_video_under_two_spellings_is_refused(tmp_path):
+    with pytest.raises(InputError, match="video a is in train twice"):
+        prepared(tmp_path, train={**TRAIN, "a": TRAIN["v_a"]})
 
 
 def test_all_problems_are_listed_at_once(tmp_path):

@@ -75,17 +75,32 @@ def test_resources_that_can_never_be_met_fail_within_seconds(tmp_path):
     assert list((tmp_path / "runs").iterdir()) == []
 
 
-def test_an_interrupted_search_says_so_and_leaves_no_process(tmp_path):
-    settings = {**SETTINGS, "train.epochs": 10_000, "search.trials": 1}
-    process = commands.start([*DENSECUE, "tune", "mccl-demo", *as_arguments(settings)], tmp_path)
+def test_a_fault_that_only_the_first_trial_finds_ends_the_search_with_one_message(tmp_path):
+    settings = as_arguments(
+        {**SETTINGS, "prepare.min_word_count": 9999, "search.max_concurrent": 1}
+    )
+    result = run([*DENSECUE, "tune", "mccl-demo", *settings], tmp_path)
+    assert result.returncode == 2, result.stderr
+    assert result.stderr.endswith("occurs prepare.min_word_count=9999 times; lower it\n")
+    assert "Traceback" not in result.stderr
+    assert "trial 1" not in result.stderr
+
+
+@pytest.mark.parametrize("job", ["train", pytest.param("tune", marks=pytest.mark.long)])
+def test_an_interrupted_job_says_so_and_leaves_no_process(tmp_path, job):
+    settings = {**SETTINGS, "train.epochs": 10_000} | (
+        {"search.trials": 1} if job == "tune" else {}
+    )
+    process = commands.start([*DENSECUE, job, "mccl-demo", *as_arguments(settings)], tmp_path)
     assert any(": epoch 1/" in line for line in process.stderr)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
     result = commands.finish(process, timeout=120)
     assert result.returncode == 130
+    assert result.stderr.endswith(f"densecue {job}: interrupted\n")
     _, alive = psutil.wait_procs(family, timeout=20)
     assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
     client = mlflow_client(tmp_path / "runs")
     runs = client.search_runs([client.get_experiment_by_name("demo (synthetic)").experiment_id])
-    assert [(r.info.status, r.data.tags["status"]) for r in runs] == [("KILLED", "interrupted")] * 2
+    assert {(r.info.status, r.data.tags["status"]) for r in runs} == {("KILLED", "interrupted")}
     assert not client.search_registered_models()

@@ -65,7 +65,7 @@ def test_a_bundle_is_safetensors_and_json_and_can_move(trained_mccl, captioner, 
     assert {f.suffix for f in moved.rglob("*") if f.is_file()} == {".json", ".safetensors"}
     index = json.loads((moved / "bundle.json").read_text())
     assert index["features"] == {"encoder": "synthetic", "width": 64, "fps": 1, "normalized": True}
-    index["recipe"]["dataset"]["root"] = "/gone"
+    index["recipe"]["dataset"]["root"] = "/gone/generated/demo"
     (moved / "bundle.json").write_text(json.dumps(index))
     features = videos[0].features
     assert densecue.load(moved).caption(features) == captioner.caption(features)

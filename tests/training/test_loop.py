@@ -92,6 +92,23 @@ def test_a_diverged_run_fails_and_saves_nothing(shared_output):
     assert not job.folder.exists()
 
 
+def test_a_run_that_diverges_on_its_last_step_fails_the_same_way(shared_output):
+    settings = {**SHORT, "train.lr": 1e30, "train.batch_size": 21}
+    with pytest.raises(DensecueError, match=r"predicted times became nan in epoch 1; try a lower"):
+        train(make_job("mccl-demo", shared_output, settings, "diverged-late"))
+
+
+def test_a_start_with_other_words_is_refused_but_another_matching_is_not(
+    shared_output, trained_mccl
+):
+    _, bundle = trained_mccl
+    with pytest.raises(InputError, match="another vocabulary"):
+        Loop(make_job("mccl-demo", shared_output, SMALL_DEMO, "unsaved", bundle), CPU)
+    job = make_job("mccl-demo", shared_output, {"loss.matching": "location"}, "unsaved", bundle)
+    queries = Loop(job, CPU).stepper.network.generator.queries
+    assert torch.equal(queries, Bundle.open(bundle).weights()["generator.queries"])
+
+
 def test_starting_from_a_bundle_is_strict(shared_output, trained_mccl):
     _, bundle = trained_mccl
     loop = Loop(make_job("mccl-demo", shared_output, start=bundle, name="unsaved"), CPU)

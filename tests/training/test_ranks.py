@@ -49,7 +49,9 @@ def run_rank(rank, folder):
 @pytest.fixture(scope="module")
 def jobs(shared_output):
     settings = {**SMALL_DEMO, "init_from": None}
-    return {family: make_job(f"{family}-demo", shared_output, settings) for family in NAMES}
+    jobs = {family: make_job(f"{family}-demo", shared_output, settings) for family in NAMES}
+    zeros = {"loss.semantic_weight": 0, "loss.count_weight": 0}
+    return jobs | {"zero weights": make_job("mccl-demo", shared_output, settings | zeros)}
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +89,7 @@ def test_the_ranks_have_unequal_event_counts(jobs):
     assert counts[0::2].sum() != counts[1::2].sum()
 
 
-@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize("family", [*NAMES, "zero weights"])
 def test_two_workers_give_the_gradients_of_one(jobs, two_ranks, family):
     expected = observe(jobs[family], pieces=1)
     for seen in two_ranks:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from densecue.errors import InputError
 from densecue.families.interface import Family, Preparer
 from densecue.families.mccl.settings import McclRecipe, Preparation
 
@@ -37,6 +38,16 @@ class Mccl(Family[McclRecipe, Preparation]):
         from densecue.families.mccl.model import McclNetwork
 
         return McclNetwork(recipe, Assets(assets))
+
+    def check_start(self, assets: Path, earlier_assets: Path) -> None:
+        from densecue.families.mccl.assets import Assets
+
+        own, earlier = Assets(assets), Assets(earlier_assets)
+        if (own.vocabulary.words, own.concepts) != (earlier.vocabulary.words, earlier.concepts):
+            raise InputError(
+                f"the model in {earlier_assets.parent} has another vocabulary or other concepts. "
+                "MCCL can start only from a model with the same training captions and `prepare`."
+            )
 
     def outside_files(self, settings: Preparation) -> list[Path]:
         return settings.retrieval.store.files if settings.retrieval.enabled else []

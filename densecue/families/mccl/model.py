@@ -3,6 +3,8 @@
 Shapes: B videos, T frames, F feature width, C concepts, N queries, S positions, D width.
 """
 
+from collections.abc import Mapping
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -36,6 +38,12 @@ class McclNetwork(Network):
             )
         # The last layer's terms have the plain names.
         self._suffixes = [f"_layer{number}" for number in range(1, layers)] + [""]
+
+    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
+        # Only `location` matching has no maps to the text width, and a run may change matching.
+        if self.meanings is None:
+            weights = {k: v for k, v in weights.items() if not k.startswith("meanings.")}
+        self.load_weights(weights, source, may_lack=("meanings.",))
 
     def enriched_frames(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Frames (B, T, F) with retrieval and concepts added, and the videos' concepts (B, C)."""

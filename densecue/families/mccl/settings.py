@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from densecue.config.recipe import Recipe
+from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
 from densecue.config.settings import Count, NonNegative, Probability, Settings
 from densecue.retrieval.settings import StoreSettings
 
@@ -114,6 +114,29 @@ class McclRecipe(Recipe):
         if not any(needed):
             raise ValueError("loss.caption_weight and the localisation weights are all 0")
         return self
+
+    @model_validator(mode="after")
+    def _no_outside_checkpoint(self) -> Self:
+        if self.init_from and self.init_from.endswith(CHECKPOINT_SUFFIXES):
+            raise ValueError("init_from: MCCL starts from a bundle or a recipe, not a .pth file")
+        return self
+
+    def unused_settings(self) -> list[str]:
+        unused = []
+        if not self.prepare.retrieval.enabled:
+            unused += ["prepare.retrieval.k", "prepare.retrieval.chunks", "prepare.retrieval.store"]
+            unused += ["model.fusion"]
+        if not self.prepare.concepts.enabled:
+            unused += ["prepare.concepts.count", "loss.mil_weight", "loss.triplet_samples"]
+        if not (self.prepare.concepts.enabled and self.loss.triplet_samples):
+            unused += ["loss.triplet_weight", "loss.triplet_margin"]
+        if self.loss.matching == "location":
+            unused += ["loss.semantic_weight", "loss.location_giou_weight"]
+        if self.model.true_segments:
+            unused += [
+                f"loss.{term}_weight" for term in ("giou", "location_giou", "focal", "count")
+            ]
+        return unused
 
     @property
     def needs_segments(self) -> bool:

@@ -44,15 +44,15 @@ def choose_concepts(words: Iterable[str], count: int) -> list[str]:
 
 class Vocabulary:
     def __init__(self, words: Sequence[str]) -> None:
-        self._words = [*_SPECIAL, *words]
-        self._ids = {word: number for number, word in enumerate(self._words)}
+        self.words = [*_SPECIAL, *words]
+        self._ids = {word: number for number, word in enumerate(self.words)}
 
     def __len__(self) -> int:
-        return len(self._words)
+        return len(self.words)
 
     def encode(self, words: Sequence[str]) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in words]
 
     def sentence(self, ids: Sequence[int]) -> str:
-        text = " ".join(self._words[number] for number in ids if number != END)
+        text = " ".join(self.words[number] for number in ids if number != END)
         return f"{text[:1].upper()}{text[1:]}."
