@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 
@@ -123,7 +122,10 @@ class Search(tune.Callback):
     def _deliver(self, trials: list[TuneTrial]) -> None:
         by_number = {trial.config["number"]: trial for trial in trials}
         for number, message in self._workshop.mailbox.drain(str(self._folder)):
-            self._journal(by_number[number]).record(message)
+            if isinstance(message, DensecueError):
+                self.errors[number] = message
+            else:
+                self._journal(by_number[number]).record(message)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         self._deliver(trials)
@@ -141,19 +143,12 @@ class Search(tune.Callback):
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
         self._deliver(trials)
-        error, journal = _cause(trial), self._journal(trial)
+        unexplained = DensecueError("the trial's process died; --verbose shows Ray's logs")
+        error = self.errors.setdefault(trial.config["number"], unexplained)
+        journal = self._journal(trial)
         journal.end("failed", str(error))
         if trial.config["origin"] == "first" and isinstance(error, InputError):
             # The recipe's own values are wrong, so every other trial would fail the same way.
             self._fatal = error
             raise error
-        self.errors[trial.config["number"]] = error
         logger.info("%s: failed: %s", journal.name, str(error).splitlines()[0])
-
-
-def _cause(trial: TuneTrial) -> DensecueError:
-    error = trial.get_pickled_error()
-    cause = error.cause if isinstance(error, RayTaskError) else error
-    if isinstance(cause, DensecueError):
-        return cause
-    return DensecueError(str(trial.get_error() or "Ray gave no reason").strip())

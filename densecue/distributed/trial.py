@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from pathlib import Path
+from traceback import format_exc
 from typing import Any
 
 from ray import tune
@@ -35,12 +36,24 @@ class Trial(tune.Trainable):
         self._messages: Generator[Message, None, None] | None = None
 
     def step(self) -> dict[str, Any]:
+        try:
+            return self._next_epoch()
+        except Exception as error:
+            # Tune tells its callbacks that a trial failed before it has stored why.
+            ours = isinstance(error, DensecueError)
+            self._tell_driver(error if ours else DensecueError(f"{error!r}\n{format_exc()}"))
+            raise
+
+    def _tell_driver(self, message: Message | Exception) -> None:
+        self._workshop.mailbox.put(str(self._folder), (self.config["number"], message))
+
+    def _next_epoch(self) -> dict[str, Any]:
         number, recipe = self.config["number"], self._plan.trial_recipe(self.config["sample"])
         if self._messages is None:
             self._messages = self._workshop.run(stages(recipe), trial_folder(self._folder, number))
         in_earlier_stage = False
         for message in self._messages:
-            self._workshop.mailbox.put(str(self._folder), (number, message))
+            self._tell_driver(message)
             if isinstance(message, StageStarted | StageEnded):
                 in_earlier_stage = isinstance(message, StageStarted)
             elif isinstance(message, EpochReport) and not in_earlier_stage:

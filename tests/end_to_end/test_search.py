@@ -11,7 +11,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from densecue.config.settings import flatten
 from densecue.inference.bundle import Bundle
-from tests.end_to_end.commands import mlflow_client, run, run_json
+from tests.end_to_end.commands import as_arguments, mlflow_client, run, run_json
+from tests.local import SMALL_DEMO
 
 # The first trial's rate lies far above most of the range, so most others learn too slowly to stay.
 SPACE = """
@@ -133,3 +134,22 @@ def test_progress_is_ours_alone_and_everything_is_written_under_the_output(searc
     assert [line for line in lines if not line.startswith(ours)] == []
     assert sum(": epoch " in line for line in lines) >= sum(t["epochs"] for t in search.trials)
     assert {path.name for path in search.cwd.iterdir()} <= {"runs", "space.yaml", "reloaded.json"}
+
+
+@pytest.mark.long
+def test_a_diverged_trial_fails_alone(tmp_path):
+    settings = {
+        **SMALL_DEMO,
+        "train.epochs": 1,
+        "search.trials": 2,
+        # The first trial has the recipe's rate, and any sample from this range is enormous.
+        "search.parameters": {"train.lr": {"low": 3e-3, "high": 1e30}},
+    }
+    result, progress = run_json(["tune", "mccl-demo", *as_arguments(settings)], tmp_path)
+    (summary,) = result["searches"]
+    assert [trial["status"] for trial in summary["trials"]] == ["finished", "failed"]
+    assert "trial 1: failed: the loss became nan in epoch 1" in progress
+    assert summary["best_trial"] == 0
+    failed = mlflow_client(tmp_path / "runs").get_run(summary["trials"][1]["run_id"])
+    assert failed.info.status == "FAILED"
+    assert "try a lower train.lr" in failed.data.tags["error"]
