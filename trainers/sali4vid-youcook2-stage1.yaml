@@ -1,4 +1,4 @@
-# densecue train sali4vid-youcook2-stage1 dataset.root=FOLDER
+# densecue train sali4vid-youcook2-stage1 dataset.root=FOLDER dataset.speech=FILE
 # Plain Vid2Seq with the paper's settings. sali4vid-youcook2 runs it as its first stage.
 family: sali4vid
 dataset: youcook2

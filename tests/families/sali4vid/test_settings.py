@@ -109,3 +109,11 @@ print(*{"torch", "transformers", "faiss"} & set(sys.modules))
     arguments = [json.dumps(job.recipe.to_json()), Examples(job.examples).assets]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     assert printed.split() == ["faiss"]
+
+
+def test_stage_one_can_start_from_a_released_checkpoint(tmp_path):
+    path = tmp_path / "vid2seq.pth"
+    path.touch()
+    changes = {"init_settings.init_from": str(path), "model.mask_padding": False}
+    first_stage, _ = stages(load_recipe("sali4vid-youcook2", changes))
+    assert (first_stage.init_from, first_stage.model.mask_padding) == (str(path.resolve()), False)
