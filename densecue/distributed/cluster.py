@@ -7,7 +7,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ def ray_session(verbose: bool = False) -> Iterator[None]:
             _join(address, options)
         stack.callback(ray.shutdown)
         if not verbose:
+            # Ray prints its notices, whatever its log level. Our progress goes to standard error.
+            stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             for name in ("ray", "ray.data", "ray.train", "ray.tune", "optuna"):
                 logging.getLogger(name).setLevel(logging.FATAL)
         yield

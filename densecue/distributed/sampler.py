@@ -1,5 +1,6 @@
 """Optuna's TPE as Tune's searcher."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from ray.tune.search.optuna import OptunaSearch
 
 from densecue.config.space import Parameter
 from densecue.distributed.trial import OBJECTIVE
+from densecue.errors import InputError
+from densecue.families import stages
 from densecue.families.trials import SearchPlan
 
 STUDY_FILE = "optuna.journal"
@@ -40,16 +43,24 @@ class Sampler(OptunaSearch):
             study_name=folder.name,
             storage=JournalStorage(JournalFileBackend(str(folder / STUDY_FILE))),
         )
-        self._random_trials = space.random_trials
+        self._plan = plan
         self._suggested = self._scored = 0
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        origin = "tpe" if self._scored >= self._random_trials else "random"
+        origin = "tpe" if self._scored >= self._plan.space.random_trials else "random"
+        sample = super().suggest(trial_id) or {}
         config = {
             "number": self._suggested,
             "origin": origin if self._suggested else "first",
-            "sample": super().suggest(trial_id),
+            "sample": sample,
         }
+        # Resolved here: the names in a recipe are relative to the driver's working directory.
+        try:
+            chain = stages(self._plan.trial_recipe(sample))
+            config["stages"] = json.dumps([recipe.to_json() for recipe in chain])
+        except InputError as error:
+            # Values that are valid alone may clash. That trial fails, and says how.
+            config["problem"] = str(error)
         self._suggested += 1
         return config
 

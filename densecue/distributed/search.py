@@ -13,7 +13,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from densecue.distributed.journal import Journal
 from densecue.distributed.sampler import Sampler
 from densecue.distributed.stages import Workshop
-from densecue.distributed.trial import OBJECTIVE, Trial, trial_folder
+from densecue.distributed.trial import OBJECTIVE, Trial, trial_folder, trial_stages
 from densecue.errors import DensecueError, InputError
 from densecue.families.trials import SearchPlan
 from densecue.tracking.runs import Run, Tracker
@@ -55,7 +55,7 @@ class Search(tune.Callback):
         os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
         os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
         os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(concurrent)
-        shared = {"plan": self._plan, "workshop": self._workshop, "folder": self._folder}
+        shared = {"workshop": self._workshop, "folder": self._folder}
         tuner = tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(Trial, **shared), tune.PlacementGroupFactory([_TRIAL_ACTOR])
@@ -100,11 +100,8 @@ class Search(tune.Callback):
     def _journal(self, trial: TuneTrial) -> Journal:
         number, sample = trial.config["number"], trial.config["sample"]
         if number not in self.journals:
-            try:
-                recipe = self._plan.trial_recipe(sample)
-            except InputError:
-                # Values that are valid alone may clash. The trial fails, and says how.
-                recipe = self._plan.recipe
+            is_valid = "stages" in trial.config
+            recipe = trial_stages(trial.config)[-1] if is_valid else self._plan.recipe
             self.configs[number] = trial.config
             self.journals[number] = Journal(
                 f"trial {number}",

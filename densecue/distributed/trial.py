@@ -1,5 +1,6 @@
 """One trial, as Tune runs it."""
 
+import json
 from collections.abc import Generator
 from pathlib import Path
 from traceback import format_exc
@@ -7,11 +8,11 @@ from typing import Any
 
 from ray import tune
 
+from densecue.config.recipe import Recipe
 from densecue.distributed.mailbox import Message, StageEnded, StageStarted
 from densecue.distributed.stages import Workshop
-from densecue.errors import DensecueError
-from densecue.families import stages
-from densecue.families.trials import SearchPlan
+from densecue.errors import DensecueError, InputError
+from densecue.families import parse_recipe
 from densecue.training.job import EpochReport
 
 OBJECTIVE = "best_objective"
@@ -22,6 +23,10 @@ def trial_folder(search_folder: Path, number: int) -> Path:
     return search_folder / f"trial-{number:03}"
 
 
+def trial_stages(config: dict[str, Any]) -> list[Recipe]:
+    return [parse_recipe(values, "trial") for values in json.loads(config["stages"])]
+
+
 class Trial(tune.Trainable):
     """A step is an epoch.
 
@@ -30,7 +35,6 @@ class Trial(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self._plan: SearchPlan = shared["plan"]
         self._workshop: Workshop = shared["workshop"]
         self._folder: Path = shared["folder"]
         self._messages: Generator[Message, None, None] | None = None
@@ -48,16 +52,19 @@ class Trial(tune.Trainable):
         self._workshop.mailbox.put(str(self._folder), (self.config["number"], message))
 
     def _next_epoch(self) -> dict[str, Any]:
-        number, recipe = self.config["number"], self._plan.trial_recipe(self.config["sample"])
+        if "problem" in self.config:
+            raise InputError(self.config["problem"])
+        stages = trial_stages(self.config)
         if self._messages is None:
-            self._messages = self._workshop.run(stages(recipe), trial_folder(self._folder, number))
+            folder = trial_folder(self._folder, self.config["number"])
+            self._messages = self._workshop.run(stages, folder)
         in_earlier_stage = False
         for message in self._messages:
             self._tell_driver(message)
             if isinstance(message, StageStarted | StageEnded):
                 in_earlier_stage = isinstance(message, StageStarted)
             elif isinstance(message, EpochReport) and not in_earlier_stage:
-                is_last = message.epoch == recipe.train.epochs
+                is_last = message.epoch == stages[-1].train.epochs
                 return {
                     OBJECTIVE: message.best_objective,
                     "is_last_epoch": is_last,

@@ -137,3 +137,16 @@ class Sali4VidRecipe(Recipe):
         "model.video_gain",
         "model.time_smoothing",
     )
+
+    def unused_settings(self) -> list[str]:
+        saliency, retrieval = self.prepare.saliency, self.prepare.retrieval
+        unused = []
+        if not saliency.enabled or saliency.shape != "sigmoid":
+            unused += ["prepare.saliency.alpha"]
+        if not retrieval.enabled or retrieval.segmentation != "adaptive":
+            unused += ["prepare.retrieval.beta"]
+        if not retrieval.enabled:
+            unused += ["prepare.retrieval.k", "prepare.retrieval.store", "model.retrieval_lr"]
+        if self.dataset.speech is None:
+            unused += ["loss.denoising_weight"]
+        return unused
