@@ -98,7 +98,7 @@ def _fit(assignment: Assignment) -> None:
                 use_gpu=allocation.gpus > 0,
                 resources_per_worker=allocation.per_worker,
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates its older class.
                 name="ray-train",
                 storage_path=str(job.folder),
                 failure_config=FailureConfig(controller_failure_limit=0),

@@ -98,6 +98,7 @@ def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) 
         shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
         stacked = np.zeros((len(arrays), *shape), first.dtype)
         for row, array in enumerate(arrays):
-            stacked[row : row + 1][(..., *(slice(size) for size in array.shape))] = array
+            corner: list[int | slice] = [row, *(slice(size) for size in array.shape)]
+            stacked[tuple(corner)] = array
         batch[name] = torch.from_numpy(stacked).to(device, non_blocking=True)
     return batch
