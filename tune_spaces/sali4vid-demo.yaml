@@ -2,6 +2,8 @@
 # A short search on the synthetic demo data. Stage 1 is trained once for all trials.
 recipe: sali4vid-demo
 trials: 3
+settings:
+  resources.cpus_per_worker: 1
 parameters:
   prepare.saliency.alpha: {low: 2.0, high: 100.0, log: true}
   prepare.retrieval.beta: {low: 0.0, high: 3.0}

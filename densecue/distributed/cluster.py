@@ -17,6 +17,11 @@ from densecue.errors import InputError
 
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
+_EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
+
+
+def in_embedded_worker() -> bool:
+    return _EMBEDDED_MARK in os.environ
 
 
 @contextmanager
@@ -56,7 +61,7 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # Even with usage statistics off, Ray asks the cloud metadata addresses who hosts it, unless
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    workers = {"HOME": str(Path.home())}
+    workers = {"HOME": str(Path.home()), _EMBEDDED_MARK: "1"}
     if sys.platform == "linux":
         workers |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     # Authentication stays on, with a token that is never written down.

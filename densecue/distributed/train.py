@@ -12,6 +12,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from densecue.distributed.cluster import in_embedded_worker
 from densecue.distributed.mailbox import Mailbox, Message
 from densecue.distributed.resources import Allocation
 from densecue.errors import DensecueError
@@ -30,6 +31,16 @@ class _WorkersJoinThemselves(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _SharedGpus
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        if not in_embedded_worker():
+            return callbacks
+        # This one works through the dashboard, which the embedded Ray lacks. It would do nothing
+        # but wait 12 seconds for it at the end of every job.
+        return [c for c in callbacks if type(c).__name__ != "PlacementGroupCleanerCallback"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,7 @@ def _fit(assignment: Assignment) -> None:
     timeout = job.recipe.resources.start_timeout
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(timeout)
     try:
-        DataParallelTrainer(
+        _Trainer(
             _work,
             train_loop_config={"assignment": assignment},
             backend_config=_WorkersJoinThemselves(),
