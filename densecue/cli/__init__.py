@@ -19,6 +19,8 @@ COMMANDS = {
     "tune": "search settings and register the best model",
     "evaluate": "predict a split with a model and score it",
     "score": "score a file of predictions",
+    "caption": "caption videos or feature files with a model",
+    "report": "write an HTML page on a run or a search",
     "ui": "open MLflow's UI on the runs",
 }
 
