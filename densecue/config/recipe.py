@@ -41,6 +41,10 @@ class Train(Settings):
     halve_after: Count = 8
     halve_every: Count = 3
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
+    """Run the network's repeated blocks through `torch.compile` in training."""
+    group_by_length: bool = True
+    """Batch videos whose transcripts are about as long. Without speech it changes nothing."""
     seed: Seed = 0
 
 

@@ -50,6 +50,10 @@ class Network(nn.Module, ABC):
     def after_step(self) -> None:
         """Called after each optimiser step."""
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        """What `train.compile` compiles: modules of tensor operations alone, used many times."""
+        return []
+
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """The optimiser's groups, each with its peak rate."""
         return [{"params": list(self.parameters()), "lr": lr}]

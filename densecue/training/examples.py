@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from densecue.families.interface import Example
 
 _INDEX = "examples.json"
+_INDEX_VERSION = 2
 _SCHEMA = pa.schema([("example", pa.large_binary())])
 
 Work = Callable[[], Any]
@@ -62,6 +63,11 @@ class Examples:
     @cached_property
     def ids(self) -> list[str]:
         return [video_id for file in self._index["files"] for video_id in file["ids"]]
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """Each row's `speech_length`, or 0 in a family that reads no speech."""
+        return [length for file in self._index["files"] for length in file["lengths"]]
 
     @property
     def assets(self) -> Path:
@@ -114,6 +120,7 @@ def decode(table: pa.Table) -> Iterator[Example]:
 def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
     family, settings = get_family(recipe.family), recipe.preparation()
     key = [
+        _INDEX_VERSION,
         [recipe.family, family.preparation_version, settings.to_json(), recipe.needs_segments],
         [shards.fingerprint, recipe.validation.split, text_encoder_key(recipe.dataset)],
         [fingerprint_path(path) for path in family.outside_files(settings)],
@@ -156,7 +163,7 @@ def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, assets: Path) -> No
 
 def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: bool) -> Any:
     preparer = get_family(recipe.family).preparer(recipe.preparation(), new.assets)
-    ids, encoded = [], []
+    ids, lengths, encoded = [], [], []
     for video, published in read_shard(shard):
         events = training_events(published, video.duration) if for_training else published
         video = visible_video(video, events, recipe.needs_segments)
@@ -164,6 +171,7 @@ def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: boo
         if for_training:
             example |= preparer.targets(video, events)
         ids.append(video.id)
+        lengths.append(int(example.get("speech_length", 0)))
         # safetensors writes an array's memory as it lies, so it must lie in order.
         encoded.append(
             safetensors.numpy.save({k: np.array(v, order="C") for k, v in example.items()})
@@ -172,4 +180,5 @@ def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: boo
     name = f"{role}-{shard.name}"
     write_table(pa.table([encoded], schema=_SCHEMA), new.folder / name, row_group_size=1)
     counts = {f"{what} ({role})": count for what, count in preparer.tally.items() if count}
-    return {"name": name, "ids": ids, "bytes": sum(map(len, encoded)), "counts": counts}
+    size = sum(map(len, encoded))
+    return {"name": name, "ids": ids, "lengths": lengths, "bytes": size, "counts": counts}

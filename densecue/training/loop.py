@@ -88,8 +88,8 @@ class Loop:
                 yield self.history[-1]
 
     def _shares(self, epoch: int) -> list[Share]:
-        videos = len(self._examples.training_rows)
-        return epoch_shares(videos, self._settings, epoch, ranks.rank(), ranks.count())
+        videos, lengths = len(self._examples.training_rows), self._examples.lengths
+        return epoch_shares(videos, self._settings, epoch, ranks.rank(), ranks.count(), lengths)
 
     def _run_epoch(self, epoch: int, stream: Stream, validator: Validator) -> EpochReport:
         started = time.perf_counter()

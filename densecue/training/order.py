@@ -5,11 +5,15 @@ the batches are the same for any number of workers, and a resumed run goes on as
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from densecue.config.recipe import Train
+
+# Sorting more videos at once would leave less padding, but the same ones would meet every epoch.
+_BATCHES_SORTED_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,27 @@ def steps_per_epoch(videos: int, settings: Train) -> int:
     return math.ceil(videos / settings.batch_size)
 
 
-def epoch_shares(videos: int, settings: Train, epoch: int, rank: int, ranks: int) -> list[Share]:
-    order = np.random.default_rng([settings.seed, epoch]).permutation(videos).tolist()
-    batches = (order[i : i + settings.batch_size] for i in range(0, videos, settings.batch_size))
+def epoch_shares(
+    videos: int, settings: Train, epoch: int, rank: int, ranks: int, lengths: Sequence[int] = ()
+) -> list[Share]:
+    """`lengths` are those of the rows' transcripts."""
+    rng = np.random.default_rng([settings.seed, epoch])
+    order = rng.permutation(videos).tolist()
+    if settings.group_by_length and len(set(lengths[:videos])) > 1:
+        pools = _cut(order, settings.batch_size * _BATCHES_SORTED_TOGETHER)
+        order = [row for pool in pools for row in sorted(pool, key=lengths.__getitem__)]
+        batches = _cut(order, settings.batch_size)
+        rng.shuffle(batches)
+    else:
+        batches = _cut(order, settings.batch_size)
     return [
         Share(batch[rank::ranks]) if rank < len(batch) else Share(batch[:1], is_filler=True)
         for batch in batches
     ]
+
+
+def _cut(rows: list[int], size: int) -> list[list[int]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def derived_seed(*parts: int) -> int:

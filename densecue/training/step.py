@@ -13,20 +13,39 @@ from densecue.families.network import Batch, Network
 from densecue.training import ranks
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# In a smaller network, a CPU spends as long on the casts as it saves on the products.
+_FEWEST_PARAMETERS_FOR_CPU_BF16 = 10_000_000
 
 
-def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+def compute_dtype(precision: str, device: torch.device, network: nn.Module) -> torch.dtype:
     if precision != "auto":
         return _DTYPES[precision]
-    if device.type != "cuda":
-        return torch.float32
     # fp16 is never chosen for the user: T5 overflows in it.
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float32
+    if device.type == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        size = sum(parameter.numel() for parameter in network.parameters())
+        pays = device.type == "cpu" and cpu_has_bf16() and size >= _FEWEST_PARAMETERS_FOR_CPU_BF16
+    return torch.bfloat16 if pays else torch.float32
+
+
+def cpu_has_bf16() -> bool:
+    """Whether it multiplies bf16 in hardware. Emulated, bf16 is slower than fp32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _compile_for_training(block: nn.Module) -> None:
+    """Validation stays uncompiled, so that it computes what the saved model will."""
+    plain, compiled = block.forward, torch.compile(block.forward)
+    block.forward = lambda *inputs: (compiled if block.training else plain)(*inputs)
 
 
 class Stepper:
     def __init__(self, network: Network, settings: Train, device: torch.device) -> None:
         self.network, self._settings, self._device = network, settings, device
+        if settings.compile:
+            for block in network.repeated_blocks():
+                _compile_for_training(block)
         self._wrapped: nn.Module = network
         if ranks.count() > 1:
             # Switches leave parts of a network out of the loss. Buffers are constants.
@@ -37,7 +56,7 @@ class Stepper:
         self._peak_rates = [group["lr"] for group in groups]
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         self._optimizer = kind(groups, weight_decay=settings.weight_decay, fused=True)
-        self._dtype = compute_dtype(settings.precision, device)
+        self._dtype = compute_dtype(settings.precision, device, network)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._totals: dict[str, Tensor] = {}
         self._counts: dict[str, float] = {}

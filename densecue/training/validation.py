@@ -20,8 +20,9 @@ from densecue.training.examples import Examples
 class Validator:
     def __init__(self, settings: Validation, shards: Shards, examples: Examples) -> None:
         self._settings, self._examples = settings, examples
+        by_length = sorted(examples.validation_rows, key=examples.lengths.__getitem__)
         # Split by hand: Ray Train would drop the videos that do not divide among the ranks.
-        self.rows = examples.validation_rows[ranks.rank() :: ranks.count()]
+        self.rows = by_length[ranks.rank() :: ranks.count()]
         self._scorer = None
         if ranks.rank() == 0:
             references = shards.references(settings.split)

@@ -45,6 +45,9 @@ class McclNetwork(Network):
             weights = {k: v for k, v in weights.items() if not k.startswith("meanings.")}
         self.load_weights(weights, source, may_lack=("meanings.",))
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        return [*self.generator.encoder, *self.generator.decoder]
+
     def enriched_frames(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Frames (B, T, F) with retrieval and concepts added, and the videos' concepts (B, C)."""
         frames = batch["frames"].float()

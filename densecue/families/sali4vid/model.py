@@ -99,6 +99,9 @@ class Sali4Vid(Network):
     def after_step(self) -> None:
         rescale_time_embeddings(self.t5, self._vocabulary.first_time)
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        return list(self.temporal.blocks)
+
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         trained = [(name, p) for name, p in self.named_parameters() if p.requires_grad]
         old = [p for name, p in trained if not name.startswith(_NEW_IN_STAGE_2)]
