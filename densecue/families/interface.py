@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
+    from densecue.families.panels import Explainer
 
     Example = dict[str, np.ndarray]
 
@@ -64,6 +65,10 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     @abstractmethod
     def network(self, recipe: RecipeT, assets: Path, pretrained: bool) -> Network:
         """A new network. Without `pretrained` its weights will be replaced: download nothing."""
+
+    def explainer(self, settings: PreparationT, assets: Path, network: Network) -> Explainer:
+        """What a report draws under a video's timeline. `network` is this family's, trained."""
+        return lambda video, events: []
 
     def check_start(self, assets: Path, earlier_assets: Path) -> None:
         """Refuse weights whose rows stand for other things, which their shapes would not show."""

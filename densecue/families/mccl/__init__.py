@@ -6,6 +6,7 @@ Equation numbers in this package are the paper's.
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from densecue.families.mccl.settings import McclRecipe, Preparation
 if TYPE_CHECKING:
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
+    from densecue.families.panels import Explainer
 
 
 class Mccl(Family[McclRecipe, Preparation]):
@@ -38,6 +40,14 @@ class Mccl(Family[McclRecipe, Preparation]):
         from densecue.families.mccl.model import McclNetwork
 
         return McclNetwork(recipe, Assets(assets))
+
+    def explainer(self, settings: Preparation, assets: Path, network: Network) -> Explainer:
+        from densecue.families.mccl.assets import Assets
+        from densecue.families.mccl.explain import explain
+        from densecue.families.mccl.model import McclNetwork
+
+        assert isinstance(network, McclNetwork)
+        return partial(explain, settings, Assets(assets), network)
 
     def check_start(self, assets: Path, earlier_assets: Path) -> None:
         from densecue.families.mccl.assets import Assets

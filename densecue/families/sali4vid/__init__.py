@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
 if TYPE_CHECKING:
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
+    from densecue.families.panels import Explainer
 
 
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
@@ -33,6 +35,12 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         from densecue.families.sali4vid.model import Sali4Vid
 
         return Sali4Vid(recipe, Assets(assets), pretrained)
+
+    def explainer(self, settings: Preparation, assets: Path, network: Network) -> Explainer:
+        from densecue.families.sali4vid.assets import Assets
+        from densecue.families.sali4vid.explain import explain
+
+        return partial(explain, settings, Assets(assets))
 
     def outside_files(self, settings: Preparation) -> list[Path]:
         files = settings.retrieval.store.files if settings.retrieval.enabled else []

@@ -1,0 +1,101 @@
+"""Predict a split, rank its videos, and have the family explain the best and the worst."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from densecue.data.cleaning import training_events
+from densecue.data.shards import Shards
+from densecue.families import get_family
+from densecue.families.interface import visible_video
+from densecue.families.panels import Panel
+from densecue.inference import evaluation
+from densecue.inference.captioner import Captioner
+from densecue.metrics import Scorer
+from densecue.report.repetition import Repetition, repetition
+from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
+
+logger = logging.getLogger(__name__)
+
+_FEATURED = 5
+
+
+@dataclass
+class VideoReview:
+    id: str
+    references: list[Sequence[Event]]
+    """Its events in each annotation file that lists it."""
+    predicted: Sequence[Event]
+    f1: float
+    rouge_l: float
+    duration: float = 0.0
+    panels: list[Panel] = field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        # Not CIDEr: its word weights come from the one video, so a perfect lone caption gets 0.
+        return (self.f1 + self.rouge_l) / 2
+
+
+@dataclass(frozen=True)
+class Review:
+    split: str
+    scores: dict[str, float | None]
+    """Of these predictions, without the metrics that need Java."""
+    videos: list[VideoReview]
+    """Best first."""
+    predicted: Repetition
+    true: Repetition
+
+    @property
+    def best(self) -> list[VideoReview]:
+        return self.videos[: min(_FEATURED, (len(self.videos) + 1) // 2)]
+
+    @property
+    def worst(self) -> list[VideoReview]:
+        return self.videos[len(self.best) :][::-1][:_FEATURED]
+
+
+def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
+    recipe = captioner.bundle.recipe
+    evaluation.require_matching_features(captioner, shards)
+    logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
+    predictions = evaluation.predict(captioner, shards.records(split))
+    review = review_predictions(
+        predictions, shards.references(split), split, recipe.validation.protocol
+    )
+
+    explain = get_family(recipe.family).explainer(
+        recipe.preparation(), captioner.bundle.assets, captioner.network
+    )
+    by_id = {video.id: video for video in review.videos}
+    featured = {video.id for video in (*review.best, *review.worst)}
+    # A second pass, so that no more than a shard of features is ever held.
+    for video, events in shards.records(split):
+        by_id[video.id].duration = video.duration
+        if video.id in featured:
+            seen = visible_video(video, events, recipe.needs_segments)
+            by_id[video.id].panels = explain(seen, training_events(events, video.duration))
+    return review
+
+
+def review_predictions(
+    predictions: Mapping[str, Sequence[Event]],
+    references: Sequence[Mapping[str, Sequence[Event]]],
+    split: str,
+    protocol: ScoringProtocol,
+) -> Review:
+    videos = []
+    for id_, predicted in predictions.items():
+        own = [file[id_] for file in references if id_ in file]
+        scorer = Scorer([{id_: events} for events in own], protocol, ("f1", "rouge_l"))
+        values = scorer.score({id_: predicted}).values
+        videos.append(VideoReview(id_, own, predicted, values["f1"] or 0, values["rouge_l"] or 0))
+    metrics = [name for name in METRICS if name not in JAVA_METRICS]
+    return Review(
+        split,
+        Scorer(references, protocol, metrics).score(predictions).values,
+        sorted(videos, key=lambda video: (-video.score, video.id)),
+        predicted=repetition([video.predicted for video in videos]),
+        true=repetition([video.references[0] for video in videos]),
+    )

@@ -1,0 +1,21 @@
+"""Add a file to a run that has ended."""
+
+import os
+from pathlib import Path
+
+from densecue.errors import DensecueError
+from densecue.tracking.location import Location
+from densecue.tracking.runs import connect
+
+
+def log_file(location: Location, run_id: str, path: Path) -> None:
+    """The file replaces any artifact of its name."""
+    # MLflow's own default keeps trying an absent server for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    location.require_existing()
+    client = connect(location)
+    try:
+        client.log_artifact(run_id, str(path))
+    except Exception as error:  # HTTP, SQL and storage errors share no base class.
+        reason = str(error).replace(location.uri, location.shown).partition("\n")[0]
+        raise DensecueError(f"{location.shown} did not take {path.name}: {reason}") from None

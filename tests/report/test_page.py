@@ -1,0 +1,135 @@
+"""The page, from predictions that are written here."""
+
+import re
+
+import pytest
+
+from densecue.families.panels import Curve, HeatMap, Spans
+from densecue.report.repetition import repetition
+from densecue.schema import Event
+from tests.report.pages import page_of, reviewed
+
+CHOP, FRY = Event(0, 4, "chop the onion"), Event(5, 9, "fry it slowly")
+TRUTH = {"right": [CHOP], "wrong-words": [CHOP], "half": [CHOP, FRY], "silent": [FRY]}
+PREDICTED = {
+    "silent": [],
+    "wrong-words": [Event(0, 4, "wash a pot")],
+    "half": [CHOP],
+    "right": [Event(0, 4, "Chop the onion.")],
+}
+
+
+def trial(number, objective, status="finished", **settings):
+    scores = objective and {"cider": objective}
+    outcome = {"objective": objective, "scores": scores, "epochs": 3, "best_epoch": 2}
+    return {"number": number, "status": status, "chosen_by": "tpe", "settings": settings, **outcome}
+
+
+def test_videos_are_ranked_by_times_and_words(tmp_path):
+    review = reviewed(PREDICTED, TRUTH)
+    assert [video.score for video in review.videos] == pytest.approx([100, 250 / 3, 50, 0])
+    page = page_of(tmp_path, review)
+    for section, expected in {
+        "best": ["right rank 1", "half rank 2"],
+        "worst": ["silent rank 4", "wrong-words rank 3"],
+        "all": ["right rank 1", "half rank 2", "wrong-words rank 3", "silent rank 4"],
+    }.items():
+        assert re.findall(r"\S+ rank \d", page.text(section)) == expected
+    assert ["2", "0:05.0–0:09.0", "fry it slowly", "0.00"] in page.rows("best")
+    assert ["1", "0:00.0–0:04.0", "wash a pot", "1.00"] in page.rows("worst")
+    assert ["No event"] in page.rows("worst")
+
+
+def test_each_annotation_set_has_its_own_track(tmp_path):
+    review = reviewed({"a": [FRY], "b": [FRY]}, {"a": [CHOP]}, {"a": [FRY], "b": [CHOP]})
+    assert [(video.id, video.f1) for video in review.videos] == [("a", 100), ("b", 0)]
+    page = page_of(tmp_path, review)
+    assert "True, set 2" in page.text("best")
+    assert "True, set" not in page.text("worst")
+
+
+def test_repetition_counts_within_a_video():
+    again = Event(6, 7, "Chop  the onion.")
+    figures = repetition([[CHOP, again, FRY], [CHOP], []])
+    assert (figures.rate, figures.distinct, figures.events_per_video) == (1 / 4, 2, 4 / 3)
+    assert figures.commonest == [("chop the onion", 3 / 4), ("fry it slowly", 1 / 4)]
+    assert repetition([[]]).rate == 0
+
+
+def test_a_search_shows_trials_importances_reruns_and_the_blind_guess(tmp_path):
+    review = reviewed(PREDICTED, TRUTH)
+    f1 = review.scores["f1"]
+    failed = trial(2, None, "failed", lr=0.1, shape="flat") | {"error": "the loss is NaN"}
+    page = page_of(
+        tmp_path,
+        review,
+        selection={"split": "tuning", "objective": "cider", "protocol": "activitynet"},
+        trials=[trial(0, 20.0, lr=1e-4, shape=None), trial(1, 30.0, lr=0.01, shape="peak"), failed],
+        best_trial=1,
+        importances={"shape": 0.25, "lr": 0.75},
+        reporting={"split": "val", "scores": {"f1": f1, "cider": float("nan")}},
+        baseline={"caption": "stir", "spans": [[0, 0.5]], "scores": {"val": {"f1": 12.0}}},
+        reruns={
+            "split": "tuning",
+            "verdict": "The gain is within noise.",
+            "candidates": [{"trial": 0, "is_first": True, "objectives": [19, 21], "mean": 20}],
+        },
+    )
+    assert page.rows("scores") == [
+        ["", "Split", "cider", "f1"],
+        ["Model", "tuning chose the model", "30.0", "–"],
+        ["Model", "val had no part in the choice", "–", f"{f1:.1f}"],
+        ["Blind guess", "val", "–", "12.0"],
+    ]
+    assert "stir ” at 0–50% of every video" in page.text("scores")
+    assert page.rows("search")[2:] == [
+        ["1 ◆", "tpe", "finished", "3", "30.0", "0.01", "peak"],
+        ["2", "tpe", "failed the loss is NaN", "3", "–", "0.1", "flat"],
+        ["lr", "75%", ""],
+        ["shape", "25%", ""],
+        ["Trial", "Mean", "Deviation", "cider on tuning, by seed"],
+        ["0 the starting settings", "20.0", "–", "19.0, 21.0"],
+    ]
+    assert "The gain is within noise." in page.text("search")
+
+
+def test_scores_that_the_predictions_do_not_give_are_set_apart(tmp_path):
+    rows = page_of(tmp_path, reviewed(PREDICTED, TRUTH), scores={"f1": 1.0}).rows("scores")
+    assert [(row[0], row[-1]) for row in rows[1:]] == [("Model", "1.0"), ("This page", "68.2")]
+
+
+def test_all_text_stays_text_and_nothing_is_fetched(tmp_path):
+    text = "\"'></svg></title><script src=//host/a.js></script><img src=x> &amp; {{ 7 * 7 }}"
+    events = [Event(0, 5, text), Event(5, 6, "half an emoji \ud83d")]
+    review = reviewed({text: events}, {text: events})
+    review.videos[0].panels = [
+        Curve(text, text, [0.5]),
+        Spans(text, text, events),
+        HeatMap(text, text, {text: [1.0]}),
+    ]
+    page = page_of(
+        tmp_path,
+        review,
+        name=text,
+        trials=[trial(0, 1.0, text, **{text: text}) | {"error": text}],
+        importances={text: 1},
+        baseline={"caption": text, "spans": [], "scores": {}},
+        reruns={"split": text, "verdict": text, "candidates": []},
+    )
+    assert ["1", "0:00.0–0:05.0", text, "1.00"] in page.rows("all")
+    assert not {tag for tag, _ in page.tags} & {"script", "img", "link", "iframe"}
+    attributes = [item for _, attributes in page.tags for item in attributes.items()]
+    assert [
+        value for name, value in attributes if name in ("src", "href") and value[0] != "#"
+    ] == []
+    assert not re.search(r"url\(|@import", page.text(""))
+
+
+def test_many_videos_come_in_closed_groups(tmp_path):
+    videos = {f"video-{number:03}": [CHOP, FRY] for number in range(120)}
+    page = page_of(tmp_path, reviewed(videos, videos))
+    assert re.findall(r"video-\d+", page.text("all")) == list(videos)
+    assert [attributes for tag, attributes in page.tags if tag == "details"] == 3 * [
+        {"class": "group"}
+    ]
+    assert page.text("best").count("video-") == page.text("worst").count("video-") == 5
