@@ -60,15 +60,28 @@ def write_json(path: Path, value: Any) -> None:
         scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as stream:
+            if limit is None:
+                return stream.read()
+            # A pipe states no size, so the reading is bounded too.
+            fits = os.fstat(stream.fileno()).st_size <= limit
+            content = stream.read(limit + 1) if fits else b""
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not fits or len(content) > limit:
+        raise InputError(f"{path} is larger than {limit // 2**20:,} MiB, the limit")
+    return content
 
 
 def read_json(path: Path) -> Any:
-    """Parse a JSON file in any Unicode encoding. A repeated key is an error, not a lost value."""
+    """Parse a JSON file in any Unicode encoding."""
+    return parse_json(read_bytes(path), str(path))
+
+
+def parse_json(content: str | bytes, subject: str) -> Any:
+    """A repeated key is an error, not a lost value."""
 
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
@@ -76,23 +89,22 @@ def read_json(path: Path) -> Any:
             seen: set[str] = set()
             for key, _ in pairs:
                 if key in seen:
-                    raise InputError(f"{path}: the key {key!r} appears twice")
+                    raise InputError(f"{subject}: the key {key!r} appears twice")
                 seen.add(key)
         return mapping
 
-    content = read_bytes(path)
     try:
         return json.loads(content, object_pairs_hook=unique_keys)
     except InputError:
         raise
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{path} is not Unicode text (byte {error.start}); save it as UTF-8"
+            f"{subject} is not Unicode text (byte {error.start}); save it as UTF-8"
         ) from None
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply") from None
+        raise InputError(f"{subject} is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
+        raise InputError(f"{subject} is not valid JSON: {error}") from None
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -1,26 +1,45 @@
 """`densecue inspect`."""
 
 import argparse
-from pathlib import Path
+import logging
 
 from densecue.cli.result import Result
-from densecue.data.annotations import annotations_to_json, read_annotations
+from densecue.data.annotations import (
+    OPEN_END,
+    annotations_to_json,
+    path_and_subset,
+    read_annotation_sets,
+)
+from densecue.schema import Event
+
+logger = logging.getLogger(__name__)
 
 _VIDEOS_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="an annotation file")
+    parser.add_argument("file", help="an annotation file, FILE#SUBSET, or a folder of subtitles")
 
 
 def run(args: argparse.Namespace) -> Result:
-    annotations = read_annotations(args.file)
+    annotations, *others = read_annotation_sets(*path_and_subset(args.file))
+    if others:
+        logger.info(
+            "%d videos have several annotation sets, up to %d. The first of each is shown.",
+            len(others[0]),
+            1 + len(others),
+        )
     events = sum(len(annotation.events) for annotation in annotations.values())
     lines = [f"{args.file}: {len(annotations)} videos, {events} events"]
     for video_id, annotation in list(annotations.items())[:_VIDEOS_SHOWN]:
         duration = "no duration" if annotation.duration is None else f"{annotation.duration:g} s"
         lines.append(f"\n{video_id} ({duration})")
-        lines += [f"  {e.start:8.2f} {e.end:8.2f}  {e.sentence!r}" for e in annotation.events]
+        lines += map(_line, annotation.events)
     if len(annotations) > _VIDEOS_SHOWN:
         lines.append(f"\n... and {len(annotations) - _VIDEOS_SHOWN} more; --json shows them all")
     return Result(annotations_to_json(annotations), "\n".join(lines))
+
+
+def _line(event: Event) -> str:
+    end = "the end" if event.end == OPEN_END else f"{event.end:.2f}"
+    return f"  {event.start:8.2f} {end:>8}  {event.sentence!r}"

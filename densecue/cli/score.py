@@ -1,6 +1,7 @@
 """`densecue score`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         required=True,
         metavar="FILE",
-        help="one annotation file or several",
+        help="one annotation file or several, in any format that inspect reads",
     )
     parser.add_argument(
         "--protocol",
@@ -45,17 +46,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     from densecue.metrics import Scorer
     from densecue.metrics.comparison import compare
-    from densecue.scoring import load_references
+    from densecue.scoring import load_reference_sets
 
     paths = [path for path in (args.predictions, args.compare) if path is not None]
     predictions = [read_predictions(path) for path in paths]
-    references = [load_references(path) for path in args.references]
+    references, notes = load_reference_sets(args.references, predictions)
     results = []
     with Scorer(references, args.protocol, args.metrics) as scorer:
         for path, predicted in zip(paths, predictions, strict=True):
             try:
-                results.append(scorer.score(predicted))
+                scores = scorer.score(predicted)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
+            results.append(replace(scores, notes=(*notes, *scores.notes)))
     outcome = results[0] if args.compare is None else compare(*results)
     return Result(outcome.to_json(), outcome.format())

@@ -1,130 +1,152 @@
-"""Read annotations and transcripts as published: nothing is clipped, sorted or dropped."""
+"""Read annotations and transcripts as published: nothing is clipped or dropped."""
 
-import math
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from densecue.data.cleaning import valid_text
-from densecue.errors import InputError, raise_problems, suggest
-from densecue.files import read_json
+from densecue.data.formats.charades import charades_annotations, is_charades
+from densecue.data.formats.delimited import delimited_table
+from densecue.data.formats.layouts import OPEN_END, json_annotations, require_subset, transcripts
+from densecue.data.formats.table import HEADER_SEARCH_ROWS, is_header, table_annotations
+from densecue.data.formats.text import decode, limited_json, read_file
+from densecue.data.formats.times import checked_event
+from densecue.data.formats.workbook import workbook_tables
+from densecue.data.subtitles import (
+    SUBTITLE_SUFFIXES,
+    opens_subtitles,
+    parse_subtitles,
+    read_subtitle_folder,
+)
+from densecue.errors import InputError
 from densecue.schema import Annotation, Event
 
-_Record = TypeVar("_Record")
+__all__ = [
+    "OPEN_END",
+    "annotations_to_json",
+    "checked_event",
+    "path_and_subset",
+    "read_annotation_sets",
+    "read_annotations",
+    "read_speech",
+    "with_duration",
+]
+
+_ZIP, _OLD_OFFICE, _PICKLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80"
+_HEAD = 2**14
+_LANGUAGE = re.compile(r"\.[a-z]{2}(-[A-Za-z]{2,4})?$")
+
+
+def read_annotation_sets(path: Path, subset: str | None = None) -> list[dict[str, Annotation]]:
+    """Read any annotation file, or a folder of subtitles: one mapping for each annotation set.
+
+    The content decides the format. `subset` picks YouCook2's subset, or a table's split or sheet.
+
+    ViTT gives no duration, so its last events end at `OPEN_END`, which is infinity. Pass each
+    annotation through `with_duration` once its video's duration is known, before storing it.
+    """
+    if path.is_dir():
+        require_subset(path, subset)
+        return [{id_: Annotation(None, cues) for id_, cues in read_subtitle_folder(path).items()}]
+    content = read_file(path)
+    if content.startswith(_OLD_OFFICE):
+        raise InputError(f"{path} is an .xls or encrypted workbook; save it as plain .xlsx or CSV")
+    if content.startswith(_ZIP):
+        return [table_annotations(workbook_tables(content, path), path, subset)]
+    return _from_text(decode(content, path), path, subset)
+
+
+def _from_text(text: str, path: Path, subset: str | None) -> list[dict[str, Annotation]]:
+    head, suffix = text[:_HEAD].lstrip(), path.suffix.lower()
+    if not text.strip():
+        raise InputError(f"{path} is empty")
+    if re.match(r'\{\s*["}]|\[\s*[\[{\]]', head):
+        return json_annotations(text, path, subset)
+    table = delimited_table(text, path)
+    if not is_header(table.header):
+        lines = [line.strip() for line in head.split("\n")[:HEADER_SEARCH_ROWS]]
+        if any(map(is_charades, lines)):
+            require_subset(path, subset)
+            return [charades_annotations(text, path)]
+        if any(map(opens_subtitles, lines)) or suffix in SUBTITLE_SUFFIXES:
+            require_subset(path, subset)
+            return [{path.stem: Annotation(None, parse_subtitles(text, path))}]
+        if suffix in (".json", ".jsonl"):
+            return json_annotations(text, path, subset)
+    return [table_annotations([table], path, subset)]
+
+
+def path_and_subset(name: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Take `FILE#SUBSET` apart, unless a file has that very name."""
+    file, mark, subset = os.fspath(name).rpartition("#")
+    if mark and not os.path.exists(name) and os.path.exists(file):
+        return Path(file), subset or None
+    return Path(name), None
 
 
 def read_annotations(path: Path, subset: str | None = None) -> dict[str, Annotation]:
-    """Read the ActivityNet layout, or YouCook2's own, from which `subset` picks one part."""
-    content = read_json(path)
-    database = content.get("database") if isinstance(content, dict) else None
-    if not isinstance(database, dict) or "timestamps" in database:
-        if subset is not None:
-            raise InputError(f"{path} has no subsets, so #{subset} picks nothing")
-        return _by_video(path, content, _annotation, "{id: {duration, timestamps, sentences}}")
-    if subset is not None:
-        subsets = {id_: str(v.get("subset")) for id_, v in database.items() if isinstance(v, dict)}
-        if subset not in subsets.values():
-            known = sorted(set(subsets.values()))
-            raise InputError(f"{path} has no subset {subset}. {suggest(subset, known)}")
-        database = {id_: v for id_, v in database.items() if subsets.get(id_, subset) == subset}
-    return _by_video(path, database, _youcook2_annotation, "{id: {duration, annotations}}")
+    """The first annotation set, which has every video."""
+    return read_annotation_sets(path, subset)[0]
+
+
+def with_duration(annotation: Annotation, duration: float) -> Annotation:
+    """End an open event with its video. Any other annotation comes back as it is."""
+    if all(event.end != OPEN_END for event in annotation.events):
+        return annotation
+    events = (
+        Event(e.start, max(e.start, duration), e.sentence) if e.end == OPEN_END else e
+        for e in annotation.events
+    )
+    return Annotation(duration, tuple(events))
 
 
 def read_speech(path: Path) -> dict[str, tuple[Event, ...]]:
-    """Read transcripts: `{id: {start, end, text}}`, each field a list with one entry a line."""
-    return _by_video(path, read_json(path), _transcript, "{id: {start, end, text}}")
+    """Read `{id: {start, end, text}}` from JSON or a pickle, or subtitles: a file or a folder."""
+    if path.is_dir():
+        return _without_languages(read_subtitle_folder(path), path)
+    content, suffix = read_file(path), path.suffix.lower()
+    if content.startswith(_PICKLE) or suffix in (".pkl", ".pickle"):
+        return transcripts(_unpickled(content, path), path)
+    text = decode(content, path)
+    if suffix in SUBTITLE_SUFFIXES:
+        return _without_languages({path.stem: parse_subtitles(text, path)}, path)
+    return transcripts(limited_json(text, str(path)), path)
+
+
+def _unpickled(content: bytes, path: Path) -> Any:
+    from densecue.data.formats.plain_pickle import load_plain_data
+
+    data = load_plain_data(content, path)
+    # A pickle can name one long list many times over, and so unpack to any size.
+    entries = data.values() if isinstance(data, dict) else ()
+    texts = (entry.get("text") for entry in entries if isinstance(entry, dict))
+    if sum(len(lines) for lines in texts if isinstance(lines, list)) > len(content):
+        raise InputError(f"{path} repeats its transcripts: it has more lines than bytes")
+    return data
+
+
+def _without_languages(
+    speech: dict[str, tuple[Event, ...]], path: Path
+) -> dict[str, tuple[Event, ...]]:
+    """Downloaders name subtitles `clip.en.vtt`. They serve `clip`, unless it has its own."""
+    plain = {name: id_ for name in speech if (id_ := _LANGUAGE.sub("", name)) not in speech}
+    for video_id, count in Counter(plain.values()).items():
+        if count > 1:
+            raise InputError(f"{path} has subtitles for {video_id} in {count} languages; keep one")
+    return speech | {video_id: speech[name] for name, video_id in plain.items()}
 
 
 def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]:
     return {
         video_id: {
             "duration": annotation.duration,
-            "timestamps": [[event.start, event.end] for event in annotation.events],
+            "timestamps": [
+                [event.start, None if event.end == OPEN_END else event.end]
+                for event in annotation.events
+            ],
             "sentences": [event.sentence for event in annotation.events],
         }
         for video_id, annotation in annotations.items()
     }
-
-
-def _by_video(
-    path: Path, content: Any, parse: Callable[[dict[str, Any]], _Record], layout: str
-) -> dict[str, _Record]:
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected the layout {layout}")
-    if not content:
-        raise InputError(f"{path} holds no video")
-    records, problems = {}, []
-    for video_id, entry in content.items():
-        try:
-            if not isinstance(entry, dict):
-                raise InputError(f"expected the layout {layout}")
-            if valid_text(video_id) != video_id:
-                raise InputError("its id is not valid Unicode")
-            records[video_id] = parse(entry)
-        except InputError as error:
-            problems.append(f"video {valid_text(video_id)}: {error}")
-    raise_problems(str(path), problems)
-    return records
-
-
-def _annotation(entry: dict[str, Any]) -> Annotation:
-    spans, sentences = _parallel_lists(entry, "timestamps", "sentences")
-    events = []
-    for number, (span, sentence) in enumerate(zip(spans, sentences, strict=True), 1):
-        if not isinstance(span, list) or len(span) != 2:
-            raise InputError(f"timestamp {number} is {span!r}, not [start, end]")
-        events.append(checked_event(span[0], span[1], sentence, f"event {number}"))
-    duration = entry.get("duration")
-    return Annotation(None if duration is None else _seconds(duration, "duration"), tuple(events))
-
-
-def _youcook2_annotation(entry: dict[str, Any]) -> Annotation:
-    (steps,) = _parallel_lists(entry, "annotations")
-    if not all(isinstance(step, dict) for step in steps):
-        raise InputError('each of "annotations" needs a segment and a sentence')
-    return _annotation(
-        {
-            "duration": entry.get("duration"),
-            "timestamps": [step.get("segment") for step in steps],
-            "sentences": [step.get("sentence") for step in steps],
-        }
-    )
-
-
-def _transcript(entry: dict[str, Any]) -> tuple[Event, ...]:
-    lines = zip(*_parallel_lists(entry, "start", "end", "text"), strict=True)
-    return tuple(
-        checked_event(start, end, text, f"line {number}")
-        for number, (start, end, text) in enumerate(lines, 1)
-    )
-
-
-def _parallel_lists(entry: dict[str, Any], *keys: str) -> list[list[Any]]:
-    for key in keys:
-        if key not in entry:
-            raise InputError(f'"{key}" is missing')
-        if not isinstance(entry[key], list):
-            raise InputError(f'"{key}" is not a list')
-    if len({len(entry[key]) for key in keys}) > 1:
-        raise InputError(" but ".join(f'{len(entry[key])} in "{key}"' for key in keys))
-    return [entry[key] for key in keys]
-
-
-def checked_event(start: Any, end: Any, sentence: Any, name: str) -> Event:
-    if not isinstance(sentence, str):
-        raise InputError(f"the text of {name} is {sentence!r}, not a string")
-    return Event(
-        _seconds(start, f"the start of {name}"),
-        _seconds(end, f"the end of {name}"),
-        sentence,
-    )
-
-
-def _seconds(value: Any, name: str) -> float:
-    try:
-        seconds = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
-    if not math.isfinite(seconds):
-        raise InputError(f"{name} is {value!r}, not a finite number of seconds")
-    return seconds

@@ -2,52 +2,56 @@
 
 from pathlib import Path
 
-from densecue.data.annotations import read_annotations
+from densecue.data.annotations import read_annotation_sets
 from densecue.data.cleaning import valid_text
+from densecue.data.formats.charades import is_charades
+from densecue.data.formats.delimited import delimited_table
+from densecue.data.formats.layouts import is_json_lines
+from densecue.data.formats.problems import shown
+from densecue.data.formats.table import is_header
+from densecue.data.formats.text import limited_json, read_text
 from densecue.errors import InputError
-from densecue.files import read_bytes, read_json
-
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def read_captions(path: Path) -> list[tuple[str, str]]:
     """Pairs of a video id, empty where the file has none, and a caption.
 
-    Takes `.txt` with a caption a line, `.tsv` with the caption first (CC3M), and `.json`: a list
-    of captions, COCO's layout, or an annotation file.
+    Takes `.txt` with a caption a line, `.tsv` with the caption first (CC3M), `.json` with a list
+    of captions or COCO's layout, and any annotation file.
     """
-    suffix = path.suffix.lower()
-    if suffix == ".json":
-        pairs = _from_json(path)
-    elif suffix in (".txt", ".tsv"):
-        lines = _text(path).splitlines()
-        pairs = [("", line.split("\t")[0] if suffix == ".tsv" else line) for line in lines]
+    captions = _bare_captions(path)
+    if captions is None:
+        videos = (video for videos in read_annotation_sets(path) for video in videos.items())
+        pairs = [(id_, event.sentence) for id_, video in videos for event in video.events]
     else:
-        raise InputError(f"{path}: a caption file must be .txt, .tsv or .json")
+        pairs = [("", caption) for caption in captions]
     pairs = [(owner, " ".join(valid_text(text).split())) for owner, text in pairs if text.strip()]
     if not pairs:
         raise InputError(f"{path} holds no caption")
     return pairs
 
 
-def _text(path: Path) -> str:
-    content = read_bytes(path)
-    try:
-        return content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not Unicode text (byte {error.start}); save it as UTF-8"
-        ) from None
+def _bare_captions(path: Path) -> list[str] | None:
+    """None for annotations, whose ids are needed to keep held-out videos out of the store."""
+    suffix = path.suffix.lower()
+    if suffix not in (".json", ".txt", ".tsv"):
+        return None
+    text = read_text(path)
+    if suffix == ".json":
+        return None if is_json_lines(text) else _from_json(text, path)
+    lines = text.split("\n")
+    if is_header(delimited_table(text, path).header) or any(map(is_charades, lines[:5])):
+        return None
+    return [line.split("\t")[0] if suffix == ".tsv" else line for line in lines]
 
 
-def _from_json(path: Path) -> list[tuple[str, str]]:
-    content = read_json(path)
+def _from_json(text: str, path: Path) -> list[str] | None:
+    content = limited_json(text, str(path))
     if isinstance(content, dict) and isinstance(content.get("annotations"), list):
         content = [e.get("caption") if isinstance(e, dict) else e for e in content["annotations"]]
     if not isinstance(content, list):
-        annotations = read_annotations(path)
-        return [(id_, e.sentence) for id_, video in annotations.items() for e in video.events]
+        return None
     for number, caption in enumerate(content, 1):
         if not isinstance(caption, str):
-            raise InputError(f"{path}: caption {number} is {caption!r}, not a string")
-    return [("", caption) for caption in content]
+            raise InputError(f"{path}: caption {number} is {shown(caption)}, not a string")
+    return content

@@ -1,22 +1,33 @@
-"""Frame features as users have them: a folder of `.npy` files, or one `.pth` file."""
+"""Frame features as users have them: a folder with a file for each video, or one file of all."""
 
-import pickle
-import zipfile
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from densecue.data.formats.arrays import ARRAY_FILES, BARE, ArrayFile
+from densecue.data.formats.problems import Problems
+from densecue.data.ids import matching_id
 from densecue.errors import InputError
 
+__all__ = [
+    "FEATURE_SUFFIXES",
+    "FeatureSource",
+    "checked_features",
+    "matching_id",
+    "open_features",
+    "read_feature_file",
+]
 
-def matching_id(video_id: str, known: Container[str]) -> str | None:
-    """The id as `known` spells it. Releases of one data set disagree on the prefix `v_`."""
-    spellings = (video_id, video_id.removeprefix("v_"), f"v_{video_id}")
-    return next((spelling for spelling in spellings if spelling in known), None)
+FEATURE_SUFFIXES = tuple(ARRAY_FILES)
+
+# Names that say what an array is, and not whose it is.
+_GENERIC_NAME = re.compile(r"arr_0|data|x|(\w+_)?(feat|feature|emb|embed|embedding)s?", re.I)
 
 
 def checked_features(values: Any) -> np.ndarray:
@@ -44,7 +55,7 @@ class FeatureSource(ABC):
 
     @property
     @abstractmethod
-    def ids(self) -> Container[str]: ...
+    def ids(self) -> Collection[str]: ...
 
     @abstractmethod
     def read(self, video_id: str) -> np.ndarray: ...
@@ -56,52 +67,61 @@ class FeatureSource(ABC):
 
 class _Folder(FeatureSource):
     @cached_property
-    def ids(self) -> dict[str, Path]:
-        return {file.stem: file for file in self.path.iterdir() if file.suffix.lower() == ".npy"}
+    def ids(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for file in sorted(self.path.iterdir()):
+            # macOS leaves a `._` file beside each one that it copies.
+            if file.suffix.lower() in ARRAY_FILES and not file.name.startswith("._"):
+                files[file.stem].append(file)
+        return dict(files)
 
     def read(self, video_id: str) -> np.ndarray:
-        file = self.ids[video_id]
-        try:
-            with file.open("rb") as stream:
-                values = np.lib.format.read_array(stream, allow_pickle=False)
-        except Exception as error:  # A damaged header can raise almost anything.
-            raise InputError(f"{file} is not a readable .npy array: {error}") from None
-        return checked_features(values)
+        file, *others = self.ids[video_id]
+        if others:
+            raise InputError(f"both {file} and {others[0].name} hold its features; keep one")
+        arrays = ARRAY_FILES[file.suffix.lower()](file)
+        return _features_among(arrays, list(arrays.dimensions))
 
     def stamp(self) -> list[Any]:
-        return [_stamp(file) for file in sorted(self.ids.values()) if file.exists()]
+        return [_stamp(file) for files in self.ids.values() for file in files if file.exists()]
 
 
-class _TorchFile(FeatureSource):
+class _File(FeatureSource):
     @cached_property
-    def ids(self) -> dict[str, Any]:
-        import torch
+    def _arrays(self) -> ArrayFile:
+        return ARRAY_FILES[self.path.suffix.lower()](self.path)
 
-        try:
-            mappable = zipfile.is_zipfile(self.path)
-            content = torch.load(self.path, map_location="cpu", weights_only=True, mmap=mappable)
-        except pickle.UnpicklingError:
-            raise InputError(
-                f"{self.path} is damaged or holds more than tensors. Other objects are not "
-                "loaded, since they could run code: save it as {id: tensor}."
-            ) from None
-        except Exception as error:  # A damaged archive can raise almost anything.
-            raise InputError(f"{self.path} is not a readable PyTorch file: {error}") from None
-        if not isinstance(content, dict):
-            raise InputError(f"{self.path} holds a {type(content).__name__}, not {{id: tensor}}")
-        return {str(video_id): tensor for video_id, tensor in content.items()}
+    @cached_property
+    def ids(self) -> dict[str, list[str]]:
+        """The names of each video's arrays. A file of one unnamed video goes by its own name."""
+        dimensions = self._arrays.dimensions
+        matrices = [name for name, count in dimensions.items() if count == 2]
+        generic = [name for name in matrices if _GENERIC_NAME.fullmatch(name)]
+        if BARE in dimensions or (generic and len(matrices) == 1):
+            return {self.path.stem: list(dimensions)}
+        names = defaultdict(list)
+        for name in dimensions:
+            names[name.partition("/")[0] if self._arrays.has_groups else name].append(name)
+        return dict(names)
 
     def read(self, video_id: str) -> np.ndarray:
-        import torch
-
-        tensor = self.ids[video_id]
-        if not isinstance(tensor, torch.Tensor):
-            raise InputError(f"the features are a {type(tensor).__name__}, not a tensor")
-        tensor = tensor.detach()
-        return checked_features(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
+        return _features_among(self._arrays, self.ids[video_id])
 
     def stamp(self) -> list[Any]:
         return [_stamp(self.path)]
+
+
+def _features_among(arrays: ArrayFile, names: Sequence[str]) -> np.ndarray:
+    """Of one video's arrays: the only one, the only matrix, or the one called `features`."""
+    matrices = [name for name in names if arrays.dimensions[name] == 2]
+    named = [name for name in matrices if name.rpartition("/")[2] == "features"]
+    for candidates in (names, matrices, named):
+        if len(candidates) == 1:
+            return checked_features(arrays.read(candidates[0]))
+    raise InputError(
+        f"{arrays.path} holds the arrays {list(names[:10])}; name the one of shape "
+        "(frames, width) `features`"
+    )
 
 
 def _stamp(file: Path) -> tuple[str, int, int]:
@@ -112,6 +132,18 @@ def _stamp(file: Path) -> tuple[str, int, int]:
 def open_features(path: Path) -> FeatureSource:
     if path.is_dir():
         return _Folder(path)
-    if path.suffix in (".pth", ".pt"):
-        return _TorchFile(path)
-    raise InputError(f"{path} is neither a folder of .npy files nor a .pth file")
+    if path.suffix.lower() in ARRAY_FILES:
+        return _File(path)
+    raise InputError(f"{path} is neither a folder nor a file of features: {', '.join(ARRAY_FILES)}")
+
+
+def read_feature_file(path: Path) -> dict[str, np.ndarray]:
+    """Every video of one file, checked. A bare array is keyed by the file's stem."""
+    source, problems, features = open_features(path), Problems(path), {}
+    if not source.ids:
+        raise InputError(f"{path} holds no features")
+    for video_id in source.ids:
+        with problems.at(f"video {video_id}"):
+            features[video_id] = source.read(video_id)
+    problems.raise_any()
+    return features

@@ -21,7 +21,8 @@ def test_inspect_shows_a_file_unaltered(tmp_path, capsys, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "not valid JSON"),
+        ("", "is empty"),
+        ("{", "not valid JSON"),
         ("[]", "expected the layout"),
         ("{}", "holds no video"),
         ('{"a": {}, "a": {}}', "the key 'a' appears twice"),

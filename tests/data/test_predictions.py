@@ -38,7 +38,7 @@ def test_extra_keys_quoted_numbers_and_a_missing_wrapper_are_accepted(tmp_path):
         ([{"timestamp": [0, float("nan")], "sentence": "x"}], "the end of event 1 is nan"),
         ([{"timestamp": [None, 1], "sentence": "x"}], "the start of event 1 is None"),
         ([{"timestamp": [True, 1], "sentence": "x"}], "the start of event 1 is True"),
-        ([{"timestamp": ["0:05", 9], "sentence": "x"}], "the start of event 1 is '0:05'"),
+        ([{"timestamp": ["soon", 9], "sentence": "x"}], "the start of event 1 is 'soon'"),
         ([{"timestamp": [1], "sentence": "x"}], "the timestamp of event 1"),
         ([{"timestamp": [0, 1], "sentence": None}], "the text of event 1 is None"),
         ([{"timestamp": [0, 1], "caption": "x"}], 'event 1 has no "sentence"'),
