@@ -82,12 +82,12 @@ class Axis:
 
     def __init__(self, values: Sequence[Any], may_be_log: bool = False) -> None:
         numeric = all(type(value) in (int, float) and math.isfinite(value) for value in values)
-        self._names: list[str] = []
+        self.names: list[str] = []
         self.is_log = False
         self.ticks: list[Tick]
         if not numeric or min(values) == max(values):
-            self._names = sorted({brief(value) for value in values})
-            self.ticks = [(self.place(name), name) for name in self._names]
+            self.names = sorted({brief(value) for value in values})
+            self.ticks = [(self.place(name), name) for name in self.names]
             return
         self._low, self._high = low, high = min(values), max(values)
         self.is_log = may_be_log and 0 < _LOG_RATIO * low <= high
@@ -95,8 +95,8 @@ class Axis:
         self.ticks = [(self.place(m), brief(m) if self.is_log else f"{m:g}") for m in marks]
 
     def place(self, value: Any) -> float:
-        if self._names:
-            return round(100 * (self._names.index(brief(value)) + 0.5) / len(self._names), 2)
+        if self.names:
+            return round(100 * (self.names.index(brief(value)) + 0.5) / len(self.names), 2)
         scale = math.log if self.is_log else float
         low, high = scale(self._low), scale(self._high)
         # A margin keeps the outermost marks whole.
