@@ -47,9 +47,12 @@ def run(args: argparse.Namespace) -> Result:
     from densecue.report.page import write_page
     from densecue.report.review import review_split
 
-    output, split, page = arguments.output_folder(args), summary.shown_split, folder / _PAGE
+    output, page = arguments.output_folder(args), folder / _PAGE
     captioner = load(bundle)
-    shards = prepare_shards(_card(captioner.bundle.recipe.dataset, overrides, split), output)
+    recipe = captioner.bundle.recipe
+    # Never the selection's split as such: one held out from training is not on the card.
+    split = (summary.reporting or recipe.validation).split
+    shards = prepare_shards(_card(recipe.dataset, overrides, split), output)
     review = review_split(captioner, shards, split)
     write_page(page, summary, review)
     is_logged = _log(page, summary.run_id, output)
@@ -62,9 +65,9 @@ def _find(name: str, output: Path) -> Path:
     """The run's folder. A name in the output folder goes before a path."""
     path = user_path(name)
     folders = [output / path, path, *([path.parent] if path.name in (SUMMARY, _PAGE) else [])]
-    for folder in folders:
-        if os.path.isfile(folder / SUMMARY):
-            return folder.resolve()
+    for candidate in folders:
+        if os.path.isfile(candidate / SUMMARY):
+            return candidate.resolve()
     folder = next(filter(os.path.isdir, folders), None)
     runs = sorted(file.parent.name for file in (folder or output).glob(f"*/{SUMMARY}"))
     if folder and runs:

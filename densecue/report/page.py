@@ -55,6 +55,7 @@ def score_rows(summary: Summary, review: Review) -> list[ScoreRow]:
     recorded = {summary.selection.split: summary.winner.scores or {}}
     if summary.reporting:
         recorded[summary.reporting.split] = summary.reporting.scores
+    recorded.setdefault(review.split, {})
     rows = []
     for split, scores in recorded.items():
         is_selection = split == summary.selection.split
@@ -62,7 +63,7 @@ def score_rows(summary: Summary, review: Review) -> list[ScoreRow]:
         if scores:
             rows.append(ScoreRow("Model", split, scores, remark))
         if split == review.split and not _agree(scores, review.scores):
-            remark = "not the scores that the run recorded"
+            remark = "differs from the run's record" if scores else "not in the run's record"
             rows.append(ScoreRow("This page", split, review.scores, remark))
         if blind := summary.baseline and summary.baseline.scores.get(split):
             rows.append(ScoreRow("Blind guess", split, blind, is_model=False))

@@ -51,7 +51,6 @@ class Registered(BaseModel):
 class Reporting(BaseModel):
     split: str
     scores: Scores
-    is_selection_split: bool = False
 
 
 class Baseline(BaseModel):
@@ -93,10 +92,6 @@ class Summary(Training):
     @property
     def winner(self) -> Training:
         return next((trial for trial in self.trials or () if trial.number == self.best_trial), self)
-
-    @property
-    def shown_split(self) -> str:
-        return (self.reporting or self.selection).split
 
     def bundle_in(self, folder: Path) -> Path:
         """The model's bundle, for a run that now lies in `folder`."""

@@ -82,13 +82,15 @@ def test_a_search_shows_trials_importances_reruns_and_the_blind_guess(tmp_path):
         ["Blind guess", "val", "–", "12.0"],
     ]
     assert "stir ” at 0–50% of every video" in page.text("scores")
-    assert page.rows("search")[2:] == [
-        ["1 ◆", "tpe", "finished", "3", "30.0", "0.01", "peak"],
-        ["2", "tpe", "failed the loss is NaN", "3", "–", "0.1", "flat"],
+    assert page.rows("search") == [
         ["lr", "75%", ""],
         ["shape", "25%", ""],
         ["Trial", "Mean", "Deviation", "cider on tuning, by seed"],
         ["0 the starting settings", "20.0", "–", "19.0, 21.0"],
+        ["Trial", "Chosen by", "Status", "Epochs", "cider", "lr", "shape"],
+        ["0", "tpe", "finished", "3", "20.0", "0.0001", "None"],
+        ["1 ◆", "tpe", "finished", "3", "30.0", "0.01", "peak"],
+        ["2", "tpe", "failed the loss is NaN", "3", "–", "0.1", "flat"],
     ]
     assert "The gain is within noise." in page.text("search")
 
@@ -96,6 +98,13 @@ def test_a_search_shows_trials_importances_reruns_and_the_blind_guess(tmp_path):
 def test_scores_that_the_predictions_do_not_give_are_set_apart(tmp_path):
     rows = page_of(tmp_path, reviewed(PREDICTED, TRUTH), scores={"f1": 1.0}).rows("scores")
     assert [(row[0], row[-1]) for row in rows[1:]] == [("Model", "1.0"), ("This page", "68.2")]
+
+
+def test_a_split_that_the_run_did_not_score_is_scored(tmp_path):
+    selection = {"split": "tuning", "objective": "f1", "protocol": "activitynet"}
+    page = page_of(tmp_path, reviewed(PREDICTED, TRUTH), scores={"f1": 1.0}, selection=selection)
+    row = page.rows("scores")[-1]
+    assert (row[1], row[-1]) == ("val not in the run's record", "68.2")
 
 
 def test_all_text_stays_text_and_nothing_is_fetched(tmp_path):
