@@ -16,7 +16,7 @@ from densecue.data.formats.times import checked_event
 from densecue.data.formats.workbook import workbook_tables
 from densecue.data.subtitles import (
     SUBTITLE_SUFFIXES,
-    opens_subtitles,
+    is_subtitles,
     parse_subtitles,
     read_subtitle_folder,
 )
@@ -36,6 +36,7 @@ __all__ = [
 
 _ZIP, _OLD_OFFICE, _PICKLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80"
 _HEAD = 2**14
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
 _LANGUAGE = re.compile(r"\.[a-z]{2}(-[A-Za-z]{2,4})?$")
 
 
@@ -47,7 +48,7 @@ def read_annotation_sets(path: Path, subset: str | None = None) -> list[dict[str
     ViTT gives no duration, so its last events end at `OPEN_END`, which is infinity. Pass each
     annotation through `with_duration` once its video's duration is known, before storing it.
     """
-    if path.is_dir():
+    if os.path.isdir(path):
         require_subset(path, subset)
         return [{id_: Annotation(None, cues) for id_, cues in read_subtitle_folder(path).items()}]
     content = read_file(path)
@@ -62,15 +63,14 @@ def _from_text(text: str, path: Path, subset: str | None) -> list[dict[str, Anno
     head, suffix = text[:_HEAD].lstrip(), path.suffix.lower()
     if not text.strip():
         raise InputError(f"{path} is empty")
-    if re.match(r'\{\s*["}]|\[\s*[\[{\]]', head):
+    if _JSON.match(head):
         return json_annotations(text, path, subset)
     table = delimited_table(text, path)
     if not is_header(table.header):
-        lines = [line.strip() for line in head.split("\n")[:HEADER_SEARCH_ROWS]]
-        if any(map(is_charades, lines)):
+        if any(map(is_charades, head.split("\n")[:HEADER_SEARCH_ROWS])):
             require_subset(path, subset)
             return [charades_annotations(text, path)]
-        if any(map(opens_subtitles, lines)) or suffix in SUBTITLE_SUFFIXES:
+        if is_subtitles(head) or suffix in SUBTITLE_SUFFIXES:
             require_subset(path, subset)
             return [{path.stem: Annotation(None, parse_subtitles(text, path))}]
         if suffix in (".json", ".jsonl"):
@@ -104,13 +104,13 @@ def with_duration(annotation: Annotation, duration: float) -> Annotation:
 
 def read_speech(path: Path) -> dict[str, tuple[Event, ...]]:
     """Read `{id: {start, end, text}}` from JSON or a pickle, or subtitles: a file or a folder."""
-    if path.is_dir():
+    if os.path.isdir(path):
         return _without_languages(read_subtitle_folder(path), path)
     content, suffix = read_file(path), path.suffix.lower()
     if content.startswith(_PICKLE) or suffix in (".pkl", ".pickle"):
         return transcripts(_unpickled(content, path), path)
     text = decode(content, path)
-    if suffix in SUBTITLE_SUFFIXES:
+    if not _JSON.match(text) and (suffix in SUBTITLE_SUFFIXES or is_subtitles(text[:_HEAD])):
         return _without_languages({path.stem: parse_subtitles(text, path)}, path)
     return transcripts(limited_json(text, str(path)), path)
 

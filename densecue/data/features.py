@@ -97,7 +97,7 @@ class _File(FeatureSource):
         dimensions = self._arrays.dimensions
         matrices = [name for name, count in dimensions.items() if count == 2]
         generic = [name for name in matrices if _GENERIC_NAME.fullmatch(name)]
-        if BARE in dimensions or (generic and len(matrices) == 1):
+        if BARE in dimensions or "features" in matrices or (generic and len(matrices) == 1):
             return {self.path.stem: list(dimensions)}
         names = defaultdict(list)
         for name in dimensions:

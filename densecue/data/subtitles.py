@@ -57,8 +57,9 @@ def read_subtitle_folder(folder: Path) -> dict[str, tuple[Event, ...]]:
     return videos
 
 
-def opens_subtitles(line: str) -> bool:
-    return line.startswith("WEBVTT") or bool(re.match(rf"{_TIME}\s*-->", line))
+def is_subtitles(head: str) -> bool:
+    """Judged by the start of a file."""
+    return bool(re.search(rf"^ *(WEBVTT|{_TIME} *-->)", head, re.MULTILINE))
 
 
 def parse_subtitles(text: str, path: Path) -> tuple[Event, ...]:
@@ -96,7 +97,7 @@ def _cues(text: str, is_vtt: bool, problems: Problems) -> Iterator[tuple[int, st
     in_note = False
     for index, line in enumerate(lines[:-1]):
         opens_block = not lines[index - 1]
-        if is_timing[index]:
+        if is_timing[index] and (not in_note or "-->" in line):
             if cue:
                 yield cue
             cue, in_note = (index - 1, line, []), False
@@ -104,10 +105,12 @@ def _cues(text: str, is_vtt: bool, problems: Problems) -> Iterator[tuple[int, st
             in_note = False
         elif in_note or (is_vtt and opens_block and _NO_CUE.match(line)):
             in_note = True
-        elif cue and not _is_cue_name(lines, is_timing, index, is_vtt):
-            if opens_block and line.isdecimal() and cue[2]:
-                problems.add(f"line {index - 1}", f"cue {shown(line)} has no START --> END line")
-            cue[2].append(line)
+        elif not _is_cue_name(lines, is_timing, index, is_vtt):
+            # Other text after a blank line is SRT's title, or more of the cue before it.
+            if opens_block and (not cue or cue[2]) and (is_vtt or line.isdecimal()):
+                problems.add(f"line {index - 1}", f"the cue {shown(line)} has no START --> END")
+            if cue:
+                cue[2].append(line)
     if cue:
         yield cue
 

@@ -46,19 +46,21 @@ def _single_lines(text: str, delimiter: str) -> Rows:
 def _rows(body: str, above: int, delimiter: str, width: int, path: Path) -> Rows:
     """Rows are numbered as a spreadsheet numbers them."""
     quoting = csv.QUOTE_MINIMAL
-    # Most programs write TSV with no quoting at all, and a caption may then open with a quote.
-    if delimiter == "\t" and not _is_quoted_well(body):
-        quoting = csv.QUOTE_NONE
-    else:
-        # Columns lined up with spaces are no fault of quoting.
-        body = re.sub(rf'" +(?={re.escape(delimiter)}(?: *"| +\S)|$)', '"', body, flags=re.M)
+    if not _is_quoted_well(body, delimiter):
+        # Columns that are lined up put spaces after a closing quote.
+        tight = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', body, flags=re.MULTILINE)
+        if _is_quoted_well(tight, delimiter):
+            body = tight
+        elif delimiter == "\t":
+            # Most programs write TSV with no quoting at all, and a caption may open with a quote.
+            quoting = csv.QUOTE_NONE
     number = above
     advice = 'put the value in quotes, and write each " within it as ""'
     try:
         for number, row in enumerate(
             _reader(body, delimiter, quoting=quoting, strict=True), above + 1
         ):
-            if any(_holds_a_row(cell, delimiter, width) for cell in row):
+            if any("\n" in cell and _holds_a_row(cell, delimiter, width) for cell in row):
                 raise InputError(f"{path}: row {number}: a quote takes in the next row; {advice}")
             yield number, _cells(row)
     except csv.Error as error:
@@ -67,9 +69,9 @@ def _rows(body: str, above: int, delimiter: str, width: int, path: Path) -> Rows
         ) from None
 
 
-def _is_quoted_well(tsv: str) -> bool:
+def _is_quoted_well(body: str, delimiter: str) -> bool:
     try:
-        rows = _reader(tsv, "\t", strict=True)
+        rows = _reader(body, delimiter, strict=True)
         return not any("\n" in cell and "\t" in cell for row in rows for cell in row)
     except csv.Error:
         return False

@@ -120,7 +120,8 @@ def is_json_lines(text: str) -> bool:
     try:
         return bool(rest) and isinstance(limited_json(first, ""), dict)
     except InputError:
-        return first.startswith('{"') and rest.lstrip().startswith('{"')
+        goes_on = first.rstrip().endswith(("[", ",", ":"))
+        return not goes_on and first.startswith('{"') and rest.lstrip().startswith('{"')
 
 
 def _is_vitt(entry: Any) -> bool:

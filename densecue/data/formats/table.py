@@ -1,43 +1,27 @@
 """Annotations from rows of cells, one event a row, whether they came from CSV or a workbook."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from densecue.data.formats.cells import Cell, cell_seconds, cell_text
 from densecue.data.formats.columns import REQUIRED, TIMES, Column, find_columns, roles_named
 from densecue.data.formats.layouts import require_subset
 from densecue.data.formats.problems import Problems, shown
-from densecue.data.formats.times import NumberStyle, check_event_count, video_time
+from densecue.data.formats.times import MILLISECOND, NumberStyle, check_event_count
 from densecue.errors import InputError
 from densecue.schema import Annotation, Event
 
 HEADER_SEARCH_ROWS = 50
 
-_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|NUM!|N/A)")
+_TOTALS = ("total", "totals", "grand total", "sum")
 # Times and lengths that were each rounded to a second differ by up to this much.
 _ROUNDING = 1.0
 
 
-@dataclass(frozen=True)
-class Unusable:
-    """A cell whose meaning is lost. That matters only in a column that is read."""
-
-    cause: str
-
-
-@dataclass(frozen=True)
-class Number:
-    value: float
-    text: str | Unusable
-    """What the cell shows, for where it is an id or a caption."""
-
-
-Cell = str | Number | timedelta | Unusable
 Rows = Iterator[tuple[int, Sequence[Cell]]]
 
 
@@ -87,6 +71,7 @@ def table_annotations(
     rows = [row for table in usable for row in _without_event_lengths(_rows(table, problems))]
     if subset is not None:
         problems.raise_any()
+        subset = subset.lower()
         require_subset(path, subset, {row.subset for row in rows} - {""})
         for row in rows:
             if not row.subset:
@@ -120,11 +105,11 @@ def _rows(table: Table, problems: Problems) -> list[_Row]:
         columns = find_columns(table.header)
     except InputError as error:
         raise InputError(f"{problems.path}: {prefix}{error}") from None
-    written = list(_event_rows(table, columns["video"], problems.path))
+    written = list(_event_rows(table, columns, problems.path))
     times = [columns[role].index for role in TIMES if role in columns]
     style = NumberStyle.of(
         (cell for _, row in written for i in times if isinstance(cell := _at(row, i), str)),
-        semicolons=table.delimiter == ";",
+        _usual_decimal_mark(table, columns),
     )
     rows = []
     for number, row in written:
@@ -136,26 +121,36 @@ def _rows(table: Table, problems: Problems) -> list[_Row]:
                 if cells[role] == "":
                     raise InputError(f"the {role} is empty; fill it in on every row")
             seconds = {
-                role: _time(cells[role], f"the {role}", columns[role], style)
+                role: cell_seconds(cells[role], f"the {role}", columns[role].unit, style)
                 for role in TIMES
                 if cells.get(role, "") != ""
             }
-            event = Event(seconds["start"], seconds["end"], _text(cells["caption"], "the caption"))
-            video = _text(cells["video"], "the video")
-            subset = _text(cells.get("subset", table.sheet), "the split")
+            event = Event(
+                seconds["start"], seconds["end"], cell_text(cells["caption"], "the caption")
+            )
+            video = cell_text(cells["video"], "the video")
+            subset = cell_text(cells.get("subset", table.sheet), "the split").lower()
             rows.append(_Row(place, table.sheet, video, event, seconds.get("duration"), subset))
     return rows
 
 
-def _event_rows(table: Table, video: Column, path: Path) -> Rows:
-    """Leave out blank rows, comments, and the header where joined files repeat it."""
+def _usual_decimal_mark(table: Table, columns: dict[str, Column]) -> str:
+    if any(column.unit == MILLISECOND for column in columns.values()):
+        return ""
+    return "," if table.delimiter == ";" else "."
+
+
+def _event_rows(table: Table, columns: dict[str, Column], path: Path) -> Rows:
+    """Leave out blank rows, comments, totals, and the header where joined files repeat it."""
     counts: dict[Cell, int] = defaultdict(int)
     for number, row in table.rows:
         filled = [cell for cell in row if cell != ""]
         is_comment = len(filled) == 1 and str(filled[0]).startswith("#")
-        if filled and not is_comment and row != table.header:
-            counts[_at(row, video.index)] += 1
-            check_event_count(counts[_at(row, video.index)], f"{path}: the video of row {number}")
+        video, caption = (_at(row, columns[role].index) for role in ("video", "caption"))
+        is_total = caption == "" and str(video).lower().rstrip(":") in _TOTALS
+        if filled and not is_comment and not is_total and row != table.header:
+            counts[video] += 1
+            check_event_count(counts[video], f"{path}: the video of row {number}")
             yield number, row
 
 
@@ -175,27 +170,6 @@ def _check_width(row: Sequence[Cell], table: Table, columns: dict[str, Column]) 
         )
 
 
-def _text(cell: Cell, name: str) -> str:
-    cell = cell.text if isinstance(cell, Number) else cell
-    if isinstance(cell, timedelta):
-        cell = Unusable("a time; format the column as Text and type it again")
-    if isinstance(cell, Unusable):
-        raise InputError(f"{name} is {cell.cause}")
-    if _SPREADSHEET_ERROR.fullmatch(cell):
-        raise InputError(
-            f"{name} is {cell}, a spreadsheet's error; format the column as Text and type it again"
-        )
-    return cell
-
-
-def _time(cell: Cell, name: str, column: Column, style: NumberStyle) -> float:
-    if isinstance(cell, Unusable):
-        raise InputError(f"{name} is {cell.cause}")
-    if isinstance(cell, timedelta):
-        return video_time(cell.total_seconds(), name)
-    return video_time(cell.value if isinstance(cell, Number) else cell, name, column.unit, style)
-
-
 def _without_event_lengths(rows: list[_Row]) -> Iterable[_Row]:
     """A duration that is `end - start` on every row is the event's, not the video's."""
     timed = [(row.duration, row.event) for row in rows if row.duration is not None]
@@ -203,7 +177,7 @@ def _without_event_lengths(rows: list[_Row]) -> Iterable[_Row]:
         math.isclose(duration, event.end - event.start, abs_tol=_ROUNDING)
         for duration, event in timed
     ):
-        return (_Row(r.place, r.sheet, r.video, r.event, None, r.subset) for r in rows)
+        return (replace(row, duration=None) for row in rows)
     return rows
 
 

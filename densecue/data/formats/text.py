@@ -15,7 +15,11 @@ logger = logging.getLogger(__name__)
 _OTHER_CODE_PAGES = [f"cp{n}" for n in (1250, 1251, 1253, 1254, 1255, 1256, 932, 949, 950)]
 _OTHER_CODE_PAGES.append("gb18030")
 # What other code pages give when read as Western: runs of accents, or symbols within words.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\xbf][a-z]")
+_NOT_WESTERN = re.compile(
+    rb"[^\0-\x7f\x85\x91-\x97\xa0]{4}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\xbf][a-z]"
+)
+# One odd word among many accents is not another language.
+_ACCENTS_PER_ODD_WORD = 50
 
 
 def read_file(path: Path) -> bytes:
@@ -46,7 +50,7 @@ def _from_code_page(content: bytes, path: Path, line: int) -> str:
     if len(re.findall("[^\0-\x7f\ufffd]", as_utf8)) >= as_utf8.count("\ufffd"):
         raise InputError(f"{path} is UTF-8, but line {line} is not; save it all as UTF-8")
     encoding = "cp1252"
-    if _NOT_WESTERN.search(content):
+    if len(_NOT_WESTERN.findall(content)) * _ACCENTS_PER_ODD_WORD >= as_utf8.count("\ufffd"):
         from charset_normalizer import from_bytes
 
         # Only the words tell code pages apart; times and ids would drown them.

@@ -19,7 +19,7 @@ UNITS = {
     **dict.fromkeys(("min", "mins", "minute", "minutes"), Decimal(60)),
 }
 
-_LONGEST = 40
+_LONGEST = 64
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 _TIMECODE = re.compile(r"\d+:\d+:\d+[:;]\d+")
 _NUMBER = re.compile(r"([+-]?)([\d.,' ]*[\d.])(e[+-]?\d{1,3})? ?([a-z]*)")
@@ -36,23 +36,27 @@ class NumberStyle:
     thousands: str = ""
 
     @classmethod
-    def of(cls, texts: Iterable[str], *, semicolons: bool) -> Self:
-        """Judge by a table's other numbers. Semicolons separate where the comma is decimal."""
-        decimal, thousands, whole = set(), set(), False
-        for text in texts:
-            number = _NUMBER.fullmatch(_tidy(text))
-            if not number or _TWO_WAYS.fullmatch(number[2]):
+    def of(cls, texts: Iterable[str], usual: str) -> Self:
+        """Judge by a table's other numbers. Where they are silent, `usual` is the decimal mark."""
+        decimal, thousands, all_two_ways = set(), set(), True
+        for text in filter(None, map(_tidy, texts)):
+            number = _NUMBER.fullmatch(text)
+            digits = number[2] if number else ""
+            if _TWO_WAYS.fullmatch(digits):
                 continue
-            marks = set(number[2]) & {".", ","}
-            if grouped := _GROUPED.fullmatch(number[2]):
+            all_two_ways = False
+            marks = set(digits) & {".", ","}
+            if grouped := _GROUPED.fullmatch(digits):
                 thousands.add(grouped[1])
                 marks.discard(grouped[1])
             decimal |= marks
-            whole = whole or not marks
-        if not decimal:
-            decimal = {"."} if not semicolons else {","} if whole else {".", ","}
-        elif len(decimal) == 2:
-            decimal = set() if semicolons else {"."}
+        if len(decimal) == 2 and usual != ".":
+            decimal = set()
+        elif all_two_ways and usual:
+            # Three decimals throughout: the other reading has no event in the first 1,000 s.
+            decimal = {".", ","}
+        elif len(decimal) != 1:
+            decimal = set(usual)
         return cls("".join(decimal - thousands), "".join(thousands - decimal))
 
 

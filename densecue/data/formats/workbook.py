@@ -5,18 +5,18 @@ import re
 import warnings
 import zipfile
 from datetime import date, time, timedelta
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from densecue.data.formats.table import Cell, Number, Table, Unusable, find_header
+from densecue.data.formats.cells import RETYPE, Cell, Number, Unusable
+from densecue.data.formats.table import Rows, Table, find_header, is_header
 from densecue.data.limits import MAX_WORKBOOK_BYTES
 from densecue.errors import InputError
 
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
 _COLUMNS_READ = 256
-_RETYPE = "format the column as Text and type it again"
 
 
 def workbook_tables(content: bytes, path: Path) -> list[Table]:
@@ -44,9 +44,18 @@ def workbook_tables(content: bytes, path: Path) -> list[Table]:
 def _table(sheet: Any) -> Table:
     # Some programs state a wrong size, to which the rows would be cut.
     sheet.reset_dimensions()
-    numbered = enumerate(islice(sheet.iter_rows(), _EXCEL_ROWS), 1)
-    rows = iter([(n, [_cell(cell) for cell in row[:_COLUMNS_READ]]) for n, row in numbered if row])
-    return Table(find_header(rows), rows, sheet.title)
+    header = find_header(_rows(sheet, _COLUMNS_READ))
+    if not is_header(header):
+        return Table(header, iter(()), sheet.title)
+    header = header[: max(index for index, cell in enumerate(header, 1) if cell)]
+    below = dropwhile(lambda row: row[1] != header, _rows(sheet, len(header)))
+    # Read now, while the archive's errors are still caught.
+    return Table(header, iter([row for row in below if any(row[1])]), sheet.title)
+
+
+def _rows(sheet: Any, width: int) -> Rows:
+    for number, row in enumerate(islice(sheet.iter_rows(max_col=width), _EXCEL_ROWS), 1):
+        yield number, [_cell(cell) for cell in row]
 
 
 def _cell(cell: Any) -> Cell:
@@ -62,13 +71,13 @@ def _cell(cell: Any) -> Cell:
     if isinstance(value, timedelta):
         return _span(value, cell.number_format)
     if isinstance(value, date):
-        return Unusable(f"the date {value:%Y-%m-%d}; {_RETYPE}")
+        return Unusable(f"the date {value:%Y-%m-%d}; {RETYPE}")
     return re.sub(r"(_x000D_|\r)\n?", "\n", str(value)).strip()
 
 
 def _as_shown(value: float, number_format: str) -> str | Unusable:
     if "E+" in number_format.upper() or not abs(value) < 10**_EXCEL_DIGITS:
-        return Unusable(f"the number {value:.2E}, whose spelling Excel has not kept; {_RETYPE}")
+        return Unusable(f"the number {value:.2E}, whose spelling Excel has not kept; {RETYPE}")
     if value != int(value):
         return repr(value)
     return str(int(value)).zfill(len(number_format) if set(number_format) == {"0"} else 0)
