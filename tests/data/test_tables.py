@@ -2,12 +2,15 @@
 
 import csv
 import io
+import re
 import zipfile
 from datetime import date, time, timedelta
+from pathlib import Path
 
 import pytest
 
 from densecue import InputError
+from densecue.data.formats.columns import SYNONYMS
 from tests.data.formats import HEADER, ROWS, by_video, clock, read, table, workbook
 
 HEAD = "video,start,end,caption\n"
@@ -174,3 +177,15 @@ def test_a_workbook_cannot_unpack_without_bound(tmp_path, monkeypatch):
     monkeypatch.setattr("densecue.data.formats.workbook.MAX_WORKBOOK_BYTES", len(content))
     with pytest.raises(InputError, match="unpacks to more than"):
         read(tmp_path, content)
+
+
+def test_the_manual_lists_each_name_of_a_column_in_its_rank():
+    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
+    rows = re.findall(r"^\| (\w+)(?:, optional)? \| (`.*`) \|$", page, re.MULTILINE)
+    listed = {
+        role.replace("split", "subset"): tuple(
+            re.sub("[ `]", "", group).replace(",", " ") for group in names.split(";")
+        )
+        for role, names in rows
+    }
+    assert {role: listed[role] for role in SYNONYMS} == SYNONYMS

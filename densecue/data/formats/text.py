@@ -33,7 +33,9 @@ def decode(content: bytes, path: Path) -> str:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         if encoding != "utf-8":
-            raise InputError(f"{path} is damaged {encoding} text, at byte {error.start}") from None
+            raise InputError(
+                f"{path} is not a text file, or is damaged {encoding} at byte {error.start}"
+            ) from None
         text = _from_code_page(content, path, content.count(b"\n", 0, error.start) + 1)
     # Files joined with `cat` have marks in the middle, and DOS ended a file with Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a")
