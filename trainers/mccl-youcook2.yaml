@@ -13,3 +13,6 @@ train:
   # With only 1,333 videos, a larger batch would leave few steps before the rate halves.
   batch_size: 4
   lr: 1e-4
+validation:
+  # 100 queries a video: a larger batch would outgrow a CPU's cache.
+  batch_size: 8

@@ -6,11 +6,13 @@ L levels, P points, R descriptor width, V vocabulary.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from densecue.families.dropout import Dropout
 from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.words import END, UNKNOWN
@@ -39,17 +41,31 @@ class Subjects:
 
 
 @dataclass(frozen=True)
-class _Context:
-    """All that stays the same from word to word, computed once."""
+class Source:
+    """The memory as the descriptor reads it: two tables with a row for each of B·S positions."""
 
     levels: Levels
+    positions: int
     values: Tensor
     keys: Tensor
+
+
+class _Context(NamedTuple):
+    """All that stays the same for an event from word to word, computed once."""
+
     first_row: Tensor
     centre: Tensor
     step: Tensor
     query_offsets: Tensor
     query_gates: Tensor
+
+    def of(self, events: slice | Tensor) -> "_Context":
+        return _Context(*(column[events] for column in self))
+
+
+def _tanh(values: Tensor) -> Tensor:
+    # On a CPU, torch's own can take several times as long.
+    return 2 * (2 * values).sigmoid() - 1
 
 
 class Descriptor(nn.Module):
@@ -71,7 +87,7 @@ class Descriptor(nn.Module):
         self.query_gates = nn.Linear(width, 4 * own, bias=False)
         self.feature_gates = nn.Linear(width, 4 * own, bias=False)
         self.state_gates = nn.Linear(own, 4 * own, bias=False)
-        self.dropout = nn.Dropout(settings.descriptor_dropout)
+        self.dropout = Dropout(settings.descriptor_dropout)
         self.output = nn.Linear(own, vocabulary)
 
         for gates in (self.word_gates, self.query_gates, self.feature_gates, self.state_gates):
@@ -86,14 +102,14 @@ class Descriptor(nn.Module):
         centred = torch.arange(settings.points) - (settings.points - 1) / 2
         self.query_offsets.bias = nn.Parameter(centred.repeat(settings.levels))
 
-    def _context(self, memory: Tensor, levels: Levels, subjects: Subjects) -> _Context:
+    def read(self, memory: Tensor, levels: Levels) -> Source:
         # Sampling is linear, so the keys of samples are samples of the memory's keys.
         values = self.values(memory).flatten(0, 1)
+        return Source(levels, memory.shape[1], values.float(), self.keys(values).float())
+
+    def _context(self, source: Source, subjects: Subjects) -> _Context:
         return _Context(
-            levels=levels,
-            values=values.float(),
-            keys=self.keys(values).float(),
-            first_row=subjects.video[:, None, None] * memory.shape[1],
+            first_row=subjects.video[:, None, None] * source.positions,
             centre=subjects.centre[:, None, None],
             step=subjects.step,
             query_offsets=self.query_offsets(subjects.query).float(),
@@ -101,68 +117,72 @@ class Descriptor(nn.Module):
         )
 
     def _step(
-        self, context: _Context, word_gates: Tensor, state: Tensor, cell: Tensor
+        self, source: Source, context: _Context, word_gates: Tensor, state: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Advance the first `len(state)` subjects by one word."""
-        live = slice(len(state))
-        offsets = self.state_offsets(state) + context.query_offsets[live]
-        places = context.centre[live] + offsets.unflatten(-1, self._grid) * context.step[live]
-        positions, shares = context.levels.neighbours(places)
-        rows = positions + context.first_row[live]
-        keys = blend_rows(context.keys, rows, shares)
-        scores = self.score(torch.tanh(keys + self.state_key(state)[:, None]))
+        """Advance the events by one word."""
+        offsets = self.state_offsets(state) + context.query_offsets
+        places = context.centre + offsets.unflatten(-1, self._grid) * context.step
+        positions, shares = source.levels.neighbours(places)
+        rows = positions + context.first_row
+        keys = blend_rows(source.keys, rows, shares).add_(self.state_key(state)[:, None])
+        # This is `_tanh` in place, without the constant, which the softmax would cancel.
+        scores = 2 * self.score(keys.mul_(2).sigmoid_())
         weights = scores.float().softmax(dim=1) * shares
-        feature = blend_rows(context.values, rows.flatten(1), weights.flatten(1))
+        feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
 
-        gates = word_gates + context.query_gates[live]
+        gates = word_gates + context.query_gates
         gates = gates + self.feature_gates(feature) + self.state_gates(state)
         admit, keep, candidate, reveal = gates.float().chunk(4, dim=-1)
-        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        return reveal.sigmoid() * cell.tanh(), cell
+        cell = keep.sigmoid() * cell + admit.sigmoid() * _tanh(candidate)
+        return reveal.sigmoid() * _tanh(cell), cell
 
     def _blank(self, events: int) -> Tensor:
         return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)
 
     def caption_losses(
-        self, memory: Tensor, levels: Levels, subjects: Subjects, words: Tensor, lengths: Tensor
+        self, source: Source, subjects: Subjects, words: Tensor, lengths: Tensor
     ) -> Tensor:
         """Each caption's mean cross-entropy (E,), given its true words (E, M) that end in END."""
         # Longest first, so that each word works on a prefix and no padding is computed.
         lengths, order = lengths.sort(descending=True, stable=True)
-        context, words = self._context(memory, levels, subjects[order]), words[order]
+        context, words = self._context(source, subjects[order]), words[order]
         present = torch.arange(words.shape[1], device=words.device)[:, None] < lengths
         live_counts = [count for count in present.sum(dim=1).tolist() if count]
         previous = F.pad(words[:, :-1], (1, 0), value=END).T[present]
         state = cell = self._blank(len(words))
         states = []
         for gates in self.word_gates(self.embedding(previous)).split(live_counts):
-            state, cell = self._step(context, gates, state[: len(gates)], cell[: len(gates)])
+            live = slice(len(gates))
+            state, cell = self._step(source, context.of(live), gates, state[live], cell[live])
             states.append(state)
         logits = self.output(self.dropout(torch.cat(states))).float()
         by_word = F.cross_entropy(logits, words.T[present], reduction="none")
         by_caption = by_word.new_zeros(present.shape).masked_scatter(present, by_word).sum(dim=0)
         return (by_caption / lengths)[order.argsort()]
 
-    def greedy(
-        self, memory: Tensor, levels: Levels, subjects: Subjects, max_words: int
-    ) -> tuple[Tensor, Tensor]:
+    def greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
         """Each caption's words (E, M), padded with END, and their summed log-probability (E,)."""
-        context = self._context(memory, levels, subjects)
-        state = cell = self._blank(len(subjects.video))
-        word = torch.full_like(subjects.video, END)
-        ended = torch.zeros_like(word, dtype=torch.bool)
-        words, total = [], state.new_zeros(len(word))
+        context, word = self._context(source, subjects), torch.full_like(subjects.video, END)
+        state = cell = self._blank(len(word))
+        words, total = word[:, None].repeat(1, max_words), state.new_zeros(len(word))
+        live = torch.arange(len(word), device=word.device)
         for position in range(max_words):
-            state, cell = self._step(context, self.word_gates(self.embedding(word)), state, cell)
+            # Many captions are at the same word.
+            distinct, which = word.unique(return_inverse=True)
+            gates = self.word_gates(self.embedding(distinct))[which]
+            state, cell = self._step(source, context, gates, state, cell)
             log_probabilities = self.output(state).float().log_softmax(dim=-1)
             # An unknown word says nothing, and an empty caption would outrank every other.
             log_probabilities[:, UNKNOWN] = -math.inf
             if position == 0:
                 log_probabilities[:, END] = -math.inf
             best, word = log_probabilities.max(dim=-1)
-            ended |= word == END
-            words.append(word.masked_fill(ended, END))
-            total += best.masked_fill(ended, 0)
-            if ended.all():
+            going = (word != END).nonzero()[:, 0]
+            if not len(going):
                 break
-        return torch.stack(words, dim=1), total
+            if len(going) < len(live):
+                context = context.of(going)
+                live, word, best, state, cell = (x[going] for x in (live, word, best, state, cell))
+            words[live, position] = word
+            total[live] += best
+        return words, total

@@ -129,8 +129,7 @@ class McclNetwork(Network):
         subjects = Subjects.joined(parts)
         targets = subjects.video, torch.cat([pairs.event for pairs in described])
         losses = self.descriptor.caption_losses(
-            memory,
-            self.generator.pyramid.levels,
+            self.descriptor.read(memory, self.generator.pyramid.levels),
             subjects,
             batch["words"][targets],
             batch["caption_lengths"][targets],
@@ -153,25 +152,18 @@ class McclNetwork(Network):
     def predict(self, batch: Batch) -> list[list[Event]]:
         memory, outputs = self._generate(self.enriched_frames(batch)[0], batch)
         last = outputs[-1]
-        grid = last.queries.shape[:2]
-        video, query = last.queries.new_ones(grid).nonzero(as_tuple=True)
-        words, log_probability = self.descriptor.greedy(
-            memory,
-            self.generator.pyramid.levels,
-            self._subjects(last, video, query),
-            self._prepare.max_words,
-        )
-        words = words.unflatten(0, grid)
         if last.proposals is None:
+            grid = last.queries.shape[:2]
+            everything = last.queries.new_ones(grid).nonzero(as_tuple=True)
+            words = self._describer(memory, last)(*everything)[0].unflatten(0, grid)
             seconds = batch["segment_seconds"].tolist()
             chosen = [list(range(count)) for count in batch["segment_count"].tolist()]
         else:
+            counts = decoding.event_counts(last.proposals, self._settings.min_events)
+            captions = self._best_captions(memory, last, counts)
             shares = centre_length_to_start_end(last.proposals.spans).clamp(0, 1)
-            seconds = (shares * batch["duration"][:, None, None]).tolist()
-            scores = decoding.ranking_scores(
-                last.proposals.confidence, words, log_probability.view(grid)
-            )
-            ranked = decoding.chosen_queries(last.proposals, scores, self._settings.min_events)
+            words, seconds = captions.words, (shares * batch["duration"][:, None, None]).tolist()
+            ranked = decoding.chosen_queries(captions.scores, counts)
             chosen = [
                 sorted(best, key=s.__getitem__) for best, s in zip(ranked, seconds, strict=True)
             ]
@@ -179,3 +171,16 @@ class McclNetwork(Network):
             [Event(spans[q][0], spans[q][1], self._vocabulary.sentence(ids[q])) for q in queries]
             for queries, spans, ids in zip(chosen, seconds, words.tolist(), strict=True)
         ]
+
+    def _best_captions(
+        self, memory: Tensor, last: LayerOutput, counts: Tensor
+    ) -> decoding.Captions:
+        assert last.proposals is not None
+        describe, limit = self._describer(memory, last), self._prepare.max_words
+        return decoding.describe_contenders(last.proposals.confidence, counts, describe, limit)
+
+    def _describer(self, memory: Tensor, last: LayerOutput) -> decoding.Describe:
+        source = self.descriptor.read(memory, self.generator.pyramid.levels)
+        return lambda video, query: self.descriptor.greedy(
+            source, self._subjects(last, video, query), self._prepare.max_words
+        )

@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from densecue.families.dropout import Dropout
 from densecue.families.mccl.sampling import Levels, attend
 from densecue.families.mccl.settings import Model
 
@@ -55,7 +56,7 @@ class DeformableAttention(nn.Module):
 class _AddAndNorm(nn.Module):
     def __init__(self, settings: Model) -> None:
         super().__init__()
-        self.dropout, self.norm = nn.Dropout(settings.dropout), nn.LayerNorm(settings.width)
+        self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(settings.width)
 
     def forward(self, state: Tensor, change: Tensor) -> Tensor:
         return self.norm(state + self.dropout(change))
@@ -71,7 +72,7 @@ class DeformableLayer(nn.Module):
         self.feedforward = nn.Sequential(
             _xavier(settings.width, settings.feedforward),
             nn.ReLU(),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
             _xavier(settings.feedforward, settings.width),
         )
         self.after_feedforward = _AddAndNorm(settings)

@@ -162,7 +162,8 @@ def test_ranking_and_counting():
     close(scores, [[0.4, 0.05, 0.15]])
     for count, least, expected in [(2, 1, [0, 2]), (0, 1, [0]), (1, 2, [0, 2]), (4, 1, [0, 2, 1])]:
         proposals = Proposals(torch.empty(0), confidence, torch.eye(5)[[count]])
-        assert decoding.chosen_queries(proposals, scores, least) == [expected]
+        counts = decoding.event_counts(proposals, least)
+        assert decoding.chosen_queries(scores, counts) == [expected]
 
 
 def test_words_and_concepts():

@@ -123,12 +123,13 @@ def test_descriptor(reference_size):
         pairs = zip([0, *caption], caption, strict=False)
         slow.append(-torch.stack([step(before)[word] for before, word in pairs]).mean())
     words = torch.tensor([caption + [0] * (5 - len(caption)) for caption in captions])
-    fast = descriptor.caption_losses(memory, levels, subjects, words, torch.tensor([2, 4, 3]))
+    source = descriptor.read(memory, levels)
+    fast = descriptor.caption_losses(source, subjects, words, torch.tensor([2, 4, 3]))
     inputs = [memory, queries, *descriptor.parameters()]
     assert_same_values_and_gradients(fast, torch.stack(slow), inputs)
 
     with torch.inference_mode():
-        found, totals = descriptor.greedy(memory, levels, subjects, max_words=5)
+        found, totals = descriptor.greedy(source, subjects, max_words=5)
         for event in range(3):
             step, said, total = speaker(event), [], 0.0
             while len(said) < 5:
