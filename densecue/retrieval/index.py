@@ -1,10 +1,31 @@
 """Exact inner-product search. The only module that imports FAISS."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import faiss
 import numpy as np
 
 # FAISS's limit for a search on the GPU.
 _LARGEST_GPU_K = 2048
+_FEWEST_QUERIES_FOR_A_PRODUCT = 4
+_ROWS_IN_CACHE = 128
+
+
+@contextmanager
+def _tuned_for_few_queries(width: int) -> Iterator[None]:
+    """For as few queries as a video has, FAISS would read the whole store once for each.
+
+    These options are global, so a program that uses FAISS itself gets its own back.
+    """
+    options = faiss.cvar
+    before = options.distance_compute_blas_threshold, options.distance_compute_blas_database_bs
+    options.distance_compute_blas_threshold = _FEWEST_QUERIES_FOR_A_PRODUCT * width
+    options.distance_compute_blas_database_bs = _ROWS_IN_CACHE
+    try:
+        yield
+    finally:
+        options.distance_compute_blas_threshold, options.distance_compute_blas_database_bs = before
 
 
 class ExactIndex:
@@ -26,5 +47,6 @@ class ExactIndex:
         """For each query, the rows of the `k` best vectors, best first; all, if there are fewer."""
         k = min(k, self._index.ntotal)
         index = self._index if self._gpu_index is None or k > _LARGEST_GPU_K else self._gpu_index
-        _, rows = index.search(np.ascontiguousarray(queries, np.float32), k)
+        with _tuned_for_few_queries(self._index.d):
+            _, rows = index.search(np.ascontiguousarray(queries, np.float32), k)
         return np.asarray(rows)

@@ -1,5 +1,6 @@
 import json
 
+import faiss
 import numpy as np
 import pytest
 
@@ -36,6 +37,12 @@ def test_faiss_finds_what_numpy_finds(store, k, exclude):
     np.testing.assert_array_equal(store.search(QUERIES, k, exclude), expected)
     means = store.embeddings[expected].mean(axis=1)
     np.testing.assert_allclose(store.retrieve(QUERIES, k, exclude), means, atol=1e-6)
+
+
+def test_a_search_leaves_faisss_global_options_as_they_were(store, monkeypatch):
+    monkeypatch.setattr(faiss.cvar, "distance_compute_blas_threshold", 77)
+    store.search(QUERIES, 1)
+    assert faiss.cvar.distance_compute_blas_threshold == 77
 
 
 def test_a_saved_store_finds_the_same(store, tmp_path):

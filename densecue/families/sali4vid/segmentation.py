@@ -1,5 +1,7 @@
 """Cut a video where its content changes (Eq. 6–8), with the variants of Tables 3 and 5."""
 
+import math
+
 import numpy as np
 
 from densecue.families.sali4vid.settings import Retrieval
@@ -7,6 +9,7 @@ from densecue.retrieval.store import unit_length
 
 # In a still video τ is 0, and rounding alone would exceed it.
 _ROUNDING = 1e-6
+_TINY = 1e-24
 
 
 def segment_starts(frames: np.ndarray, settings: Retrieval) -> list[int]:
@@ -14,15 +17,17 @@ def segment_starts(frames: np.ndarray, settings: Retrieval) -> list[int]:
     if settings.segmentation == "windows" or len(frames) == 1:
         return list(range(0, len(frames), settings.window))
     frames = frames.astype(np.float64)
-    threshold = settings.threshold
+    lengths, threshold = np.sqrt(np.vecdot(frames, frames)), settings.threshold
     if settings.segmentation == "adaptive":
-        differences = _cosine_distance(frames[:-1], frames[1:])
-        threshold = differences.mean() + settings.beta * differences.std()
+        scales = np.maximum(lengths[:-1] * lengths[1:], _TINY)
+        differences = 1 - np.vecdot(frames[:-1], frames[1:]) / scales
+        threshold = float(differences.mean() + settings.beta * differences.std())
 
     # A cosine ignores length, so the segment's sum stands for its mean.
     starts, reference = [0], frames[0]
-    for index, frame in enumerate(frames[1:], 1):
-        if _cosine_distance(reference, frame) > threshold + _ROUNDING:
+    for index, (frame, length) in enumerate(zip(frames[1:], lengths[1:].tolist(), strict=True), 1):
+        scale = max(math.sqrt(reference.dot(reference)) * length, _TINY)
+        if 1 - reference.dot(frame) / scale > threshold + _ROUNDING:
             starts.append(index)
             reference = frame
         else:
@@ -41,8 +46,3 @@ def _pooled(segment: np.ndarray, pooling: str) -> np.ndarray:
         return np.asarray(segment.max(axis=0))
     mean = np.asarray(segment.mean(axis=0))
     return mean if pooling == "mean" else segment[(unit_length(segment) @ mean).argmax()]
-
-
-def _cosine_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
-    return np.asarray(1 - (first * second).sum(axis=-1) / np.maximum(lengths, 1e-24))

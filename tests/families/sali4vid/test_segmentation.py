@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from benchmarks.plain_retrieval import plain_retrieve
 from densecue.families.sali4vid.segmentation import segment_queries, segment_starts
 from densecue.families.sali4vid.settings import Retrieval
+from densecue.retrieval.store import CaptionStore
 
 
 def at_angles(*degrees):
@@ -75,3 +77,15 @@ def test_pooling(pooling, first):
     frames = np.array([[4, 0], [2, 3], [0, 3], [-1, 5]])
     queries = segment_queries(frames, Retrieval(segmentation="windows", window=3, pooling=pooling))
     assert queries.tolist() == [first, [-1, 5]]
+
+
+def test_segmentation_and_retrieval_equal_the_plain_version_on_real_features(real_data):
+    videos = [np.load(path) for path in sorted((real_data / "charades/features").iterdir())[:60]]
+    others, counts = np.concatenate(videos[30:]), []
+    store = CaptionStore([""] * len(others), [""] * len(others), others, np.zeros(512))
+    for frames in videos[:30]:
+        found = store.retrieve(segment_queries(frames, Retrieval()), k=10)
+        expected = plain_retrieve(frames.astype(np.float64), store.embeddings, beta=1, k=10)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        counts.append(len(found))
+    assert min(counts) < 4 < max(counts), "FAISS searches in another way for a few queries"
