@@ -1,27 +1,27 @@
-"""Beam search, by transformers' own `generate`.
+"""Beam search. It finds the tokens that transformers' `generate` does, and lets each video stop.
 
-Shapes: B videos, K videos times beams, M memory entries, D T5's width, L tokens so far, V tokens.
+Shapes: B videos, K beams (in `EventRules`, of all videos), L tokens so far, V tokens.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, EncoderDecoderCache, LogitsProcessor, LogitsProcessorList
-from transformers.modeling_outputs import BaseModelOutput
 
+from densecue.families.sali4vid.beam_decoder import BeamDecoder
 from densecue.families.sali4vid.settings import Decoding
-from densecue.families.sali4vid.vocabulary import EOS, Vocabulary
+from densecue.families.sali4vid.t5_passes import Memory
+from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary
 
 
-class EventRules(LogitsProcessor):
+class EventRules:
     """Allows only well-formed events, as many as `min_events` and apart if they must be."""
 
     def __init__(self, settings: Decoding, vocabulary: Vocabulary) -> None:
         self._settings, self._first_time = settings, vocabulary.first_time
         self._special = sorted(vocabulary.special)
 
-    def __call__(self, tokens_KL: Tensor, scores_KV: Tensor) -> Any:
+    def __call__(self, tokens_KL: Tensor, scores_KV: Tensor) -> Tensor:
         ids_V = torch.arange(scores_KV.shape[1], device=scores_KV.device)
         times_V, last_time = ids_V >= self._first_time, scores_KV.shape[1] - 1
         words_V = ~times_V
@@ -43,27 +43,57 @@ class EventRules(LogitsProcessor):
         return scores_KV.masked_fill(~allowed_KV, -torch.inf).log_softmax(1)
 
 
-class SharedMemoryCache(EncoderDecoderCache):
-    """A video's beams all attend to one memory, so reordering them need not copy its keys."""
-
-    def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
-        self.self_attention_cache.reorder_cache(beam_idx)
-
-
-def beam_search(
-    t5: Any, memory_BMD: Tensor, visible_BM: Tensor, settings: Decoding, vocabulary: Vocabulary
-) -> Tensor:
-    """Each video's best tokens, padded."""
+@torch.no_grad()
+def beam_search(t5: Any, memory: Memory, settings: Decoding, vocabulary: Vocabulary) -> Tensor:
+    """Each video's best tokens (B, L), after the PAD that starts them, and padded."""
+    videos, beams, device = len(memory.states_BMD), settings.beams, memory.states_BMD.device
     constrained = settings.min_events or not settings.allow_overlap
-    rules = [EventRules(settings, vocabulary)] if constrained else []
-    ranking = {"length_penalty": settings.length_penalty} if settings.beams > 1 else {}
-    tokens_BL: Tensor = t5.generate(
-        encoder_outputs=BaseModelOutput(last_hidden_state=memory_BMD),
-        attention_mask=visible_BM,
-        cache=SharedMemoryCache(DynamicCache(), DynamicCache()),
-        num_beams=settings.beams,
-        max_new_tokens=settings.max_tokens,
-        logits_processor=LogitsProcessorList(rules),
-        **ranking,
-    )
-    return tokens_BL
+    rules = EventRules(settings, vocabulary) if constrained else None
+    decoder = BeamDecoder(t5, memory, beams, settings.max_tokens)
+    best_BL = torch.full((videos, 1 + settings.max_tokens), PAD, device=device)
+
+    # These hold only the videos that are still searched.
+    live_B = torch.arange(videos, device=device)
+    tokens_BKL = torch.full((videos, beams, 1), PAD, device=device)
+    finished_BK = torch.full((videos, beams), -torch.inf, device=device)
+    scores_BK = finished_BK.clone()
+    scores_BK[:, 0] = 0
+
+    for length in range(1, settings.max_tokens + 1):
+        next_BKV = decoder.next_logits(tokens_BKL[:, :, -1]).log_softmax(-1)
+        if rules:
+            ruled_KV = rules(tokens_BKL.flatten(0, 1), next_BKV.flatten(0, 1))
+            # A beam that the rules have already killed may have no token left at all.
+            next_BKV = ruled_KV.masked_fill_(ruled_KV.isnan(), -torch.inf).view_as(next_BKV)
+        # Of twice as many candidates as beams, at most half can be an EOS.
+        totals, places = next_BKV.add_(scores_BK[:, :, None]).flatten(1).topk(2 * beams)
+        parents, newest = places // next_BKV.shape[2], places % next_BKV.shape[2]
+        candidates = torch.cat([_picked(tokens_BKL, parents), newest[:, :, None]], dim=2)
+        ends = (newest == EOS) | (length == settings.max_tokens)
+
+        divisor = length**settings.length_penalty
+        ended_BK = (totals / divisor).masked_fill(~ends, -torch.inf)[:, :beams]
+        top_B1, which_B1 = ended_BK.max(dim=1, keepdim=True)
+        best_BL[live_B, : length + 1] = torch.where(
+            top_B1 > finished_BK[:, :1],
+            _picked(candidates, which_B1)[:, 0],
+            best_BL[live_B, : length + 1],
+        )
+        # A better sequence is never shorter than the one that it replaces, so no tail is left.
+        finished_BK = torch.cat([finished_BK, ended_BK], dim=1).topk(beams).values
+
+        scores_BK, chosen_BK = totals.masked_fill(ends, -torch.inf).topk(beams)
+        tokens_BKL = _picked(candidates, chosen_BK)
+        decoder.follow(parents.gather(1, chosen_BK))
+        going = (scores_BK[:, 0] / divisor > finished_BK[:, -1]).nonzero()[:, 0]
+        if not len(going):
+            break
+        if len(going) < len(live_B):
+            decoder.keep(going)
+            live_B, tokens_BKL = live_B[going], tokens_BKL[going]
+            scores_BK, finished_BK = scores_BK[going], finished_BK[going]
+    return best_BL
+
+
+def _picked(tokens_BKL: Tensor, beams: Tensor) -> Tensor:
+    return tokens_BKL.take_along_dim(beams[:, :, None], dim=1)

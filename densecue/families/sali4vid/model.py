@@ -1,7 +1,7 @@
 """Sali4Vid: T5's decoder over the video, the retrieved captions and the speech (Eq. 11).
 
 Shapes: B videos, T frames, F feature width, D T5's width, S speech tokens, L target tokens,
-M memory entries (frames, then segments, then speech), N real target tokens of a batch, V tokens.
+M memory entries (frames, then segments, then speech).
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,16 @@ from torch.nn import functional
 
 from densecue.errors import InputError
 from densecue.families.network import Batch, LossTerm, Network
+from densecue.families.sali4vid import t5_passes
 from densecue.families.sali4vid.assets import Assets
 from densecue.families.sali4vid.checkpoint_import import read_vid2seq
 from densecue.families.sali4vid.decoding import beam_search
 from densecue.families.sali4vid.denoising import SpanCorruption
 from densecue.families.sali4vid.diagnostics import attention_diagnostics
+from densecue.families.sali4vid.groups import indices, length_groups, padded
 from densecue.families.sali4vid.sequence import tokens_to_events
 from densecue.families.sali4vid.settings import Sali4VidRecipe
+from densecue.families.sali4vid.t5_passes import Memory
 from densecue.families.sali4vid.temporal_encoder import TemporalEncoder, width_adapter
 from densecue.families.sali4vid.text_model import build_t5, rescale_time_embeddings
 from densecue.families.sali4vid.vocabulary import PAD
@@ -30,14 +33,12 @@ _NEW_IN_STAGE_2 = "retrieval_to_text."
 _VOCABULARY = "vocabulary_fingerprint"
 
 
-class Memory(NamedTuple):
-    """What the decoder attends to. Its attention has no positions, so padding may lie anywhere."""
+class _Lesson(NamedTuple):
+    """Tokens for the decoder to write about one video of the batch, given some speech."""
 
-    states_BMD: Tensor
-    visible_BM: Tensor
-
-    def joined(self, other: "Memory") -> "Memory":
-        return Memory(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
+    row: int
+    speech: list[int]
+    target: list[int]
 
 
 class Sali4Vid(Network):
@@ -61,16 +62,24 @@ class Sali4Vid(Network):
         self.register_buffer(_VOCABULARY, torch.tensor(int(self._vocabulary.fingerprint[:15], 16)))
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
-        counts = self.loss_counts(batch)
+        # All that the host must know is read first, so that a GPU is not waited for later.
+        counts, speech = self.loss_counts(batch), _unpadded(batch, "speech")
+        pairs = enumerate(zip(speech, _unpadded(batch, "target"), strict=True))
+        lessons = {"caption": [_Lesson(row, *pair) for row, pair in pairs]}
+        if self._loss.denoising_weight:
+            lessons["denoising"] = [
+                _Lesson(row, *self._corruption.corrupt(speech[row], seed))
+                for row, seed in enumerate(batch["seed"].tolist())
+                if self._corruption.target_length(len(speech[row]))
+            ]
         # The weights are made from the true events, so only training may see them.
         reweight = self.training and self._prepare.saliency.enabled
         seen = self._encode_video(batch, batch["saliency"] if reweight else None)
-        memory = seen.joined(self._encode_speech(batch["speech"]))
-        caption = self._summed_cross_entropy(memory, batch["target"])
-        terms = {"caption": LossTerm(caption, counts["caption"], weight=1.0)}
-        if weight := self._loss.denoising_weight:
-            terms["denoising"] = LossTerm(self._denoise(batch, seen), counts["denoising"], weight)
-        return terms
+        weights = {"caption": 1.0, "denoising": self._loss.denoising_weight}
+        return {
+            name: LossTerm(self._summed_cross_entropy(seen, own), counts[name], weights[name])
+            for name, own in lessons.items()
+        }
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
         counts = {"caption": float(batch["target_length"].sum())}
@@ -80,12 +89,15 @@ class Sali4Vid(Network):
         return counts
 
     def predict(self, batch: Batch) -> list[list[Event]]:
-        memory = self._encode_video(batch).joined(self._encode_speech(batch["speech"]))
-        tokens_BL = beam_search(self.t5, *memory, self._settings.decoding, self._vocabulary)
+        tokens_BL = self.search(batch)
         return [
             tokens_to_events(tokens, duration, self._vocabulary)
             for tokens, duration in zip(tokens_BL.tolist(), batch["duration"].tolist(), strict=True)
         ]
+
+    def search(self, batch: Batch) -> Tensor:
+        """Each video's best tokens, padded."""
+        return beam_search(self.t5, self._memory(batch), self._settings.decoding, self._vocabulary)
 
     def diagnostics(self, batch: Batch) -> dict[str, LossTerm]:
         frames_BTF, visible_BT = self._frames(batch)
@@ -152,39 +164,41 @@ class Sali4Vid(Network):
         retrieved = self.retrieval_to_text(batch["retrieved"])
         return video.joined(Memory(retrieved, _mask(batch["segment_count"], retrieved.shape[1])))
 
-    def _encode_speech(self, speech_BS: Tensor) -> Memory:
-        visible_BS = speech_BS != PAD
-        encoded = self.t5.encoder(input_ids=speech_BS, attention_mask=visible_BS)
-        return Memory(encoded.last_hidden_state, visible_BS)
+    def _encode_speech(self, speech: Sequence[list[int]]) -> Memory:
+        speech_BS = padded(speech, self.t5.device)
+        visible_BS, is_padded = speech_BS != PAD, len(set(map(len, speech))) > 1
+        states_BSD = t5_passes.encode(self.t5, speech_BS, visible_BS if is_padded else None)
+        return Memory(states_BSD, visible_BS)
 
-    def _denoise(self, batch: Batch, seen: Memory) -> Tensor:
-        """A second pass, over only the videos that have speech."""
-        lengths, speech = batch["speech_length"].tolist(), batch["speech"]
-        rows = [row for row, length in enumerate(lengths) if self._corruption.target_length(length)]
-        if not rows:
-            return torch.zeros((), device=speech.device)
-        tokens, seeds = speech.tolist(), batch["seed"].tolist()
-        pairs = [self._corruption.corrupt(tokens[row][: lengths[row]], seeds[row]) for row in rows]
-        corrupted_BS, target_BL = (
-            _stacked(side, speech.device) for side in zip(*pairs, strict=True)
-        )
-        seen = Memory(seen.states_BMD[rows], seen.visible_BM[rows])
-        return self._summed_cross_entropy(seen.joined(self._encode_speech(corrupted_BS)), target_BL)
+    def _memory(self, batch: Batch) -> Memory:
+        """All that prediction attends to."""
+        speech, seen = _unpadded(batch, "speech"), self._encode_video(batch)
+        states_BSD = seen.states_BMD.new_zeros(*batch["speech"].shape, self.t5.config.d_model)
+        for rows in length_groups([len(tokens) for tokens in speech], self.t5.device):
+            encoded = self._encode_speech([speech[row] for row in rows]).states_BMD
+            states_BSD[rows, : encoded.shape[1]] = encoded
+        return seen.joined(Memory(states_BSD, batch["speech"] != PAD))
 
-    def _summed_cross_entropy(self, memory: Memory, target_BL: Tensor) -> Tensor:
-        states_BLD = self.t5.decoder(
-            input_ids=functional.pad(target_BL[:, :-1], (1, 0), value=PAD),
-            encoder_hidden_states=memory.states_BMD,
-            encoder_attention_mask=memory.visible_BM,
-            use_cache=False,
-        ).last_hidden_state
-        # T5's own forward would also run the output layer, its widest, on all the padding.
-        real_BL = target_BL != PAD
-        scale = self.t5.config.d_model**-0.5 if self.t5.config.scale_decoder_outputs else 1.0
-        logits_NV = self.t5.lm_head(states_BLD[real_BL] * scale)
+    def _summed_cross_entropy(self, seen: Memory, lessons: Sequence[_Lesson]) -> Tensor:
+        device = self.t5.device
+        if not lessons:
+            return torch.zeros((), device=device)
+        states, targets = [], []
+        for group in length_groups([len(lesson.speech) for lesson in lessons], device):
+            rows, speech, target = zip(*(lessons[number] for number in group), strict=True)
+            own = Memory(*(part[indices(rows, device)] for part in seen))
+            previous_BL = padded([[PAD, *tokens[:-1]] for tokens in target], device)
+            states_BLD = t5_passes.decode(
+                self.t5, previous_BL, own.joined(self._encode_speech(speech))
+            )
+            # The output layer, T5's widest, gets no padding.
+            width = previous_BL.shape[1]
+            real = [b * width + at for b, tokens in enumerate(target) for at in range(len(tokens))]
+            states.append(states_BLD.flatten(0, 1).index_select(0, indices(real, device)))
+            targets += [token for tokens in target for token in tokens]
         return functional.cross_entropy(
-            logits_NV.float(),
-            target_BL[real_BL],
+            t5_passes.logits(self.t5, torch.cat(states)),
+            indices(targets, device),
             reduction="sum",
             label_smoothing=self._loss.label_smoothing,
         )
@@ -199,6 +213,6 @@ def _padded_to(values: Tensor, size: int) -> Tensor:
     return functional.pad(values, (0, 0) * (values.ndim - 2) + (0, size - values.shape[1]))
 
 
-def _stacked(sequences: Sequence[list[int]], device: torch.device) -> Tensor:
-    longest = max(map(len, sequences))
-    return torch.tensor([row + [PAD] * (longest - len(row)) for row in sequences], device=device)
+def _unpadded(batch: Batch, name: str) -> list[list[int]]:
+    pairs = zip(batch[name].tolist(), batch[f"{name}_length"].tolist(), strict=True)
+    return [tokens[:length] for tokens, length in pairs]

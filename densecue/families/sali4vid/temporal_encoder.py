@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from densecue.families.dropout import Dropout
+from densecue.families.sali4vid.attention import as_bias, attend
 from densecue.families.sali4vid.settings import Model, Transformer
 
 
@@ -32,15 +34,10 @@ class Block(nn.Module):
         self.mlp_norm = nn.LayerNorm(size.width)
         self.mlp_in = _xavier_linear(size.width, size.mlp_width)
         self.mlp_out = _xavier_linear(size.mlp_width, size.width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
-        attended_BHTE = functional.scaled_dot_product_attention(
-            *self._queries_keys_values(states_BTW),
-            attn_mask=visible_BT[:, None, None],
-            dropout_p=self.dropout.p if self.training else 0.0,
-        )
-        attended_BTW = self.attention_out(attended_BHTE.transpose(1, 2).flatten(2))
+        attended_BTW = self.attention_out(self._attend(states_BTW, visible_BT))
         states_BTW = states_BTW + self.dropout(attended_BTW)
         hidden = self.dropout(functional.gelu(self.mlp_in(self.mlp_norm(states_BTW))))
         return states_BTW + self.dropout(self.mlp_out(hidden))
@@ -48,13 +45,17 @@ class Block(nn.Module):
     def attention(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
         """The weights (B, H, T, T) that the fused kernel in `forward` does not give."""
         queries_BHTE, keys_BHTE, _ = self._queries_keys_values(states_BTW)
-        scores_BHTT = queries_BHTE @ keys_BHTE.mT / queries_BHTE.shape[-1] ** 0.5
+        scores_BHTT = queries_BHTE @ keys_BHTE.mT
         return scores_BHTT.masked_fill(~visible_BT[:, None, None], -torch.inf).softmax(-1)
+
+    def _attend(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
+        bias, rate = as_bias(visible_BT)[:, None, None], self.dropout.p if self.training else 0.0
+        return attend(*self._queries_keys_values(states_BTW), bias, rate)
 
     def _queries_keys_values(self, states_BTW: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         joined = self.qkv(self.attention_norm(states_BTW)).unflatten(-1, (3, self._heads, -1))
         queries_BHTE, keys_BHTE, values_BHTE = joined.permute(2, 0, 3, 1, 4)
-        return queries_BHTE, keys_BHTE, values_BHTE
+        return queries_BHTE * queries_BHTE.shape[-1] ** -0.5, keys_BHTE, values_BHTE
 
 
 class TemporalEncoder(nn.Module):
@@ -64,7 +65,7 @@ class TemporalEncoder(nn.Module):
         self.from_features = width_adapter(feature_width, size.width)
         self.positions = nn.Parameter(torch.empty(1, frames, size.width))
         nn.init.normal_(self.positions, std=settings.position_deviation)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.blocks = nn.ModuleList(Block(size, settings.dropout) for _ in range(size.layers))
         self.norm = nn.LayerNorm(size.width)
         nn.init.constant_(self.norm.weight, settings.video_gain)

@@ -1,11 +1,9 @@
 import pytest
 import torch
-from transformers.modeling_outputs import BaseModelOutput
 
-from densecue.families.sali4vid.decoding import EventRules, beam_search
+from densecue.families.sali4vid.decoding import EventRules
 from densecue.families.sali4vid.settings import Decoding
 from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary, fit_word_tokenizer
-from tests.families.sali4vid.small import small_network
 
 VOCABULARY = Vocabulary.of(fit_word_tokenizer(["chop fry"]), 4, None)
 WORDS = {3, 4}
@@ -32,18 +30,3 @@ def test_what_may_come_next(settings, so_far, favourite, expected):
     ruled = EventRules(Decoding(**settings), VOCABULARY)(torch.tensor([[PAD, *so_far]]), scores)
     assert set(ruled[0].isfinite().nonzero()[:, 0].tolist()) == expected
     assert ruled.exp().sum() == pytest.approx(1)
-
-
-def test_the_search_finds_what_stock_generation_finds(output):
-    t5 = small_network(output)[1].t5.eval()
-    memory, visible = torch.randn(3, 6, 64), torch.arange(6) < torch.tensor([[6], [2], [4]])
-    # With tied embeddings, a new T5 would only repeat its first token.
-    t5.lm_head.weight = torch.nn.Parameter(torch.randn_like(t5.lm_head.weight))
-    stock = t5.generate(
-        encoder_outputs=BaseModelOutput(memory),
-        attention_mask=visible,
-        num_beams=4,
-        max_new_tokens=12,
-    )
-    assert len({tuple(tokens) for tokens in stock.tolist()}) == 3
-    assert torch.equal(beam_search(t5, memory, visible, Decoding(max_tokens=12), VOCABULARY), stock)

@@ -114,6 +114,6 @@ def test_one_step_and_one_beam_search_at_the_papers_size(real_data, tmp_path):
     network.t5.lm_head.register_forward_hook(lambda _, __, logits: beams.append(logits))
     with torch.inference_mode():
         (events,) = network.eval().predict(pieces[0])
-    assert {logits.shape for logits in beams} == {(4, 1, 32_200)}
+    assert {logits.shape for logits in beams} == {(1, 4, 32_200)}
     assert all(logits.isfinite().all() for logits in beams)
     assert all(0 <= event.start < event.end <= pieces[0]["duration"] for event in events)
