@@ -3,6 +3,8 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 
@@ -20,20 +22,27 @@ def load(
 
     A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
     """
+    with ExitStack() as stack:
+        captioner = Captioner(stack.enter_context(opened_bundle(model, Path(output))), device)
+        # Assets are read on first use, so the files must last as long as the captioner.
+        weakref.finalize(captioner, stack.pop_all().close)
+    return captioner
+
+
+@contextmanager
+def opened_bundle(model: str | PathLike[str], output: Path) -> Iterator[Bundle]:
+    """The model's bundle. One from MLflow lies in a temporary folder until the block ends."""
     if not str(model).startswith(("models:/", "runs:/")):
-        return Captioner(Bundle.open(_bundle_within(user_path(model))), device)
+        yield Bundle.open(_bundle_within(user_path(model)))
+        return
     from densecue.tracking.registry import download
 
     scratch = Path(tempfile.mkdtemp(prefix="densecue-model-"))
     try:
-        download(str(model), Location.of(Path(output)), scratch)
-        captioner = Captioner(Bundle.open(_bundle_within(scratch)), device)
-    except BaseException:
-        shutil.rmtree(scratch)
-        raise
-    # Assets are read on first use, so the files must last as long as the captioner.
-    weakref.finalize(captioner, shutil.rmtree, scratch, ignore_errors=True)
-    return captioner
+        download(str(model), Location.of(output), scratch)
+        yield Bundle.open(_bundle_within(scratch))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _bundle_within(folder: Path) -> Path:

@@ -4,21 +4,36 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.settings import Count, Positive, Seed, Settings, merge
 from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
+HELD_OUT_SPLIT = "val"
+TIMM = "timm/"
+"""Starts the name of a timm encoder. Any other is open_clip's `MODEL/WEIGHTS`."""
+DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
 GENERATED = "generated"
 """The folder in the cache that holds generated data sets."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+SpeechSource = Literal["files", "embedded", "whisper"]
+
+
+def _absolute_if_local(name: str) -> str:
+    path = user_path(name)
+    # A bare word is one of open_clip's tags, even beside a folder of that name.
+    is_local = path.is_file() or (path / "config.json").is_file()
+    return str(path.absolute()) if is_local else name
+
+
+ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
 
 
 class Features(Settings):
     path: str = "features"
-    """A folder of `<id>.npy`, or one `.pth` of `{id: tensor}`."""
+    """A folder with a file for each video, or one file of them all."""
     encoder: str = "unknown"
     width: Count | None = None
     fps: Positive | None = None
@@ -26,25 +41,39 @@ class Features(Settings):
     """Whether each frame has unit length."""
 
 
+class Transcription(Settings):
+    """Where the speech of a video comes from."""
+
+    speech: list[SpeechSource] = ["files", "embedded"]  # noqa: RUF012 (pydantic copies it)
+    """The first of these that a video has."""
+    whisper_model: ModelName = "openai/whisper-small"
+    language: str | None = None
+
+    @field_validator("speech", mode="before")
+    @classmethod
+    def _one_source_or_several(cls, speech: Any) -> Any:
+        if speech in (None, "none"):
+            return []
+        return [speech] if isinstance(speech, str) else speech
+
+
+class Videos(Transcription):
+    """Video files, from which `prepare` extracts the features and the speech."""
+
+    path: str = "videos"
+
+
 class TextEncoder(Settings):
     """How captions are placed in the space of the frame features."""
 
     kind: Literal["open_clip", "aligned", "word_vectors"] = "aligned"
     clip_model: str = "ViT-L-14-quickgelu"
-    clip_weights: str = "openai"
+    clip_weights: ModelName = "openai"
     """One of open_clip's tags, or a checkpoint file."""
-    sentence_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    sentence_model: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
     ridge_penalty: Positive = 1.0
     word_vectors: str = "words.json"
     """A JSON file of `{word: vector}`."""
-
-    @field_validator("clip_weights", "sentence_model")
-    @classmethod
-    def _absolute_if_local(cls, name: str) -> str:
-        path = user_path(name)
-        # A bare word is one of open_clip's tags, even beside a folder of that name.
-        is_local = path.is_file() or (path / "config.json").is_file()
-        return str(path.absolute()) if is_local else name
 
 
 class Generator(Settings):
@@ -64,6 +93,9 @@ class Card(Settings):
     """The folder that the card's other paths start from."""
     splits: dict[Name, Annotated[list[str], Field(min_length=1)]]
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of the videos that goes to `val`, where it names the same files as `train`."""
+    videos: Videos | None = None
     features: Features = Features()
     speech: str | None = None
     text_encoder: TextEncoder = TextEncoder()
@@ -71,6 +103,25 @@ class Card(Settings):
     max_videos: Count | None = None
     """Use only the first videos of each split, for a quick trial run."""
     generator: Generator | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_for_videos(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or values.get("videos") is None:
+            return values
+        if isinstance(values["videos"], str):
+            values = {**values, "videos": {"path": values["videos"]}}
+        features, text = values.get("features", {}), values.get("text_encoder", {})
+        if not isinstance(features, dict) or not isinstance(text, dict):
+            return values
+        defaults = {"encoder": DEFAULT_ENCODER, "fps": 1, "normalized": True}
+        features = features | {k: v for k, v in defaults.items() if features.get(k) is None}
+        model, _, weights = str(features["encoder"]).partition("/")
+        if weights and f"{model}/" != TIMM:
+            weights = _absolute_if_local(weights)
+            features["encoder"] = f"{model}/{weights}"
+            text = {"kind": "open_clip", "clip_model": model, "clip_weights": weights, **text}
+        return {**values, "features": features, "text_encoder": text}
 
     @field_validator("splits", mode="before")
     @classmethod
@@ -98,7 +149,34 @@ class Card(Settings):
             )
         if not self.generator and not self.root:
             raise ValueError("root is required")
+        parts = [self.splits.get(name) for name in (TRAIN_SPLIT, HELD_OUT_SPLIT)]
+        if self.holdout and all(parts) and parts[0] != parts[1]:
+            raise ValueError(
+                "holdout divides one set of annotations, but train and val name different files. "
+                "Set dataset.holdout=null to use each whole."
+            )
         return self
+
+    @model_validator(mode="after")
+    def _extractable(self) -> Self:
+        if self.videos is None:
+            return self
+        encoder, text = self.features.encoder, self.text_encoder
+        if not is_extractable(encoder):
+            raise ValueError(
+                f"features.encoder={encoder} must be timm/NAME, or open_clip's MODEL/WEIGHTS "
+                f"such as {DEFAULT_ENCODER}"
+            )
+        if text.kind == "open_clip" and encoder != f"{text.clip_model}/{text.clip_weights}":
+            raise ValueError(
+                f"the text encoder {text.clip_model}/{text.clip_weights} does not belong to "
+                f"features.encoder={encoder}. Set dataset.text_encoder.kind=aligned."
+            )
+        return self
+
+    @property
+    def has_speech(self) -> bool:
+        return bool(self.speech or (self.videos and self.videos.speech))
 
     @property
     def label(self) -> str:
@@ -108,12 +186,20 @@ class Card(Settings):
         return Path(self.root) / user_path(relative)
 
 
+def is_extractable(encoder: str) -> bool:
+    """Whether the name has the form of one that frames can be encoded with."""
+    return all(encoder.partition("/"))
+
+
 def card_values(name: str, changes: Mapping[str, Any], beside: Path | None = None) -> Any:
     """The unchecked settings of a card, with `changes` applied."""
     path = catalog.find("datasets", name, beside)
     values = merge({"name": path.stem}, catalog.read_yaml(path))
     if not values.get("generator"):
         values.setdefault("root", str(path.parent))
+    if isinstance(values.get("videos"), str):
+        # Spelled out, or a change such as videos.speech would replace the path.
+        values["videos"] = {"path": values["videos"]}
     return merge(values, changes)
 
 

@@ -6,14 +6,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from densecue.config.card import GENERATED, Card
+import numpy as np
+
+from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
-from densecue.data.annotations import annotations_to_json
+from densecue.data.annotations import annotations_to_json, with_duration
 from densecue.data.features import open_features
+from densecue.data.footage import Footage
 from densecue.data.shards import Record, Shards
 from densecue.data.sources import Sources, require_files
+from densecue.data.splits import annotation_files
+from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import raise_problems
 from densecue.files import atomic_folder, fingerprint, fingerprint_path, write_json
+from densecue.schema import Annotation
 
 logger = logging.getLogger(__name__)
 
@@ -44,16 +50,24 @@ def prepare_shards(card: Card, output: Path) -> Shards:
 
 
 def _source_key(card: Card) -> str:
-    texts = [name.partition("#")[0] for files in card.splits.values() for name in files]
-    texts += [card.speech] if card.speech else []
+    texts = [*annotation_files(card), *([card.path(card.speech)] if card.speech else [])]
     return fingerprint(
         [
             shards.FORMAT_VERSION,
             card.model_dump(mode="json", exclude={"source", "text_encoder"}),
-            [fingerprint_path(card.path(name)) for name in texts],
+            [_text_key(path) for path in texts],
             open_features(card.path(card.features.path)).stamp(),
+            Footage(card).stamp(),
         ]
     )
+
+
+def _text_key(path: Path) -> Any:
+    if not path.is_dir():
+        return fingerprint_path(path)
+    # A folder of subtitles may hold the videos too.
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUBTITLE_SUFFIXES)
+    return [(file.name, fingerprint_path(file)) for file in files]
 
 
 def _write(card: Card, folder: Path) -> None:
@@ -66,28 +80,31 @@ def _write(card: Card, folder: Path) -> None:
         "name": card.name,
         "synthetic": card.synthetic,
         "fingerprint": fingerprint({name: split["fingerprint"] for name, split in splits.items()}),
-        "features": {
-            "encoder": card.features.encoder,
-            "width": sources.width,
-            "fps": card.features.fps,
-            "normalized": sources.unit_length,
-        },
+        "features": _feature_recipe(sources),
         "splits": splits,
     }
     write_json(folder / shards.MANIFEST, manifest)
 
 
-def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
-    references = {
-        f"{split}-references-{number}.json": annotations_to_json(annotations)
-        for number, annotations in enumerate(sources.annotations[split])
+def _feature_recipe(sources: Sources) -> dict[str, Any]:
+    """What a bundle must know to treat a new video as the training ones were."""
+    described, extraction = sources.card.features, sources.footage.recipe
+    recipe: dict[str, Any] = {
+        "encoder": extraction.encoder if extraction else described.encoder,
+        "width": sources.width,
+        "fps": extraction.fps if extraction else described.fps,
+        "normalized": sources.unit_length,
     }
-    for name, content in references.items():
-        write_json(folder / name, content)
-    # The order of the reference files does not change a score.
-    references_fingerprint = fingerprint(sorted(map(fingerprint, references.values())))
+    if extraction:
+        recipe["extraction"] = extraction.to_json()
+    if durations := list(sources.durations.get(TRAIN_SPLIT, {}).values()):
+        recipe["long_duration"] = float(np.percentile(durations, 95))
+        recipe["trained_with_speech"] = TRAIN_SPLIT in sources.spoken
+    return recipe
 
-    digest = hashlib.sha256(references_fingerprint.encode())
+
+def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
+    digest = hashlib.sha256()
     names: list[str] = []
     ids, events = [], 0
     for group in _shard_sized(sources.records(split)):
@@ -97,16 +114,36 @@ def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
             digest.update(shards.content_bytes(record))
             ids.append(record[0].id)
             events += len(record[1])
+
+    # After the videos, since an event that runs to the end needs its video's duration.
+    durations = sources.durations[split]
+    references = {
+        f"{split}-references-{number}.json": annotations_to_json(
+            {id_: _closed(annotation, durations.get(id_)) for id_, annotation in part.items()}
+        )
+        for number, part in enumerate(sources.splits.annotations[split])
+    }
+    for name, content in references.items():
+        write_json(folder / name, content)
+    # The order of the reference files does not change a score.
+    references_fingerprint = fingerprint(sorted(map(fingerprint, references.values())))
+    digest.update(references_fingerprint.encode())
     return {
         "videos": len(ids),
         "events": events,
-        "counts": dict(sorted(sources.counts[split].items())),
+        "counts": dict(sorted((+sources.splits.counts[split]).items())),
         "fingerprint": digest.hexdigest()[:16],
         "shards": names,
         "references": list(references),
         # Scores compare only over the same videos, and some may have been skipped.
         "references_fingerprint": fingerprint([references_fingerprint, sorted(ids)]),
     }
+
+
+def _closed(annotation: Annotation, duration: float | None) -> Annotation:
+    """Of a skipped video, no more is known than that it lasts until its last event starts."""
+    starts = (event.start for event in annotation.events)
+    return with_duration(annotation, duration or max(starts, default=0.0))
 
 
 def _shard_sized(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -1,37 +1,55 @@
 """Open the files that a card names, and join them into checked records."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
 from densecue.config.card import TRAIN_SPLIT, Card
-from densecue.data.annotations import read_annotations, read_speech
+from densecue.data.annotations import read_speech, with_duration
 from densecue.data.cleaning import training_events
 from densecue.data.features import matching_id, open_features
+from densecue.data.footage import Footage, require_extracted
 from densecue.data.shards import Record
+from densecue.data.splits import Splits, annotation_files
 from densecue.errors import InputError
-from densecue.schema import Annotation, Video
+from densecue.schema import Annotation, Event, Video
 
 # Half-precision unit vectors are off by about 1e-3.
 _UNIT_LENGTH_TOLERANCE = 0.02
+_SKIP = "To go on without them, set dataset.missing_features=skip"
 
 
-def require_files(card: Card) -> None:
+def require_files(card: Card, before_extraction: bool = False) -> None:
     """Fail at once, and say where to get the data, if a file of the card is absent."""
     if card.generator:
         return
-    names = [file.partition("#")[0] for files in card.splits.values() for file in files]
-    names += [card.features.path, *([card.speech] if card.speech else [])]
+    names = [card.speech] if card.speech else []
+    if card.videos is None:
+        names.append(card.features.path)
+    elif before_extraction:
+        names.append(card.videos.path)
     if card.text_encoder.kind == "word_vectors":
         names.append(card.text_encoder.word_vectors)
-    absent = [name for name in dict.fromkeys(names) if not card.path(name).exists()]
+    paths = dict.fromkeys([*annotation_files(card), *map(card.path, names)])
+    absent = [str(path).removeprefix(card.root + os.sep) for path in paths if not path.exists()]
     if absent:
         raise InputError(
             f"the data set {card.name} lacks {', '.join(absent)} in {card.root}. "
             f"Give its folder as dataset.root=FOLDER.\n{card.source}".rstrip()
         )
+    if card.videos and not before_extraction:
+        require_extracted(card)
+
+
+def has_unit_length(features: np.ndarray) -> bool:
+    lengths = np.linalg.norm(features.astype(np.float32), axis=1)
+    return not np.any(np.abs(lengths[lengths > 0] - 1) > _UNIT_LENGTH_TOLERANCE)
+
+
+def first_few(ids: list[str]) -> str:
+    return ", ".join(ids[:5]) + (", ..." if len(ids) > 5 else "")
 
 
 class Sources:
@@ -39,82 +57,98 @@ class Sources:
 
     def __init__(self, card: Card) -> None:
         self.card = card
+        self.splits = Splits(card)
         self.features = open_features(card.path(card.features.path))
-        self.speech = read_speech(card.path(card.speech)) if card.speech else {}
-        self.counts: dict[str, Counter[str]] = {split: Counter() for split in card.splits}
-        self.annotations = {split: self._read_split(split) for split in card.splits}
+        self.footage = Footage(card)
         self.width = card.features.width
         self.unit_length = True
-        self.problems = self._overlaps()
+        self.durations: dict[str, dict[str, float]] = {split: {} for split in card.splits}
+        self.spoken: set[str] = set()
+        """The splits in which some video has speech."""
         self._width_origin = "dataset.features.width is"
-        videos = (id_ for split in card.splits for id_ in self._videos(split))
-        if card.speech and not any(matching_id(id_, self.speech) for id_ in videos):
-            self.problems.append(f"no id in {card.path(card.speech)} is that of an annotated video")
+        self._of_files = [*self.splits.problems, *self.footage.differences()]
+        self._of_videos = self.splits.overlaps()
+        self._speech = self._read_speech()
 
-    def _read_split(self, split: str) -> list[dict[str, Annotation]]:
-        parts = (name.partition("#") for name in self.card.splits[split])
-        files = [
-            read_annotations(self.card.path(name), subset or None) for name, _, subset in parts
-        ]
-        ids = dict.fromkeys(id_ for file in files for id_ in file)
-        kept = set(islice(ids, self.card.max_videos))
-        if len(kept) < len(ids):
-            self.counts[split]["videos left out by dataset.max_videos"] = len(ids) - len(kept)
-        files = [{id_: a for id_, a in file.items() if id_ in kept} for file in files]
-        return [file for file in files if file]
+    @property
+    def problems(self) -> list[str]:
+        """Those of whole files first, so that a thousand bad videos cannot hide them."""
+        return self._of_files + self._of_videos
 
-    def _videos(self, split: str) -> dict[str, Annotation]:
-        """Each video once, as the first file that has it annotates it."""
-        videos: dict[str, Annotation] = {}
-        for file in self.annotations[split]:
-            for video_id, annotation in file.items():
-                videos.setdefault(video_id, annotation)
-        return videos
-
-    def _overlaps(self) -> list[str]:
-        files = self.annotations.get(TRAIN_SPLIT, [])
-        training = Counter(id_.removeprefix("v_") for file in files for id_ in file)
-        problems = [f"video {id_} is in train twice" for id_, n in training.items() if n > 1]
-        for split in self.annotations:
-            if split != TRAIN_SPLIT:
-                shared = (id_ for id_ in self._videos(split) if matching_id(id_, training))
-                problems += [f"video {id_} is in both {TRAIN_SPLIT} and {split}" for id_ in shared]
-        return problems
+    def _read_speech(self) -> dict[str, tuple[Event, ...]]:
+        if not self.card.speech:
+            return {}
+        path = self.card.path(self.card.speech)
+        try:
+            speech = read_speech(path)
+        except InputError as error:
+            self._of_files.append(str(error))
+            return {}
+        if self.splits.ids and not any(matching_id(id_, speech) for id_ in self.splits.ids):
+            self._of_files.append(f"no id in {path} is that of an annotated video")
+        return speech
 
     def records(self, split: str) -> Iterator[Record]:
-        counts, absent = self.counts[split], []
-        videos = self._videos(split)
+        counts, videos = self.splits.counts[split], self.splits.videos(split)
+        absent, waiting, failed = [], [], []
         for video_id, annotation in videos.items():
+            extracted = self.footage.record(video_id)
             feature_id = matching_id(video_id, self.features.ids)
-            if feature_id is None:
+            if self.footage.awaits_extraction(video_id):
+                waiting.append(video_id)
+            elif extracted and extracted.error:
+                failed.append(extracted.error)
+            elif feature_id is None:
                 absent.append(video_id)
-                continue
-            try:
-                video = self._video(video_id, self.features.read(feature_id), annotation, counts)
-            except InputError as error:
-                self.problems.append(f"video {video_id}: {error}")
-                continue
-            if split != TRAIN_SPLIT or training_events(annotation.events, video.duration, counts):
-                yield video, annotation.events
-            else:
-                counts["videos dropped: no usable event"] += 1
-        if absent and (self.card.missing_features == "error" or len(absent) == len(videos)):
-            problem = (
-                f"{self.features.path} has no features for {len(absent)} of the {len(videos)} "
-                f"videos of {split}: {', '.join(absent[:5])}{', ...' if len(absent) > 5 else ''}"
+            elif video := self._checked_video(video_id, feature_id, annotation, counts):
+                events = with_duration(annotation, video.duration).events
+                if split != TRAIN_SPLIT or training_events(events, video.duration, counts):
+                    self.durations[split][video_id] = video.duration
+                    self.spoken.update([split] if video.speech else [])
+                    yield video, events
+                else:
+                    counts["videos dropped: no usable event"] += 1
+        if waiting:
+            self._of_files.append(
+                f"{len(waiting)} videos of {split} are new or changed ({first_few(waiting)}). "
+                + self.footage.advice
             )
-            if len(absent) < len(videos):
-                problem += ". To go on without them, set dataset.missing_features=skip"
-            self.problems.append(problem)
-        elif absent:
-            counts["videos skipped: no features"] = len(absent)
+        if self.card.missing_features == "skip" and len(absent) + len(failed) < len(videos):
+            counts.update({"videos skipped: no features": len(absent)})
+            counts.update({"videos skipped: bad file": len(failed)})
+            return
+        if absent:
+            where = f"{self.features.path} has no features"
+            if self.card.videos:
+                where = f"{self.card.path(self.card.videos.path)} has no file"
+            self._of_files.append(
+                f"{where} for {len(absent)} of the {len(videos)} videos of {split}: "
+                f"{first_few(absent)}{f'. {_SKIP}' if len(absent) < len(videos) else ''}"
+            )
+        if failed:
+            self._of_files.append(
+                f"{len(failed)} of the {len(videos)} videos of {split} are bad files. {_SKIP}"
+            )
+            self._of_videos += failed
+
+    def _checked_video(
+        self, video_id: str, feature_id: str, annotation: Annotation, counts: Counter[str]
+    ) -> Video | None:
+        try:
+            return self._video(video_id, self.features.read(feature_id), annotation, counts)
+        except InputError as error:
+            self._of_videos.append(f"video {video_id}: {error}")
+            return None
 
     def _video(
         self, video_id: str, features: np.ndarray, annotation: Annotation, counts: Counter[str]
     ) -> Video:
         self._check_vectors(video_id, features, counts)
-        fps, duration = self.card.features.fps, annotation.duration
-        if duration is None:
+        extracted = self.footage.record(video_id)
+        fps, duration = self.card.features.fps or self.footage.fps, annotation.duration
+        if duration is None and extracted and extracted.duration:
+            duration = extracted.duration
+        elif duration is None:
             if fps is None:
                 raise InputError("it has no duration, and dataset.features.fps is not set")
             duration = len(features) / fps
@@ -123,10 +157,14 @@ class Sources:
             raise InputError(f"its duration is {duration:g}")
         elif fps and abs(len(features) - duration * fps) > max(3, 0.1 * duration * fps):
             counts[f"videos whose frame count does not fit their duration at {fps:g} fps"] += 1
-        speech_id = matching_id(video_id, self.speech)
-        speech = self.speech[speech_id] if speech_id else ()
-        if self.card.speech and not speech:
-            counts["videos without speech"] += 1
+        speech: tuple[Event, ...] = ()
+        if self.card.speech:
+            speech_id = matching_id(video_id, self._speech)
+            speech = self._speech[speech_id] if speech_id else ()
+            counts["videos without speech"] += not speech
+        elif extracted and extracted.speech:
+            speech = extracted.speech
+            counts[f"videos with speech from: {extracted.speech_source}"] += 1
         return Video(video_id, duration, features, speech)
 
     def _check_vectors(self, video_id: str, features: np.ndarray, counts: Counter[str]) -> None:
@@ -137,10 +175,9 @@ class Sources:
             raise InputError(
                 f"its features are {width} wide, but {self._width_origin} {self.width}"
             )
-        lengths = np.linalg.norm(features.astype(np.float32), axis=1)
-        if not lengths.any():
+        if not features.any():
             counts["videos whose features are all zero"] += 1
-        if np.any(np.abs(lengths[lengths > 0] - 1) > _UNIT_LENGTH_TOLERANCE):
+        if not has_unit_length(features):
             self.unit_length = False
             if self.card.features.normalized:
                 raise InputError(

@@ -29,7 +29,8 @@ class Bundle:
     folder: Path
     recipe: Recipe
     features: dict[str, Any]
-    """The feature recipe: encoder, width, frame rate and normalisation."""
+    """The feature recipe: encoder, width, frame rate and normalisation; `extraction`, if densecue
+    made them; and what the training videos were like."""
     training: dict[str, Any]
     """The epoch of these weights, their scores and the fingerprints of the data."""
 

@@ -1,19 +1,30 @@
 """From a bundle to events."""
 
+import logging
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, tee
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import torch
 
 from densecue.data.features import checked_features
-from densecue.errors import InputError
+from densecue.data.limits import MAX_VIDEO_SECONDS
+from densecue.data.sources import has_unit_length
+from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
 from densecue.families.network import collate
+from densecue.files import user_path
+from densecue.inference import windows
 from densecue.inference.bundle import Bundle
+from densecue.inference.inputs import Finder, assumption
+from densecue.inference.reading import Reader
 from densecue.schema import Event, Video
+
+logger = logging.getLogger(__name__)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -37,22 +48,74 @@ class Captioner:
         self.network = family.network(bundle.recipe, bundle.assets, pretrained=False)
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()
+        self._reader = Reader(bundle, self.device)
+        self._has_stated_assumption = False
 
     def caption(
         self,
         features: Any,
         duration: float | None = None,
         *,
-        speech: Sequence[Event] = (),
+        speech: Sequence[Event] | None = None,
         segments: Sequence[tuple[float, float]] | None = None,
     ) -> list[Event]:
-        """The events of one video, from its frame features of shape (frames, width).
+        """The events of one video: a file's path, its bytes, or an array (frames, width).
 
-        `duration` is in seconds, and follows from the model's frame rate if left out. `segments`
-        is for models that were trained to describe given spans.
+        A video is read by the recipe of the training ones. `duration` is in seconds, and follows
+        from the video or the frame rate if left out. `speech` replaces the video's own.
+        `segments` is for models that were trained to describe given spans.
         """
-        video = self.video("", features, duration, speech, segments)
-        return next(self.predict([video]))[1]
+        if isinstance(features, str | PathLike | bytes):
+            features, found_duration, found_speech = self._read(features, speech is None)
+            duration = found_duration if duration is None else duration
+            speech = found_speech if speech is None else speech
+        elif not self._has_stated_assumption:
+            self._has_stated_assumption = True
+            recorded = {} if duration is None else {"fps": None}
+            logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
+        events, warnings = self.describe(self.video("", features, duration, speech or (), segments))
+        for warning in warnings:
+            logger.warning("Warning: %s", warning)
+        return events
+
+    def _read(
+        self, source: str | PathLike[str] | bytes, with_speech: bool
+    ) -> tuple[Any, float | None, tuple[Event, ...]]:
+        if isinstance(source, bytes):
+            return self._reader.read(source, with_speech)
+        finder = Finder(self.bundle.features)
+        found = finder.find([user_path(source)])
+        raise_problems("input", finder.problems)
+        if len(found) != 1:
+            raise InputError(f"{source} holds {len(found)} videos. Give one at a time.")
+        self._reader.forget()
+        return self._reader.read(found[0], with_speech)
+
+    def describe(self, video: Video) -> tuple[list[Event], list[str]]:
+        """The events of a video of any length, and reasons to doubt them."""
+        seconds = self.bundle.features.get("long_duration", math.inf)
+        sentences: Counter[str] = Counter()
+
+        def predicted(videos: Iterable[Video]) -> Iterator[list[Event]]:
+            for _, events in self.predict(videos):
+                sentences.update(event.sentence for event in events)
+                yield events
+
+        if windows.is_long(video, seconds):
+            parts, again = tee(windows.windows(video, seconds))
+            found = zip(parts, predicted(part.video for part in again), strict=True)
+            events = windows.join(found, video.duration)
+        else:
+            (events,) = predicted([video])
+        warnings = []
+        if len(sentences) == 1 and sentences.total() > 1:
+            warnings.append(
+                f"the output is one sentence repeated ({next(iter(sentences))!r}). The model may "
+                "be undertrained, or the video unlike those that it was trained on."
+            )
+        if self.bundle.features["normalized"] and not has_unit_length(video.features):
+            warnings.append("the model was trained on frames of unit length, and these are not")
+        return events, warnings
 
     def video(
         self,
@@ -70,14 +133,18 @@ class Captioner:
         if features.shape[1] != width:
             raise InputError(
                 f"the features are {features.shape[1]} wide, but this model takes {width} "
-                f"(encoder: {self.bundle.features['encoder']})"
+                f"(its features' width; encoder: {self.bundle.features['encoder']})"
             )
         if duration is None:
             if fps is None:
-                raise InputError("give the duration: this model does not record a frame rate")
+                raise InputError("give the duration, or --fps: this model records no frame rate")
             duration = len(features) / fps
         if not _are_times(duration) or duration <= 0:
             raise InputError(f"the duration is {duration!r}, not a positive number of seconds")
+        if duration > MAX_VIDEO_SECONDS:
+            raise InputError(
+                f"the duration is {duration:g} s, over the limit of {MAX_VIDEO_SECONDS}"
+            )
         for line in speech:
             if not (
                 isinstance(line, Event)

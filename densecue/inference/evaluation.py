@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from densecue.data.cleaning import training_events
+from densecue.data.extracted import differences
 from densecue.data.shards import Record, Shards
 from densecue.errors import InputError, raise_problems
 from densecue.families.interface import visible_video
@@ -21,15 +22,7 @@ _RESAMPLES = 10_000
 
 
 def require_matching_features(captioner: Captioner, shards: Shards) -> None:
-    trained, given = captioner.bundle.features, shards.feature_recipe
-    unrecorded = (None, "unknown")
-    problems = [
-        f"its features' {field} is {given[field]}, but the model was trained on {trained[field]}"
-        for field in ("width", "encoder", "fps", "normalized")
-        if given[field] != trained[field]
-        and given[field] not in unrecorded
-        and trained[field] not in unrecorded
-    ]
+    problems = differences(shards.feature_recipe, captioner.bundle.features)
     raise_problems(f"data set {shards.manifest['name']}", problems)
 
 

@@ -1,54 +1,136 @@
 """The registered model as MLflow loads it. Saved models name this module, so it cannot move."""
 
+import base64
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
+from densecue.inference.reading import Reader
 from densecue.schema import Event, Video
 
-_FIELDS = ("features", "duration", "speech", "segments", "id")
+logger = logging.getLogger(__name__)
+
+_CONTENT = ("features", "video")
+_OPTIONAL = ("duration", "speech", "segments", "id")
+
+
+class RequestError(MlflowException, InputError):
+    """MLflow's server answers any other kind of error with a traceback in place of the cause."""
+
+    def __init__(self, cause: str) -> None:
+        self._cause = cause
+        super().__init__(cause, INVALID_PARAMETER_VALUE)
+
+    @property
+    def message(self) -> str:
+        return self._cause
+
+    @message.setter
+    def message(self, _: str) -> None:
+        """The server would put the whole request, video and all, before the cause."""
 
 
 class CaptioningModel:
-    """Takes videos as a list of dicts or a DataFrame; gives each video's list of events."""
+    """Takes videos as a list of dicts or a DataFrame; gives each video's list of events.
+
+    A request may come from anyone, so it holds content and never names a path or a URL.
+    """
 
     def __init__(self, bundle: Path) -> None:
         self._captioner = Captioner(Bundle.open(bundle))
+        self._reader = Reader(self._captioner.bundle, self._captioner.device)
 
     def predict(self, model_input: Any, params: Any = None) -> list[list[dict[str, Any]]]:
-        if hasattr(model_input, "to_dict"):
-            model_input = model_input.to_dict(orient="records")
-        rows = [model_input] if isinstance(model_input, Mapping) else model_input
-        return [
-            [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
-            for _, events in self._captioner.predict(map(self._video, rows))
-        ]
+        try:
+            return [self._events(self._video(row)) for row in _rows(model_input)]
+        except InputError as error:
+            raise RequestError(str(error)) from None
+
+    def _events(self, video: Video) -> list[dict[str, Any]]:
+        events, warnings = self._captioner.describe(video)
+        for warning in warnings:
+            logger.warning("Warning: %s", warning)
+        return [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
 
     def _video(self, row: Any) -> Video:
-        if not isinstance(row, Mapping) or "features" not in row or set(row) - set(_FIELDS):
-            raise InputError(f"each video needs features, and may have {', '.join(_FIELDS[1:])}")
-        # A DataFrame fills the fields that some rows lack with NaN.
-        row = {k: v for k, v in row.items() if not (isinstance(v, float) and np.isnan(v))}
-        speech = row.get("speech") or {"start": [], "end": [], "text": []}
-        try:
-            lines = zip(speech["start"], speech["end"], speech["text"], strict=True)
-            events = [Event(*line) for line in lines]
-        except (KeyError, TypeError, ValueError):
+        row = _given(row) if isinstance(row, Mapping) else {}
+        if len(set(row) & set(_CONTENT)) != 1 or set(row) - {*_CONTENT, *_OPTIONAL}:
             raise InputError(
-                "speech must be {start, end, text}: three lists of one length"
-            ) from None
+                "each video needs features, or video with a file's content, and may have "
+                + ", ".join(_OPTIONAL)
+            )
+        features, duration, speech = (
+            self._reader.read(_file(row["video"]), "speech" not in row)
+            if "video" in row
+            else (row["features"], None, ())
+        )
+        segments = row.get("segments")
+        if segments is not None and not isinstance(segments, list | tuple | np.ndarray):
+            raise InputError("segments must be a list of [start, end]")
         return self._captioner.video(
             str(row.get("id", "")),
-            row.get("features"),
-            row.get("duration"),
-            events,
-            row.get("segments"),
+            features,
+            row.get("duration", duration),
+            _speech(row["speech"]) if "speech" in row else speech,
+            None if segments is None else list(segments),
         )
+
+
+def _rows(model_input: Any) -> list[Any]:
+    if hasattr(model_input, "to_dict"):
+        return list(model_input.to_dict(orient="records"))
+    if isinstance(model_input, list | tuple):
+        return list(model_input)
+    if not isinstance(model_input, Mapping):
+        return [model_input]
+    # The server turns `instances` into one array for each field, with a row for each video.
+    dimensions = [getattr(model_input.get(name), "ndim", None) for name in _CONTENT]
+    if dimensions[0] == 3 or dimensions[1] == 1:
+        return [
+            dict(zip(model_input, row, strict=True))
+            for row in zip(*model_input.values(), strict=True)
+        ]
+    return [model_input]
+
+
+def _given(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The server wraps each value in an array, and a DataFrame fills absent ones with NaN."""
+    plain = {
+        name: value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+        for name, value in row.items()
+    }
+    return {
+        name: value
+        for name, value in plain.items()
+        if value is not None and not (isinstance(value, float) and np.isnan(value))
+    }
+
+
+def _file(video: Any) -> bytes:
+    try:
+        if isinstance(video, bytes):
+            return video
+        return base64.b64decode("".join(video.split()), validate=True)
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            "video must be the file's content in base64. Paths and URLs are not opened."
+        ) from None
+
+
+def _speech(speech: Any) -> list[Event]:
+    try:
+        lines = zip(speech["start"], speech["end"], speech["text"], strict=True) if speech else ()
+        return [Event(*line) for line in lines]
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise InputError("speech must be {start, end, text}: three lists of one length") from None
 
 
 def _load_pyfunc(data_path: str) -> CaptioningModel:

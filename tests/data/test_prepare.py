@@ -119,6 +119,41 @@ def test_all_problems_are_listed_at_once(tmp_path):
         assert problem in str(error.value)
 
 
+def test_bad_annotation_files_hide_neither_each_other_nor_the_rest(tmp_path):
+    (tmp_path / "one.json").write_text("{")
+    (tmp_path / "two.csv").write_text("video,start,end,caption\nx,soon,2,text\n")
+    splits = {"test": "val.json", "one": "../one.json", "two": "../two.csv", "tuning": "val.json"}
+    with pytest.raises(InputError) as error:
+        prepared(tmp_path, splits=splits, features={**FEATURES, "b": np.full((4, 3), np.nan)})
+    for problem in ("one.json", "two.csv", "d is in both val and test", "NaN", "is reserved"):
+        assert problem in str(error.value)
+
+
+def test_vitts_sets_train_once_and_are_each_a_reference_and_end_with_the_video(tmp_path):
+    def write(name, *ids):
+        sets = [
+            {"id": id_, "annotations": [{"timestamp": 1000, "tag": f"set {n}"}]}
+            for n, id_ in enumerate(ids)
+        ]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, sets)))
+        return str(tmp_path / name)
+
+    splits = {"train": write("t.jsonl", "a", "a", "b"), "val": write("v.jsonl", "d", "d", "gone")}
+    shards = prepared(tmp_path, splits=splits, missing_features="skip", **{"features.fps": 1})
+    assert [events for _, events in shards.records("train")] == [
+        (Event(1, 10, "set 0"),),
+        (Event(1, 4, "set 2"),),
+    ]
+    assert (
+        shards.split("train")["counts"]["annotation sets unused: training takes a video's first"]
+        == 1
+    )
+    assert shards.references("val") == [
+        {"d": (Event(1, 5, "set 0"),), "gone": (Event(1, 1, "set 2"),)},
+        {"d": (Event(1, 5, "set 1"),)},
+    ]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -64,7 +64,10 @@ def test_a_bundle_is_safetensors_and_json_and_can_move(trained_mccl, captioner, 
     moved = shutil.copytree(trained_mccl[1], tmp_path / "moved")
     assert {f.suffix for f in moved.rglob("*") if f.is_file()} == {".json", ".safetensors"}
     index = json.loads((moved / "bundle.json").read_text())
-    assert index["features"] == {"encoder": "synthetic", "width": 64, "fps": 1, "normalized": True}
+    assert index["features"] == {
+        **{"encoder": "synthetic", "width": 64, "fps": 1, "normalized": True},
+        **{"long_duration": 40, "trained_with_speech": True},
+    }
     index["recipe"]["dataset"]["root"] = "/gone/generated/demo"
     (moved / "bundle.json").write_text(json.dumps(index))
     features = videos[0].features

@@ -1,0 +1,67 @@
+"""Work through many files, here or in Ray Data actors, and show how far it is."""
+
+import argparse
+import logging
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from densecue.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+FEW_VIDEOS = 8
+"""Up to this many take less time than Ray does to start."""
+_SECONDS_BETWEEN_LINES = 5
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="Ray Data actors, or 0 for no Ray (default: none for a few files, else what fits)",
+    )
+
+
+def chosen_workers(args: argparse.Namespace, is_few: bool) -> int | None:
+    """0 for this process, and None for as many actors as fit."""
+    if args.workers is None:
+        return 0 if is_few else None
+    if args.workers < 0:
+        raise InputError(f"--workers {args.workers} must be 0 or more")
+    return int(args.workers)
+
+
+def work_through(
+    make_worker: Callable[[], Callable[[Item], Outcome]],
+    items: Sequence[Item],
+    workers: int | None,
+    shared: Path,
+) -> Iterator[Outcome]:
+    if workers == 0:
+        worker = make_worker()
+        outcomes: Generator[Outcome, None, None] = (worker(item) for item in items)
+    else:
+        from densecue.distributed.actors import map_in_actors
+
+        outcomes = map_in_actors(make_worker, items, workers, shared)
+    first = shown = 0.0
+    # Closed at once on an error, so that Ray stops.
+    with closing(outcomes):
+        for done, outcome in enumerate(outcomes, 1):
+            now = time.monotonic()
+            # Timed from the first, which also paid for loading the models.
+            first = first or now
+            if len(items) > 1 and (done == len(items) or now - shown > _SECONDS_BETWEEN_LINES):
+                left = round((now - first) / max(1, done - 1) * (len(items) - done))
+                estimate = f", about {timedelta(seconds=left)} left" if left else ""
+                logger.info("  %d of %d%s", done, len(items), estimate)
+                shown = now
+            yield outcome

@@ -1,0 +1,167 @@
+"""`densecue caption`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from densecue.cli import arguments, batches
+from densecue.cli.result import Result, table
+from densecue.config.card import SpeechSource
+from densecue.errors import InputError, raise_problems
+from densecue.files import user_path
+from densecue.schema import Event
+
+if TYPE_CHECKING:
+    from densecue.inference.bundle import Bundle
+    from densecue.inference.corpus import Outcome
+    from densecue.inference.inputs import Input
+
+logger = logging.getLogger(__name__)
+
+_FORMATS = ("json", "vtt", "srt")
+_FEW_FEATURE_FILES = 500
+_VIDEOS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="videos, feature files, folders or cards")
+    add("--model", required=True, help="a bundle folder, or a URI such as models:/NAME@champion")
+    add("--format", choices=_FORMATS, help="default: the suffix of --to, or else json")
+    add("--to", metavar="PATH", help="a folder, or one file (default: OUTPUT/captions)")
+    add(
+        "--speech",
+        action="append",
+        choices=[*get_args(SpeechSource), "none"],
+        help="where speech comes from; repeat it to try several (default: as in training)",
+    )
+    add("--fps", type=float, help="the frame rate of feature files that record none")
+    add("--device", help="default: cuda if there is one, else cpu")
+    batches.add_options(parser)
+    arguments.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    from densecue.inference.inputs import Finder
+    from densecue.models import opened_bundle
+
+    if args.fps is not None and not (0 < args.fps < math.inf):
+        raise InputError(f"--fps {args.fps:g} is not a positive number")
+    results: dict[str, list[Event]] = {}
+    with opened_bundle(args.model, arguments.output_path(args)) as bundle:
+        if bundle.recipe.needs_segments:
+            raise InputError("this model describes given segments. Give them from Python.")
+        finder = Finder(bundle.features, args.fps)
+        inputs = finder.find([user_path(name) for name in args.inputs])
+        problems, target = finder.problems, _Target(args, inputs)
+        try:
+            for outcome in _outcomes(args, bundle, inputs):
+                for warning in outcome.warnings:
+                    logger.warning("Warning: %s: %s", outcome.id, warning)
+                if outcome.error:
+                    problems.append(outcome.error)
+                else:
+                    results[outcome.id] = outcome.events
+                    target.write_one(outcome.id, outcome.events)
+        finally:
+            results = {item.id: results[item.id] for item in inputs if item.id in results}
+            target.write_all(results)
+    done = f"{len(results)} videos were captioned to {target.path}, but not all"
+    raise_problems(done if results else "nothing was captioned", problems)
+    if len(results) > 2 and len({e.sentence for events in results.values() for e in events}) == 1:
+        logger.warning("Warning: every video got the same sentence")
+    return _result(results, target)
+
+
+def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> Iterator[Outcome]:
+    from densecue.data.video_files import VideoFile
+    from densecue.inference.corpus import FileCaptioner
+    from densecue.inference.reading import extraction_of
+
+    speech = args.speech and [source for source in args.speech if source != "none"]
+    videos = sum(isinstance(item, VideoFile) for item in inputs)
+    if videos:
+        # Fails now, not once for each video.
+        extraction_of(bundle, speech)
+    is_few = videos <= batches.FEW_VIDEOS and len(inputs) <= _FEW_FEATURE_FILES
+    workers, folder = batches.chosen_workers(args, is_few), bundle.folder
+    if not inputs:
+        return
+    with ExitStack() as stack:
+        if workers != 0:
+            # A fetched model lies in this machine's temporary folder, which other nodes lack.
+            output = arguments.output_folder(args)
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=output, prefix=".model-"))
+            folder = shutil.copytree(folder, Path(scratch, "bundle"))
+        make_worker = partial(FileCaptioner, folder, args.device, speech)
+        yield from batches.work_through(make_worker, inputs, workers, folder.parent)
+
+
+class _Target:
+    """A folder with a file for each video, or one file."""
+
+    def __init__(self, args: argparse.Namespace, inputs: list[Input]) -> None:
+        from densecue.data.video_files import VideoFile
+
+        self.path = user_path(args.to) if args.to else arguments.output_path(args) / "captions"
+        suffix = self.path.suffix.lower().lstrip(".")
+        self._is_file = suffix in _FORMATS and not self.path.is_dir()
+        self._format = args.format or (suffix if self._is_file else "json")
+        if self._is_file and suffix != self._format:
+            raise InputError(f"--format {self._format} does not go with --to {args.to}")
+        if self._is_file and suffix != "json" and len(inputs) > 1:
+            raise InputError(f"{args.to} cannot hold {len(inputs)} videos. Give --to a folder.")
+        if not self._is_file and self.path.is_file():
+            raise InputError(f"--to {args.to} is neither a folder nor a .json, .vtt or .srt file")
+        for item in inputs:
+            own = item.subtitles if isinstance(item, VideoFile) else ()
+            if self.file(item.id).resolve() in (file.resolve() for file in own):
+                raise InputError(
+                    f"{self.file(item.id)} holds the video's subtitles, and is not overwritten"
+                )
+
+    def file(self, video_id: str) -> Path:
+        # Ids inside a feature file may hold anything, and must not lead out of the folder.
+        name = video_id.translate({ord(c): f"%{ord(c):02X}" for c in "/\\\0"})
+        return self.path if self._is_file else self.path / f"{name}.{self._format}"
+
+    def write_one(self, video_id: str, events: list[Event]) -> None:
+        from densecue.inference.writers import write_events
+
+        if not (self._is_file and self._format == "json"):
+            write_events(self.file(video_id), self._format, video_id, events)
+
+    def write_all(self, results: dict[str, list[Event]]) -> None:
+        from densecue.data.predictions import write_predictions
+
+        if results and self._is_file and self._format == "json":
+            write_predictions(self.path, results)
+
+
+def _result(results: dict[str, list[Event]], target: _Target) -> Result:
+    data = {
+        "results": {
+            video_id: [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
+            for video_id, events in results.items()
+        },
+        "files": list(dict.fromkeys(str(target.file(video_id)) for video_id in results)),
+    }
+    rows = [
+        [video_id, f"{event.start:.1f}", f"{event.end:.1f}", event.sentence]
+        for video_id, events in list(results.items())[:_VIDEOS_SHOWN]
+        for event in events
+    ]
+    lines = [table(["video", "start", "end", "caption"], rows), ""]
+    if len(results) > _VIDEOS_SHOWN:
+        lines.insert(1, f"... and {len(results) - _VIDEOS_SHOWN} more videos")
+    where = target.file(next(iter(results))) if len(results) == 1 else target.path
+    return Result(data, "\n".join([*lines, f"Captions: {where}"]))

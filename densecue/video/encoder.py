@@ -1,0 +1,73 @@
+"""Pretrained image encoders, from open_clip or timm, each with its own preprocessing."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from densecue.config.card import TIMM
+from densecue.data.extracted import Extraction, weights_fingerprint
+from densecue.errors import InputError, suggest
+
+_BATCH = {"cpu": 8, "cuda": 64}
+
+_Parts = tuple[Callable[[torch.Tensor], torch.Tensor], Callable[[Image], torch.Tensor]]
+
+
+class FrameEncoder:
+    def __init__(self, recipe: Extraction, device: torch.device) -> None:
+        self._normalized, self._device = recipe.normalized, device
+        try:
+            load = _timm if recipe.encoder.startswith(TIMM) else _open_clip
+            self._network, self._preprocess = load(recipe.encoder.partition("/")[2], recipe, device)
+        except Exception as error:  # Network, hub and checkpoint errors share no base class.
+            raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
+
+    @torch.inference_mode()
+    def encode(self, frames: Iterable[tuple[Image, int]]) -> np.ndarray:
+        """The features (samples, width) of frames that each stand for some samples."""
+        # Shrunk one by one: a batch of whole 4K frames would take gigabytes.
+        small = ((self._preprocess(image), count) for image, count in frames)
+        parts = []
+        while batch := list(islice(small, _BATCH.get(self._device.type, 8))):
+            pixels, counts = zip(*batch, strict=True)
+            # Convolutions on a CPU are faster in this order.
+            images = torch.stack(pixels).to(self._device, memory_format=torch.channels_last)
+            rows = self._network(images).float()
+            if self._normalized:
+                # Only at unit length is half precision sure to be enough.
+                rows = torch.nn.functional.normalize(rows, dim=1).half()
+            parts.append(np.repeat(rows.cpu().numpy(), counts, axis=0))
+        return np.concatenate(parts)
+
+
+def _timm(name: str, _: Extraction, device: torch.device) -> _Parts:
+    import timm
+
+    model: Any = timm.create_model(name, pretrained=True, num_classes=0).to(device).eval()
+    return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+
+def _open_clip(weights: str, recipe: Extraction, device: torch.device) -> _Parts:
+    import open_clip
+
+    name = recipe.encoder.partition("/")[0]
+    config = open_clip.get_model_config(name)
+    if config is None:
+        raise InputError(f"open_clip has no {name}. {suggest(name, open_clip.list_models())}")
+    tags = open_clip.list_pretrained_tags_by_model(name)
+    if weights not in tags and not Path(weights).is_file():
+        raise InputError(f"{weights} is neither a file nor one of the tags {', '.join(tags)}")
+    # open_clip only warns of this, and then gives other features.
+    if open_clip.get_pretrained_cfg(name, weights).get("quick_gelu") and not config.get(
+        "quick_gelu"
+    ):
+        raise InputError(f"these weights need QuickGELU: name {name}-quickgelu/{weights}")
+    if recipe.weights not in (None, weights_fingerprint(recipe.encoder)):
+        raise InputError("the file no longer holds the weights that the features were made with")
+    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained=weights)
+    return model.visual.to(device).eval(), preprocess
