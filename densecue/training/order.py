@@ -37,7 +37,7 @@ def epoch_shares(
     order = rng.permutation(videos).tolist()
     if settings.group_by_length and len(set(lengths[:videos])) > 1:
         pools = _cut(order, settings.batch_size * _BATCHES_SORTED_TOGETHER)
-        order = [row for pool in pools for row in sorted(pool, key=lengths.__getitem__)]
+        order = [row for pool in pools for row in _by_length(pool, lengths)]
         batches = _cut(order, settings.batch_size)
         rng.shuffle(batches)
     else:
@@ -46,6 +46,15 @@ def epoch_shares(
         Share(batch[rank::ranks]) if rank < len(batch) else Share(batch[:1], is_filler=True)
         for batch in batches
     ]
+
+
+def _by_length(rows: list[int], lengths: Sequence[int]) -> list[int]:
+    """Silent videos, whose transcript is its end mark alone, keep their random places.
+
+    Batches of them would have no loss on speech, and so change the weight of that loss.
+    """
+    spoken = iter(sorted((row for row in rows if lengths[row] > 1), key=lengths.__getitem__))
+    return [next(spoken) if lengths[row] > 1 else row for row in rows]
 
 
 def _cut(rows: list[int], size: int) -> list[list[int]]:

@@ -8,7 +8,7 @@ from densecue.training.examples import Examples
 from densecue.training.order import epoch_shares
 from tests.local import SMALL_DEMO, make_job
 
-LENGTHS = np.random.default_rng(0).integers(1, 1000, 203).tolist()
+LENGTHS = np.random.default_rng(0).integers(2, 1000, 203).tolist()
 
 
 def batches(lengths=LENGTHS, epoch=1, **settings):
@@ -32,6 +32,15 @@ def test_groups_change_with_the_epoch_and_come_in_no_order_of_length():
 
 def test_without_speech_the_batches_are_the_random_ones():
     assert batches([1] * 203) == batches(group_by_length=False)
+
+
+def test_silent_videos_stay_spread_among_the_batches():
+    lengths = [length if row % 2 else 1 for row, length in enumerate(LENGTHS)]
+    grouped, random = (
+        sorted([row for row in rows if lengths[row] == 1] for rows in found)
+        for found in (batches(lengths), batches(lengths, group_by_length=False))
+    )
+    assert grouped == random
 
 
 @pytest.mark.parametrize("ranks", [2, 5])
