@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from densecue.data.shards import Shards
 from densecue.families import NAMES
+from densecue.inference.bundle import Bundle
+from densecue.inference.captioner import Captioner
 from densecue.retrieval.index import ExactIndex
 from densecue.training.loop import Loop, build_network
 from tests.end_to_end.commands import as_arguments, run_json
-from tests.local import SMALL_DEMO, batch_of, make_job
+from tests.local import SMALL_DEMO, batch_of, make_job, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 SETTINGS = {**SMALL_DEMO, "init_from": None, "train.epochs": 3, "train.batch_size": 5}
@@ -27,8 +30,27 @@ def test_cpu_and_gpu_give_the_same_losses(shared_output, family):
 
 
 @pytest.mark.parametrize("family", NAMES)
-def test_mixed_precision_trains(shared_output, family):
-    job = make_job(f"{family}-demo", shared_output, SETTINGS, f"gpu-{family}")
+def test_cpu_and_gpu_predict_the_same_events(shared_output, family):
+    # Trained, since a new model's words are near ties that rounding would decide.
+    recipe = {"mccl": "mccl-demo", "sali4vid": "sali4vid-demo-stage1"}[family]
+    job = make_job(recipe, shared_output, {"train.epochs": 8}, f"cpu-{family}")
+    bundle = Bundle.open(train(job)[1])
+    videos = [video for video, _ in Shards.open(job.shards).records("val")][:16]
+    on_cpu, on_gpu = (dict(Captioner(bundle, name).predict(videos)) for name in ("cpu", "cuda"))
+    assert any(on_cpu.values())
+    for video, expected in on_cpu.items():
+        assert [e.sentence for e in on_gpu[video]] == [e.sentence for e in expected]
+        assert [e.end for e in on_gpu[video]] == pytest.approx([e.end for e in expected], abs=0.05)
+
+
+@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize(
+    ("precision", "compiled"), [("auto", False), ("fp16", False), ("auto", True)]
+)
+def test_mixed_precision_trains(shared_output, family, precision, compiled):
+    changes = {"train.precision": precision, "train.compile": compiled, "model.dropout": 0.1}
+    name = f"gpu-{family}-{precision}-{compiled}"
+    job = make_job(f"{family}-demo", shared_output, SETTINGS | changes | {"train.lr": 1e-3}, name)
     losses = [report.losses["total"] for report in Loop(job, torch.device("cuda")).epochs()]
     assert all(map(math.isfinite, losses))
     assert losses[-1] < losses[0]

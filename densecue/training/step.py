@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from densecue.config.recipe import Train
+from densecue.errors import InputError
 from densecue.families.network import Batch, Network
 from densecue.training import ranks
 
@@ -37,7 +38,15 @@ def cpu_has_bf16() -> bool:
 def _compile_for_training(block: nn.Module) -> None:
     """Validation stays uncompiled, so that it computes what the saved model will."""
     plain, compiled = block.forward, torch.compile(block.forward)
-    block.forward = lambda *inputs: (compiled if block.training else plain)(*inputs)
+
+    def forward(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs) if block.training else plain(*inputs)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"train.compile=true does not work here: {reason}") from None
+
+    block.forward = forward
 
 
 class Stepper:

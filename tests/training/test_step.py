@@ -1,0 +1,55 @@
+"""The choice of precision, and compiled training."""
+
+import copy
+
+import pytest
+import torch
+
+from densecue.errors import InputError
+from densecue.families import NAMES
+from densecue.training import step
+from densecue.training.loop import build_network
+from tests.local import CPU, SMALL_DEMO, batch_of, make_job
+
+
+@pytest.mark.parametrize(
+    ("asked", "has_bf16", "width", "expected"),
+    [
+        ("auto", True, 4000, torch.bfloat16),
+        ("auto", True, 2000, torch.float32),
+        ("auto", False, 4000, torch.float32),
+        ("fp32", True, 4000, torch.float32),
+        ("bf16", False, 10, torch.bfloat16),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, asked, has_bf16, width, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    network = torch.nn.Linear(width, width, device="meta")
+    assert step.compute_dtype(asked, CPU, network) == expected
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", NAMES)
+def test_compiling_keeps_the_gradients_the_names_and_the_predictions(shared_output, family):
+    job = make_job(f"{family}-demo", shared_output, {**SMALL_DEMO, "init_from": None})
+    plain, batch = build_network(job), batch_of(job, range(4))
+    compiled = copy.deepcopy(plain)
+    step.Stepper(plain, job.recipe.train, CPU).backward([batch])
+    settings = job.recipe.train.model_copy(update={"compile": True})
+    with torch.profiler.profile() as profile:
+        step.Stepper(compiled, settings, CPU).backward([batch])
+    assert any("Compiled" in event.name for event in profile.events())
+    gradients = [{n: p.grad for n, p in one.named_parameters()} for one in (compiled, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    with torch.inference_mode():
+        assert compiled.eval().predict(batch) == plain.eval().predict(batch)
+
+
+@pytest.mark.long
+def test_compiling_without_a_compiler_names_the_setting(shared_output):
+    job = make_job("mccl-demo", shared_output, {**SMALL_DEMO, "train.compile": True})
+    stepper = step.Stepper(build_network(job), job.recipe.train, CPU)
+    torch.compiler.reset()
+    absent = {"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}
+    with torch._inductor.config.patch(absent), pytest.raises(InputError, match=r"train\.compile"):
+        stepper.backward([batch_of(job, range(3))])
