@@ -1,10 +1,10 @@
 """Time MCCL's prediction at YouCook2's shape, beside the plain version at batch size 1.
 
-The weights are random, but set to give 7 events of 10 words. A random model is equally unsure of
-all its 100 queries, so each could win and needs a caption. A trained one rules many out by their
-confidence alone; `--contenders` says how many to leave in.
+The weights are random, but set to give 7 events of 10 words. Every query whose confidence could let
+it win needs a caption. One row lets all 100 contend, and the other only `--contenders` of them.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ EVENTS, WORDS = 7, 10
 
 
 def main() -> None:
-    parser = arguments(__doc__, videos=32, repeats=3)
+    parser = arguments(__doc__, videos=16, repeats=3)
     parser.add_argument("--contenders", type=int, default=30)
     args = parser.parse_args()
     network: Any
@@ -39,15 +39,14 @@ def main() -> None:
             events = [video for g in groups for video in model.predict(collate(g, args.device))]
         found[size, contenders] = [[event.sentence for event in video] for video in events]
 
-    predict(plain, 1, args.contenders, videos=1)
-    predict(network, 2, args.contenders, videos=2)
-    contestants = {
-        "plain, batch 1": lambda: predict(plain, 1, args.contenders),
-        f"densecue, {args.contenders} contenders": lambda: predict(network, size, args.contenders),
-        "densecue, all 100 contend": lambda: predict(network, size, recipe.model.queries),
-    }
+    every = recipe.model.queries
+    predict(plain, 1, every, videos=1)
+    predict(network, 2, every, videos=2)
+    contestants = {"plain, batch 1": partial(predict, plain, 1, every)}
+    for count in (every, args.contenders):
+        contestants[f"densecue, {count} queries contend"] = partial(predict, network, size, count)
     compare(contestants, args)
-    pairs = zip(found[1, args.contenders], found[size, args.contenders], strict=True)
+    pairs = zip(found[1, every], found[size, every], strict=True)
     print(f"The same captions as the plain version's in {sum(a == b for a, b in pairs)} videos.")
 
 

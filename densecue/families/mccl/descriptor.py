@@ -17,6 +17,9 @@ from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.words import END, UNKNOWN
 
+# The samples of more events at once would not stay in a CPU's cache.
+_CPU_EVENTS = 300
+
 
 @dataclass(frozen=True)
 class Subjects:
@@ -130,8 +133,8 @@ class Descriptor(nn.Module):
         weights = scores.float().softmax(dim=1) * shares
         feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
 
-        gates = word_gates + context.query_gates
-        gates = gates + self.feature_gates(feature) + self.state_gates(state)
+        gates = self.feature_gates(feature).add_(self.state_gates(state))
+        gates = gates.add_(word_gates).add_(context.query_gates)
         admit, keep, candidate, reveal = gates.float().chunk(4, dim=-1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * _tanh(candidate)
         return reveal.sigmoid() * _tanh(cell), cell
@@ -162,6 +165,14 @@ class Descriptor(nn.Module):
 
     def greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
         """Each caption's words (E, M), padded with END, and their summed log-probability (E,)."""
+        events = torch.arange(len(subjects.video), device=subjects.video.device)
+        parts = events.chunk(math.ceil(len(events) / _CPU_EVENTS)) if events.is_cpu else [events]
+        words, totals = zip(
+            *(self._greedy(source, subjects[p], max_words) for p in parts), strict=True
+        )
+        return torch.cat(words), torch.cat(totals)
+
+    def _greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
         context, word = self._context(source, subjects), torch.full_like(subjects.video, END)
         state = cell = self._blank(len(word))
         words, total = word[:, None].repeat(1, max_words), state.new_zeros(len(word))

@@ -48,13 +48,16 @@ class Levels(nn.Module):
 
 
 def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-    """Weighted sums (B, H, Q, C) of values (B, H, S, C) at positions (B, H, Q, any).
-
-    Spreads the weights into a Q × S matrix. With a few hundred positions, one matrix product is
-    faster than gathering C channels for every sample, and so is its gradient.
-    """
-    matrix = weights.new_zeros(*weights.shape[:-1], values.shape[-2])
-    return matrix.scatter_add(-1, positions, weights).to(values.dtype) @ values
+    """Weighted sums (B, H, Q, C) of values (B, S, H, C) at positions (B, H, Q, any)."""
+    videos, size, heads, _ = values.shape
+    if torch.is_grad_enabled():
+        # A gather has a slow gradient. With a few hundred positions it is faster to spread the
+        # weights into a Q × S matrix, and multiply.
+        matrix = weights.new_zeros(*weights.shape[:-1], size).scatter_add_(-1, positions, weights)
+        return matrix.to(values.dtype) @ values.transpose(1, 2)
+    rows = torch.arange(videos * size * heads, device=values.device).view(videos, size, heads)
+    first_rows = rows[:, 0, :, None, None]
+    return blend_rows(values.flatten(0, 2).float(), first_rows + positions * heads, weights)
 
 
 def blend_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

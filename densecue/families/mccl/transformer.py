@@ -48,7 +48,7 @@ class DeformableAttention(nn.Module):
         scores = self.scores(queries).float().unflatten(-1, (heads, -1)).transpose(1, 2)
         positions, shares = levels.neighbours(levels.places(reference[:, None], offsets))
         weights = scores.softmax(-1)[..., None] * shares
-        values = self.values(memory).unflatten(-1, (heads, -1)).transpose(1, 2)
+        values = self.values(memory).unflatten(-1, (heads, -1))
         read = attend(values, positions.flatten(-2), weights.flatten(-2))
         return self.output(read.transpose(1, 2).flatten(-2))
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from benchmarks.plain_mccl import plain_copy
+from densecue.families.mccl import descriptor
 from densecue.families.mccl.decoding import chosen_queries, describe_contenders, ranking_scores
 from densecue.families.mccl.words import END
 from densecue.training.loop import build_network
@@ -38,7 +39,8 @@ def test_losses_and_gradients(job_and_network):
 
 @pytest.mark.parametrize("may_end", [False, True])
 @torch.inference_mode()
-def test_predictions(job_and_network, may_end):
+def test_predictions(job_and_network, may_end, monkeypatch):
+    monkeypatch.setattr(descriptor, "_CPU_EVENTS", 50)
     job, network = job_and_network
     localiser, output = network.generator.localisers[-1], network.descriptor.output
     # Where the words are likely, every second query is ruled out by its confidence.

@@ -76,6 +76,9 @@ def test_deformable_attention(reference_size):
 
     slow = torch.stack([torch.stack([slowly(v, q) for q in range(3)]) for v in range(2)])
     fast = attention(queries, reference, memory, Levels(SIZES))
+    with torch.no_grad():
+        gathered = attention(queries, reference, memory, Levels(SIZES))
+    torch.testing.assert_close(gathered, slow, atol=1e-4, rtol=1e-4)
     inputs = [queries, memory, reference, *attention.parameters()]
     assert_same_values_and_gradients(fast, slow, inputs)
 
