@@ -1,9 +1,14 @@
 """The errors that densecue raises on purpose."""
 
+import os
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
 _PROBLEMS_SHOWN = 20
+_SECRET_VARIABLE = re.compile(r"(SECRET_ACCESS_KEY|PASSWORD|TOKEN)$")
+# Hiding anything shorter would blank out ordinary words and numbers.
+_SHORTEST_SECRET = 6
 
 
 class DensecueError(Exception):
@@ -12,6 +17,22 @@ class DensecueError(Exception):
 
 class InputError(DensecueError, ValueError):
     """A file, setting or request is wrong. The command line exits with 2."""
+
+
+class TransientError(DensecueError):
+    """A process or a node went away. The same work may succeed if it is started again."""
+
+
+class HaltError(DensecueError):
+    """A fault that every trial would meet, such as a full disk. The job stops, to be continued."""
+
+
+def without_secrets(text: str) -> str:
+    """Libraries quote addresses and settings in their errors, passwords included."""
+    for name, value in os.environ.items():
+        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=password=)[^&\s]+", "", text)
 
 
 def raise_problems(subject: str, problems: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ recipe: mccl-demo
 trials: 4
 random_trials: 2
 pruning: {grace_epochs: 4, factor: 2}
+reruns: {seeds: 0}
 settings:
   train.epochs: 8
   resources.cpus_per_worker: 1

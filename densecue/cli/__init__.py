@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-from densecue import __version__
-from densecue.errors import DensecueError, InputError
+from densecue import __version__, stopping
+from densecue.errors import DensecueError, InputError, without_secrets
 
 # Each is a module here with `add_arguments(parser)` and `run(args) -> Result`.
 COMMANDS = {
@@ -33,11 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr):
             result = import_module(f"densecue.cli.{command}").run(args)
     except (DensecueError, OSError) as error:
-        print(f"densecue {command}: error: {error}", file=sys.stderr)
+        print(f"densecue {command}: error: {without_secrets(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print(f"densecue {command}: interrupted", file=sys.stderr)
-        return 130
+        return 128 + stopping.signal_received()
     text = json.dumps(result.data, indent=1) if args.json else result.text
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -5,8 +5,8 @@ import logging
 import os
 from pathlib import Path
 
+from densecue import storage
 from densecue.errors import InputError
-from densecue.files import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -18,15 +18,14 @@ def add_settings(parser: argparse.ArgumentParser, example: str) -> None:
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output",
-        type=Path,
-        default=Path("runs"),
+        default="runs",
         metavar="DIR",
-        help="the folder for everything that is written (default: runs)",
+        help="the folder or s3://BUCKET/PREFIX for everything that is written (default: runs)",
     )
 
 
 def output_path(args: argparse.Namespace) -> Path:
-    output = user_path(args.output)
+    output = storage.local_path(args.output)
     if not output.is_absolute() and "working_dir_files" in Path.cwd().parts:
         output = Path.home() / "densecue" / output
         logger.info("Ray deletes a job's working directory, so the output goes to %s", output)

@@ -1,71 +1,78 @@
-"""What `train` and `tune` share: their options, their folder and their closing lines."""
+"""What `train` and `tune` share: their options, their name and their closing lines."""
 
 import argparse
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from densecue.cli import arguments
+from densecue.cli.result import table
+from densecue.config.objective import objective_value
 from densecue.errors import InputError
 
 _RESERVED = ("artifacts", "cache", "evaluations", "shards")
+_SPANS_SHOWN = 4
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser)
     parser.add_argument(
-        "--name", help="the run's name and folder (default: the file's and the time)"
+        "--name", help="the run's name and folder (default: the file's and a hash of the settings)"
     )
     parser.add_argument("--verbose", action="store_true", help="show Ray's own logs")
 
 
-def check_name(output: Path, name: str | None) -> None:
-    if name is None:
-        return
-    if not re.fullmatch(r"\w[\w.-]*", name) or name in _RESERVED:
+def check_name(name: str | None) -> None:
+    if name is not None and (not re.fullmatch(r"\w[\w.-]*", name) or name in _RESERVED):
         raise InputError(
             f"--name {name}: use letters, digits, dots and dashes, "
             f"and none of {', '.join(_RESERVED)}"
         )
-    if (output / name).exists():
-        raise InputError(f"--name {name}: {output / name} exists. Choose another name.")
-
-
-@contextmanager
-def new_folder(output: Path, name: str | None, stem: str) -> Iterator[Path]:
-    """A folder that no other run has, so that nothing is overwritten or resumed by accident."""
-    check_name(output, name)
-    base = name or f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    for attempt in count(1):
-        folder = output / (base if attempt == 1 else f"{base}-{attempt}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
-    try:
-        yield folder
-    finally:
-        # A run that never began leaves its name free.
-        with suppress(OSError):
-            folder.rmdir()
 
 
 def heading(summary: dict[str, Any]) -> str:
     selection = summary["selection"]
     data = summary["dataset"] + (" (synthetic)" if summary["synthetic"] else "")
     segments = ", given the true segments" if selection["true_segments"] else ""
+    split = selection["split"]
+    if selection["holdout"]:
+        split += f" ({selection['holdout']:.0%} of the training videos, held out)"
+    is_chosen = selection["holdout"] or summary["reporting"]["is_selection_split"]
+    choice = f"Selected by {selection['objective']} on {split}" if is_chosen else "A fixed epoch"
     return (
-        f"{summary['name']}: {summary['family']} on {data}. Selected by {selection['objective']} "
-        f"on {selection['split']}, protocol {selection['protocol']}{segments}."
+        f"{summary['name']}: {summary['family']} on {data}. "
+        f"{choice}, protocol {selection['protocol']}{segments}."
     )
+
+
+def reported_scores(summary: dict[str, Any], label: str) -> str:
+    """The model beside the blind guess, on the reporting split."""
+    reporting, baseline = summary["reporting"], summary["baseline"]
+    split, scores = reporting["split"], reporting["scores"]
+    rows = [
+        [name, *(f"{values[metric]:.2f}" if metric in values else "-" for metric in scores)]
+        for name, values in ((label, scores), ("blind guess", baseline["scores"][split]))
+    ]
+    spans = ", ".join(f"{start:.0%} to {end:.0%}" for start, end in baseline["spans"])
+    if len(baseline["spans"]) > _SPANS_SHOWN:
+        spans = f"the same {len(baseline['spans'])} spans"
+    lines = [
+        f"Scores on {split}, which also did the selecting, so they are too high:"
+        if reporting["is_selection_split"]
+        else f"Scores on {split}, which took no part in any choice:",
+        table(["", *scores], rows),
+        f"The blind guess sees no feature. It says {baseline['caption']!r} "
+        f"at {spans or 'each true segment'} of every video.",
+    ]
+    objective = summary["selection"]["objective"]
+    if objective_value(objective, scores) <= objective_value(objective, baseline["scores"][split]):
+        lines.append(f"The model does not beat it in {objective}.")
+    return "\n".join(lines)
 
 
 def registration(summary: dict[str, Any]) -> str:
     model = summary["model"]
-    verdict = "It is now the champion" if model["is_champion"] else "It is not the champion"
+    verdict = "It is the champion" if model["is_champion"] else "It is not the champion"
     return f"Registered {model['uri']}. {verdict}: {model['reason']}."
 
 

@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
+from densecue import storage
 from densecue.cli import arguments, jobs
-from densecue.cli.result import Result, table
+from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
+from densecue.errors import InputError
 from densecue.families import load_recipe
 
 
@@ -18,20 +20,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     from densecue.training.preflight import check_recipe
 
-    recipe = load_recipe(args.recipe, parse_overrides(args.settings))
+    jobs.check_name(args.name)
+    recipe = load_recipe(_at_hand(args.recipe), parse_overrides(args.settings))
     check_recipe(recipe)
     output = arguments.output_folder(args)
-    jobs.check_name(output, args.name)
 
     from densecue.distributed.cluster import ray_session
 
-    stem = Path(args.recipe).stem
-    with ray_session(args.verbose), jobs.new_folder(output, args.name, stem) as folder:
+    with ray_session(args.verbose):
         from densecue.distributed.jobs import train
 
-        summary = train(recipe, output, folder)
-    scores = summary["scores"]
-    row = [str(summary["best_epoch"]), *(f"{value:.2f}" for value in scores.values())]
-    lines = [jobs.heading(summary), "", table(["best epoch", *scores], [row]), ""]
-    lines += [f"Bundle: {summary['bundle']}", jobs.registration(summary), jobs.closing_line(output)]
+        summary = train(recipe, output, args.name, Path(args.recipe).stem)
+    scores = jobs.reported_scores(summary, f"epoch {summary['best_epoch']}")
+    lines = [jobs.heading(summary), "", scores, "", f"Bundle: {summary['bundle']}"]
+    lines += [jobs.registration(summary), jobs.closing_line(output)]
     return Result(summary, "\n".join(lines))
+
+
+def _at_hand(recipe: str) -> str:
+    """A search on s3:// leaves its winner's recipes there."""
+    path = storage.local_path(recipe)
+    if not storage.is_remote(path):
+        return recipe
+    if not (storage.fetch(path.parent) or storage.fetch(path)):
+        raise InputError(f"the recipe {recipe} does not exist")
+    return str(path)

@@ -28,26 +28,60 @@ def run(args: argparse.Namespace) -> Result:
     spaces = [space] if space else [f"{family}-demo" for family in NAMES]
     plans = [plan_search(name, parse_overrides(settings)) for name in spaces]
     names = [args.name if space or not args.name else f"{args.name}-{p.name}" for p in plans]
+    jobs.check_name(args.name)
     for plan in plans:
-        check_recipe(plan.trial_recipe(plan.first))
+        rows = [row.settings for row in plan.rows if not row.missing_files]
+        for sample in rows or [plan.first]:
+            check_recipe(plan.trial_recipe(sample))
     output = arguments.output_folder(args)
-    for name in names:
-        jobs.check_name(output, name)
 
     from densecue.distributed.cluster import ray_session
 
-    summaries = []
     with ray_session(args.verbose):
         from densecue.distributed.jobs import tune
 
-        for plan, name in zip(plans, names, strict=True):
-            with jobs.new_folder(output, name, plan.name) as folder:
-                summaries.append(tune(plan, output, folder))
+        summaries = [tune(plan, output, name) for plan, name in zip(plans, names, strict=True)]
     text = "\n\n".join([*map(_describe, summaries), jobs.closing_line(output)])
     return Result({"searches": summaries}, text)
 
 
 def _describe(summary: dict[str, Any]) -> str:
+    parts = [jobs.heading(summary), _grid(summary) if summary["table"] else _trials(summary)]
+    if summary["reruns"]:
+        parts.append(_reruns(summary))
+    elif not summary["table"]:
+        parts.append("No trial was rerun, so the winner's lead may be noise: see search.reruns.")
+    parts.append(jobs.reported_scores(summary, f"trial {summary['best_trial']}"))
+    retrain = f"To train it on all of the training data: {summary['winner']['command']}"
+    return "\n\n".join([*parts, f"{jobs.registration(summary)}\n{retrain}"])
+
+
+def _grid(summary: dict[str, Any]) -> str:
+    from densecue.results.grid import as_cells
+
+    header, *rows = as_cells(summary["table"])
+    files = f"{summary['folder']}/table.md and table.csv"
+    return f"On {summary['reporting']['split']}, also in {files}:\n{table(header, rows)}"
+
+
+def _reruns(summary: dict[str, Any]) -> str:
+    from densecue.results.ranking import Spread
+
+    reruns = summary["reruns"]
+    header = ["trial", f"{summary['selection']['objective']} on {reruns['split']}", "failed"]
+    rows = [
+        [
+            f"{row['trial']}{' *' if row['trial'] == summary['best_trial'] else ''}",
+            str(Spread.of(row["objectives"])) if row["objectives"] else "-",
+            str(row["failed"]),
+        ]
+        for row in reruns["candidates"]
+    ]
+    title = f"Mean ± sample deviation over {reruns['seeds']} other seeds:"
+    return "\n".join([title, table(header, rows), reruns["verdict"]])
+
+
+def _trials(summary: dict[str, Any]) -> str:
     trials = summary["trials"]
     settings = list(trials[0]["settings"])
     last_words = Counter(name.rpartition(".")[2] for name in settings)
@@ -64,9 +98,7 @@ def _describe(summary: dict[str, Any]) -> str:
         ]
         for trial in trials
     ]
-    return "\n".join(
-        [jobs.heading(summary), "", table(header, rows), "", jobs.registration(summary)]
-    )
+    return table(header, rows)
 
 
 def _brief(value: Any) -> str:

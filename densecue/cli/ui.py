@@ -19,6 +19,8 @@ def run(args: argparse.Namespace) -> Result:
     if location.is_server:
         return Result({"url": location.shown}, f"MLflow's UI is at {location.shown}")
     location.require_existing()
-    print(f"MLflow's UI is starting at http://127.0.0.1:{args.port}. Ctrl-C stops it.", flush=True)
+    print(f"MLflow's UI is starting at http://127.0.0.1:{args.port}. Ctrl-C stops it.")
+    # It opens on its pages for tracing, which are empty.
+    print('Choose "Model training" at its top left.', flush=True)
     # MLflow's server takes this process's place, so signals reach it directly.
     os.execve(sys.executable, location.server_command(args.port), location.server_environment())

@@ -23,10 +23,13 @@ from densecue.files import user_path
 from densecue.schema import METRICS, ScoringProtocol
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
+TUNING_SPLIT = "tuning"
 
 
 class Train(Settings):
     epochs: Count = 10
+    stop_after: Count | None = None
+    """Stop after this epoch of the schedule and keep it, so that no score chooses the epoch."""
     batch_size: Count = 8
     """Videos in one optimiser step, over all workers."""
     accumulation: Count = 1
@@ -47,9 +50,22 @@ class Train(Settings):
     """Batch videos whose transcripts are about as long. Without speech it changes nothing."""
     seed: Seed = 0
 
+    @model_validator(mode="after")
+    def _stops_within_the_schedule(self) -> Self:
+        if self.last_epoch > self.epochs:
+            raise ValueError(f"stop_after={self.stop_after} exceeds epochs={self.epochs}")
+        return self
+
+    @property
+    def last_epoch(self) -> int:
+        return self.stop_after or self.epochs
+
 
 class Validation(Settings):
     split: str = "val"
+    """The split to report on."""
+    holdout: Probability = 0.0
+    """The share of the training videos that is set aside to select on. With 0, `split` selects."""
     protocol: ScoringProtocol = "activitynet"
     objective: str = "cider"
     metrics: list[str] = Field(default_factory=lambda: list(METRICS))
@@ -69,6 +85,11 @@ class Validation(Settings):
         return metrics
 
     @property
+    def selection_split(self) -> str:
+        """The split that is scored after each epoch."""
+        return TUNING_SPLIT if self.holdout else self.split
+
+    @property
     def computed(self) -> list[str]:
         """The metrics asked for, and those that the objective needs."""
         wanted = {*self.metrics, *objective_weights(self.objective)}
@@ -85,6 +106,8 @@ class Resources(Settings):
     """How many such workers the cluster can grow to hold. Ray does not tell its jobs."""
     start_timeout: Positive = 900.0
     """Seconds to wait for resources that are busy, or that an autoscaler must add."""
+    restarts: Annotated[int, Field(ge=0)] = 3
+    """How often in a row lost workers are replaced without an epoch being finished."""
 
     @model_validator(mode="after")
     def _sized_for_absent_nodes(self) -> Self:

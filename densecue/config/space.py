@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from densecue.config import catalog
-from densecue.config.settings import Count, Seed, Settings, merge
+from densecue.config.settings import Count, Positive, Seed, Settings, merge
 
 _PREFIX = "search."
 _PARAMETER_PREFIX = "search.parameters."
@@ -66,17 +66,43 @@ class Pruning(Settings):
     factor: Annotated[float, Field(gt=1)] = 3.0
 
 
+class Reruns(Settings):
+    """The best `trials`, and the first, are trained again on `seeds` other seeds."""
+
+    trials: Count = 3
+    seeds: Annotated[int, Field(ge=0)] = 3
+
+
 class Space(Settings):
+    """Either `parameters` to sample, or the `rows` of a table."""
+
     recipe: str
     settings: dict[str, Any] = Field(default_factory=dict)
     """Changes to the recipe that hold for every trial."""
-    parameters: Annotated[dict[str, Parameter], Field(min_length=1)]
-    trials: Count = 24
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    rows: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Each row's changes to the recipe, by its label."""
+    files: dict[str, str | None] = Field(default_factory=dict)
+    """Files that the user supplies. A row names one as `$NAME`, and is left out without it."""
+    trials: Count | None = 24
+    hours: Positive | None = None
+    """No trial starts once the search has run this long."""
     random_trials: Count = 8
     """Trials before TPE starts to use their results."""
     max_concurrent: Count | None = None
     pruning: Pruning = Pruning()
+    reruns: Reruns = Reruns()
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _searchable(self) -> Self:
+        if bool(self.parameters) == bool(self.rows):
+            raise ValueError("give either parameters or rows")
+        if self.trials is None and self.hours is None:
+            raise ValueError("trials=null needs hours, or the search would never end")
+        if self.rows and {"trials", "hours", "random_trials", "pruning"} & self.model_fields_set:
+            raise ValueError("every row is trained in full: a grid takes no budget or pruning")
+        return self
 
 
 @dataclass(frozen=True)

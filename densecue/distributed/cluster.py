@@ -13,6 +13,7 @@ from typing import Any
 
 import ray
 
+from densecue import stopping
 from densecue.errors import InputError
 
 # Ray's default, 30% of memory, is far more than the streams ever hold.
@@ -32,11 +33,14 @@ def ray_session(verbose: bool = False) -> Iterator[None]:
     }
     address = os.environ.get("RAY_ADDRESS", "")
     with ExitStack() as stack:
+        stack.enter_context(stopping.on_termination())
         if address in ("", "local"):
             _start_embedded(Path(stack.enter_context(tempfile.TemporaryDirectory())), options)
         else:
             _join(address, options)
         stack.callback(ray.shutdown)
+        # Ray has just put its own handler in place.
+        stack.enter_context(stopping.on_termination())
         if not verbose:
             # Ray prints its notices, whatever its log level. Our progress goes to standard error.
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
@@ -68,6 +72,8 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Ray runs its workers at a low priority, where any other busy program would starve training.
     os.environ.setdefault("RAY_worker_niceness", "0")
+    # By default a process that has imported Ray Data is ended after one idle second.
+    os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "60000")
     with _environment(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
         ray.init(
             "local",

@@ -1,19 +1,22 @@
-"""Get our own errors back out of Ray's."""
+"""Get our own errors back out of Ray's, and tell a lost process from a fault in the work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
-from densecue.errors import DensecueError
+from densecue.errors import DensecueError, TransientError
+from densecue.training.faults import named_fault
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def explained(doing: str, folder: Path = Path()) -> Iterator[None]:
     try:
         yield
     except RayError as error:
         cause = getattr(error, "cause", None)
-        if isinstance(cause, DensecueError):
-            raise cause from None
-        raise DensecueError(f"{doing} failed: {error}") from None
+        if named := named_fault(cause if isinstance(cause, Exception) else error, folder):
+            raise named from None
+        is_lost = not isinstance(error, RayTaskError) or isinstance(cause, RayError)
+        raise (TransientError if is_lost else DensecueError)(f"{doing} failed: {error}") from None

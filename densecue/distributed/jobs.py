@@ -1,132 +1,176 @@
 """The two jobs, `train` and `tune`, from checked settings to a registered model."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from densecue import storage
 from densecue.config.recipe import Recipe
+from densecue.data.holdout import hold_out
 from densecue.data.prepare import locate, prepare_shards
+from densecue.data.shards import Shards
+from densecue.distributed import pipelines
+from densecue.distributed.agenda import Agenda
 from densecue.distributed.journal import Journal
 from densecue.distributed.mailbox import Mailbox
+from densecue.distributed.preflight import check_nodes
+from densecue.distributed.reporting import score_for_reporting
 from densecue.distributed.resources import allocate, live_nodes
 from densecue.distributed.search import Search
 from densecue.distributed.stages import Workshop
-from densecue.distributed.storage import require_shared
-from densecue.errors import DensecueError
+from densecue.errors import DensecueError, HaltError
 from densecue.families import stages
 from densecue.families.trials import SearchPlan
-from densecue.files import write_json
-from densecue.inference.bundle import Bundle
+from densecue.results import summary as summaries
+from densecue.results.baseline import blind_baseline
+from densecue.results.documents import write_documents
+from densecue.results.identity import default_name, run_identity, search_identity
+from densecue.results.ledger import TOP, Entry, Ledger
+from densecue.results.ranking import Ranking
+from densecue.results.retention import tidy
+from densecue.tracking.conclusion import conclude
+from densecue.tracking.courier import Courier
 from densecue.tracking.location import Location
-from densecue.tracking.registry import register
-from densecue.tracking.runs import Run, Tracker
+from densecue.tracking.runs import Tracker
+from densecue.training.faults import naming_faults
+from densecue.training.preflight import files_for_workers
 
 logger = logging.getLogger(__name__)
 
-SUMMARY_FORMAT_VERSION = 1
 
+@dataclass(frozen=True)
+class _Job:
+    recipe: Recipe
+    """With generated data in place."""
+    workshop: Workshop
+    ledger: Ledger
+    courier: Courier
 
-def _set_up(recipe: Recipe, output: Path) -> tuple[Recipe, Workshop, Tracker]:
-    """Whatever can fail quickly comes before whatever is slow."""
-    allocation = allocate(recipe.resources, live_nodes())
-    mailbox = Mailbox()
-    require_shared(output)
-    tracker = Tracker(Location.of(output))
-    recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
-    shards = prepare_shards(recipe.dataset, output)
-    logger.info("%s", shards.describe())
-    return recipe, Workshop(shards, output, allocation, mailbox), tracker
+    def summary(self, best: Entry) -> dict[str, Any]:
+        """What both jobs report."""
+        state, shards = self.ledger.state, self.workshop.shards
+        state.baseline = state.baseline or blind_baseline(shards, self.recipe)
+        self.ledger.save()
+        return summaries.job_summary(self.ledger, self.recipe, shards, best, self.run_ids())
+
+    def run_ids(self) -> dict[str, str]:
+        return self.courier.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
 
 
 @contextmanager
-def _ending(run: Run | Journal) -> Iterator[None]:
-    """Leave the run with a true status, however the block ends."""
+def _open_job(
+    recipe: Recipe,
+    output: Path,
+    name: str | None,
+    stem: str,
+    identify: Callable[[Recipe, Shards], dict[str, Any]],
+) -> Iterator[_Job]:
+    """Whatever can fail quickly comes before whatever is slow."""
+    allocation, mailbox = allocate(recipe.resources, live_nodes()), Mailbox()
+    with naming_faults(output):
+        location = Location.of(output)
+        tracker = Tracker(location)
+        server = location.shown if location.is_server else None
+        pipelines.start_bookkeeping()
+        check_nodes(output, files_for_workers(recipe), server)
+        recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
+        whole = prepare_shards(recipe.dataset, output)
+        for made in [whole.folder, *[Path(recipe.dataset.root)] * bool(recipe.dataset.generator)]:
+            storage.cached(made, lambda _: None)
+        shards = hold_out(whole, recipe.validation.holdout)
+        logger.info("%s", shards.describe())
+        tracker.experiment(recipe.dataset)
+        identity = identify(recipe, whole)
+        folder = output / (name or default_name(stem, identity))
+        with Ledger.open(folder, identity) as ledger, Courier(tracker, ledger, shards) as courier:
+            if ledger.state.entries:
+                logger.info("Continuing %s", storage.address(folder))
+            yield _Job(recipe, Workshop(shards, output, allocation, mailbox), ledger, courier)
+
+
+@contextmanager
+def _ending(ledger: Ledger, top: Entry) -> Iterator[None]:
+    """Leave every run with a true status, however the block ends."""
     try:
-        yield
-    except Exception as error:
-        run.end("failed", str(error))
+        with naming_faults(ledger.folder):
+            yield
+    except BaseException as error:
+        if isinstance(error, Exception) and top.status == "running":
+            top.end("interrupted" if isinstance(error, HaltError) else "failed", str(error))
+        ledger.interrupt()
+        # The disk may be full. The next start then finds these runs cut short, as they were.
+        with suppress(OSError, HaltError):
+            ledger.save()
         raise
-    except BaseException:
-        run.end("interrupted")
-        raise
-    run.end("finished")
 
 
-def train(recipe: Recipe, output: Path, folder: Path) -> dict[str, Any]:
-    recipe, workshop, tracker = _set_up(recipe, output)
-    logger.info("Training on %s", workshop.allocation)
-    journal = Journal(folder.name, recipe, folder, tracker, workshop.shards)
-    with _ending(journal):
-        for message in workshop.run_apart(stages(recipe), folder):
-            journal.record(message)
-        summary = _summarise(recipe, workshop, folder, {**journal.summary(), "status": "finished"})
-        return _register(tracker, journal, journal.run, summary)
+def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str, Any]:
+    with _open_job(recipe, output, name, stem, run_identity) as job:
+        ledger, workshop = job.ledger, job.workshop
+        entry = ledger.state.entries.get(TOP)
+        if entry is None or entry.status != "finished":
+            settings = job.recipe.to_json()
+            entry = ledger.begin(
+                Entry(key=TOP, name=ledger.folder.name, kind="run", settings=settings)
+            )
+        with _ending(ledger, entry):
+            if entry.status == "running":
+                logger.info("Training %s on %s", entry.name, workshop.allocation)
+                journal = Journal(ledger, entry, said=set())
+                for message in workshop.run_apart(stages(job.recipe), ledger.folder):
+                    journal.record(message)
+                journal.end("finished")
+            tidy(ledger, [entry])
+            score_for_reporting([entry], ledger, workshop)
+            summary = job.summary(entry) | summaries.run_summary(ledger, entry, job.run_ids())
+            return conclude(job.courier, ledger, entry, summary, documents=[])
 
 
-def tune(plan: SearchPlan, output: Path, folder: Path) -> dict[str, Any]:
-    recipe, workshop, tracker = _set_up(plan.recipe, output)
-    plan = replace(plan, recipe=recipe)
-    parent = tracker.start_run(folder.name, recipe, workshop.shards)
-    with _ending(parent):
-        parent.log_recipe(recipe)
-        parent.log_settings({"search": plan.space.model_dump(mode="json", exclude_none=True)})
-        search = Search(plan, workshop, folder, tracker, parent)
-        search.run()
-        finished = {n: j for n, j in sorted(search.journals.items()) if j.status == "finished"}
-        if not finished:
-            reason = next(iter(search.errors.values()), "all were stopped early")
-            raise DensecueError(f"no trial finished, so no model is registered: {reason}")
-        best = max(finished, key=lambda number: finished[number].reports[-1].best_objective)
-        parent.log_metrics({"best_objective": finished[best].reports[-1].best_objective})
-        parent.tag("best_run_id", finished[best].run.id)
-        details = {
-            "run_id": parent.id,
-            "trials": [
-                {
-                    "number": number,
-                    "chosen_by": search.configs[number]["origin"],
-                    "settings": search.configs[number]["sample"],
-                    **journal.summary(),
-                }
-                for number, journal in sorted(search.journals.items())
-            ],
-            "best_trial": best,
-        }
-        summary = _summarise(recipe, workshop, folder, details)
-        return _register(tracker, finished[best], parent, summary)
+def tune(plan: SearchPlan, output: Path, name: str | None) -> dict[str, Any]:
+    def identify(recipe: Recipe, shards: Shards) -> dict[str, Any]:
+        return search_identity(replace(plan, recipe=recipe), shards)
+
+    with _open_job(plan.recipe, output, name, plan.name, identify) as job:
+        plan, ledger = replace(plan, recipe=job.recipe), job.ledger
+        top = ledger.begin(
+            Entry(
+                key=TOP,
+                name=ledger.folder.name,
+                kind="search",
+                settings=plan.recipe.to_json(),
+                space=plan.space.model_dump(mode="json", exclude_none=True),
+            )
+        )
+        with _ending(ledger, top):
+            agenda = Agenda(plan, ledger)
+            if not agenda.is_done:
+                Search(plan, agenda, job.workshop, ledger).run()
+            winner = _decide(plan, job)
+            summary = job.summary(winner) | {
+                "trials": summaries.trial_summaries(ledger, job.run_ids()),
+                "best_trial": winner.number,
+                "reruns": None if plan.rows else summaries.rerun_summary(ledger, plan, winner),
+                "importances": agenda.study and agenda.study.importances(),
+            }
+            additions, documents = write_documents(plan, ledger, winner, summary)
+            summary = conclude(job.courier, ledger, winner, summary | additions, documents)
+            top.end("finished")
+            ledger.save()
+            return job.courier.when_delivered(lambda _: summary)
 
 
-def _register(tracker: Tracker, best: Journal, top: Run, summary: dict[str, Any]) -> dict[str, Any]:
-    """The summary with its model. It is on disk first, in case the registry fails."""
-    path = Path(summary["folder"]) / "summary.json"
-    write_json(path, {**summary, "model": None})
-    registration = register(tracker, best.run, Bundle.open(best.bundle))
-    model = {**asdict(registration), "uri": registration.uri, "bundle": str(best.bundle)}
-    summary = {**summary, "model": model}
-    write_json(path, summary)
-    top.log_json(path.name, summary)
-    return summary
-
-
-def _summarise(
-    recipe: Recipe, workshop: Workshop, folder: Path, details: dict[str, Any]
-) -> dict[str, Any]:
-    return {
-        "format_version": SUMMARY_FORMAT_VERSION,
-        "name": folder.name,
-        "folder": str(folder),
-        "family": recipe.family,
-        "dataset": recipe.dataset.name,
-        "synthetic": recipe.dataset.synthetic,
-        "data_fingerprint": workshop.shards.fingerprint,
-        "selection": {
-            "split": recipe.validation.split,
-            "objective": recipe.validation.objective,
-            "protocol": recipe.validation.protocol,
-            "true_segments": recipe.needs_segments,
-        },
-        **details,
-    }
+def _decide(plan: SearchPlan, job: _Job) -> Entry:
+    """The winner. Only once it is known is anything scored on the reporting split."""
+    ledger, ranking = job.ledger, Ranking(job.ledger, plan.space)
+    if not (winner := ranking.winner):
+        reason = next((t.error for t in ledger.trials if t.error), "all were stopped early")
+        raise DensecueError(f"no trial finished, so no model is registered: {reason}")
+    ledger.state.winner = winner.number
+    reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
+    trials = ranking.candidates if plan.rows else [winner]
+    score_for_reporting([*trials, *reruns], ledger, job.workshop)
+    tidy(ledger, ranking.wanted)
+    return winner

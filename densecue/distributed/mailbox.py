@@ -23,6 +23,7 @@ class StageStarted:
     """Until `StageEnded`, reports are those of an earlier recipe that `init_from` needs."""
 
     number: int
+    key: str
     recipe: Recipe
 
 
@@ -31,7 +32,14 @@ class StageEnded:
     pass
 
 
-Message = Note | StageStarted | StageEnded | EpochReport
+@dataclass(frozen=True)
+class Resumed:
+    """The epochs in the checkpoint that the workers start from. The driver may have missed one."""
+
+    history: list[EpochReport]
+
+
+Message = Note | StageStarted | StageEnded | Resumed | EpochReport
 
 
 class _Queues:

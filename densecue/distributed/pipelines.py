@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import pickle
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import ray.data
 from ray.data import DataContext, Datasource, ReadTask, TaskPoolStrategy
+from ray.data._internal.stats import get_or_create_stats_actor
 from ray.data.block import BlockMetadata
 
 from densecue.distributed.failures import explained
+from densecue.distributed.mailbox import this_node
 from densecue.distributed.resources import Allocation
 from densecue.errors import DensecueError
 from densecue.training.examples import Examples, Work, decode
@@ -35,11 +39,20 @@ def _context() -> DataContext:
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
     logging.getLogger("ray.data").setLevel(logging.ERROR)
+    # It is the only way to bound the retries.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     return context
 
 
-def execute(allocation: Allocation, work: Sequence[Work]) -> list[Any]:
-    """Run pieces of work within the resources that the run's workers will take afterwards."""
+def start_bookkeeping() -> None:
+    """Ray Data's bookkeeper lives where it is first needed. That must not be a passing worker."""
+    get_or_create_stats_actor()
+
+
+def execute(
+    allocation: Allocation, output: Path, work: Sequence[Work], borrows: bool = False
+) -> list[Any]:
+    """Run pieces of work within a run's share. With `borrows`, its idle workers hold that share."""
     _context()
     # A lone piece gets a worker's whole share, and so does each piece that can use a GPU.
     whole = len(work) == 1 or allocation.gpus > 0
@@ -48,12 +61,12 @@ def execute(allocation: Allocation, work: Sequence[Work]) -> list[Any]:
         [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
     ).map(
         _attempt,
-        num_cpus=cpus,
+        num_cpus=0 if borrows else cpus,
         num_gpus=allocation.gpus,
         max_retries=_RETRIES,
         compute=TaskPoolStrategy(size=allocation.workers * int(allocation.cpus / cpus)),
     )
-    with explained("preparing the examples"):
+    with explained("a Ray Data task", output):
         rows = dataset.take_all()
     results = [pickle.loads(row["outcome"]) for row in rows]
     for result in results:
@@ -109,11 +122,13 @@ def _read_window(examples: Examples, rows: Sequence[int]) -> list[Example]:
     dataset = ray.data.read_datasource(
         source,
         num_cpus=0,
+        # The worker's node has the files, and the rows need not cross the network twice.
+        label_selector=this_node(),
         ray_remote_args={"max_retries": _RETRIES},
         compute=TaskPoolStrategy(size=1),
         override_num_blocks=len(source.blocks),
     )
-    with explained("reading the examples"):
+    with explained("reading the examples", examples.folder):
         tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
         return [example for table in tables for example in decode(table)]
 

@@ -8,7 +8,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from densecue.config.recipe import Resources
-from densecue.errors import DensecueError, InputError
+from densecue.errors import HaltError, InputError
 
 # Below this a worker barely moves, and above the other more threads barely help.
 _FEWEST_CPUS, _MOST_CPUS = 0.25, 8
@@ -81,9 +81,9 @@ def wait_until_free(allocation: Allocation, seconds: float) -> None:
     probe = placement_group([allocation.per_worker] * allocation.workers)
     try:
         if not probe.wait(seconds):
-            raise DensecueError(
+            raise HaltError(
                 f"Ray had no room for {allocation} within resources.start_timeout={seconds:g} "
-                "seconds. `ray status` shows what holds the cluster."
+                "seconds. `ray status` shows what holds the cluster. Repeat the command to go on."
             )
     finally:
         remove_placement_group(probe)

@@ -1,151 +1,170 @@
-"""Run a search's trials under Ray Tune, and keep a journal of each."""
+"""Run a search's agenda under Ray Tune, and record each trial in the ledger."""
 
 import json
 import logging
 import os
-from pathlib import Path
+import tempfile
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
 
+from densecue.distributed.agenda import Agenda
 from densecue.distributed.journal import Journal
-from densecue.distributed.sampler import Sampler
+from densecue.distributed.pruning import Pruner
 from densecue.distributed.stages import Workshop
-from densecue.distributed.trial import OBJECTIVE, Trial, trial_folder, trial_stages
-from densecue.errors import DensecueError, InputError
+from densecue.distributed.trial import Trial
+from densecue.errors import DensecueError, HaltError, InputError
+from densecue.families import stages
 from densecue.families.trials import SearchPlan
-from densecue.tracking.runs import Run, Tracker
+from densecue.results.ledger import Ledger
+from densecue.results.ranking import Ranking
+from densecue.results.retention import tidy
 
 logger = logging.getLogger(__name__)
 
-# A trial's own actor only waits, so it takes no CPU. It stays on the head, beside the driver.
-_TRIAL_ACTOR = {"node:__internal_head__": 0.001}
+
+class _Suggestions(Searcher):
+    """Optuna's samples, and whatever else the agenda holds, as Tune's configurations."""
+
+    def __init__(self, agenda: Agenda) -> None:
+        super().__init__()
+        self._agenda = agenda
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its parts with the experiment. Our state is the ledger.
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def suggest(self, trial_id: str) -> Any:
+        entry = self._agenda.start_next()
+        if entry is None:
+            return Searcher.FINISHED if self._agenda.is_done else None
+        # Resolved here: the names in a recipe are relative to the driver's working directory.
+        try:
+            chain = stages(self._agenda.recipe(entry))
+        except InputError as error:
+            return {"key": entry.key, "problem": str(error)}
+        return {"key": entry.key, "stages": json.dumps([recipe.to_json() for recipe in chain])}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
 
 
 class Search(tune.Callback):
-    """Tune calls the `on_` methods in the driver, which alone writes to MLflow."""
+    """Tune calls the `on_` methods in the driver, which alone writes to the ledger."""
 
     def __init__(
-        self, plan: SearchPlan, workshop: Workshop, folder: Path, tracker: Tracker, parent: Run
+        self, plan: SearchPlan, agenda: Agenda, workshop: Workshop, ledger: Ledger
     ) -> None:
-        self._plan, self._workshop, self._folder = plan, workshop, folder
-        self._tracker, self._parent = tracker, parent
+        self._plan, self._agenda, self._workshop, self._ledger = plan, agenda, workshop, ledger
         self._said: set[str] = set()
-        self._fatal: DensecueError | None = None
-        self.configs: dict[int, dict[str, Any]] = {}
-        self.journals: dict[int, Journal] = {}
-        self.errors: dict[int, DensecueError] = {}
+        self._journals: dict[str, Journal] = {}
+        self._errors: dict[str, DensecueError] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its callbacks with the experiment. This one's state is in MLflow.
         return {}
 
     def run(self) -> None:
-        space = self._plan.space
-        concurrent = min(
-            space.max_concurrent or space.trials, self._workshop.allocation.concurrent_runs
-        )
+        space, room = self._plan.space, self._workshop.allocation.concurrent_runs
+        concurrent = min(space.max_concurrent or room, room)
+        budget = [f"{space.trials} trials"] * bool(space.trials)
+        budget += [f"{space.hours:g} hours"] if space.hours else []
         logger.info(
-            "Searching %s: %d trials, %d at a time, each on %s",
-            *(self._plan.name, space.trials, concurrent, self._workshop.allocation),
+            "Searching %s: %s, up to %d at a time, each on %s",
+            self._plan.name,
+            f"{len(space.rows)} rows" if space.rows else " or ".join(budget),
+            *(concurrent, self._workshop.allocation),
         )
         os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
         os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
         os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
         os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(concurrent)
-        shared = {"workshop": self._workshop, "folder": self._folder}
-        tuner = tune.Tuner(
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            try:
+                self._tuner(concurrent, scratch).fit()
+            except tune.TuneError as error:
+                raise _cause_of(error) from None
+
+    def _tuner(self, concurrent: int, scratch: str) -> tune.Tuner:
+        shared = {"workshop": self._workshop, "folder": self._ledger.folder}
+        # A trial's own actor only waits, so it takes no CPU. It stays beside the driver.
+        beside_driver = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+        return tune.Tuner(
             tune.with_resources(
-                tune.with_parameters(Trial, **shared), tune.PlacementGroupFactory([_TRIAL_ACTOR])
+                tune.with_parameters(Trial, **shared), tune.PlacementGroupFactory([beside_driver])
             ),
             tune_config=tune.TuneConfig(
-                search_alg=Sampler(self._plan, self._folder),
-                scheduler=self._scheduler(),
-                num_samples=space.trials,
+                search_alg=_Suggestions(self._agenda),
+                scheduler=Pruner(self._plan, self._ledger),
+                num_samples=-1,
                 max_concurrent_trials=concurrent,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="ray-tune",
-                storage_path=str(self._folder),
+                storage_path=scratch,
                 callbacks=[self],
                 verbose=0,
+                failure_config=tune.FailureConfig(self._plan.recipe.resources.restarts),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
-        try:
-            tuner.fit()
-        except tune.TuneError as error:
-            # Tune turns whatever a callback raises into the text of a traceback.
-            raise self._fatal or DensecueError(f"Ray Tune failed: {error}") from None
-        finally:
-            for journal in self.journals.values():
-                journal.end("interrupted")
 
-    def _scheduler(self) -> TrialScheduler:
-        pruning, epochs = self._plan.space.pruning, self._plan.most_epochs
-        if not pruning.enabled or pruning.grace_epochs >= epochs:
-            return FIFOScheduler()
-        return ASHAScheduler(
-            metric=OBJECTIVE,
-            mode="max",
-            max_t=epochs,
-            grace_period=pruning.grace_epochs,
-            reduction_factor=pruning.factor,
-        )
+    def _journal(self, key: str) -> Journal:
+        if key not in self._journals:
+            self._journals[key] = Journal(self._ledger, self._ledger.state.entries[key], self._said)
+        return self._journals[key]
 
-    def _journal(self, trial: TuneTrial) -> Journal:
-        number, sample = trial.config["number"], trial.config["sample"]
-        if number not in self.journals:
-            is_valid = "stages" in trial.config
-            recipe = trial_stages(trial.config)[-1] if is_valid else self._plan.recipe
-            self.configs[number] = trial.config
-            self.journals[number] = Journal(
-                f"trial {number}",
-                recipe,
-                trial_folder(self._folder, number),
-                self._tracker,
-                self._workshop.shards,
-                self._parent,
-                self._said,
-            )
-            self.journals[number].run.tag("chosen_by", trial.config["origin"])
-            self.journals[number].run.tag("sample", json.dumps(sample))
-        return self.journals[number]
-
-    def _deliver(self, trials: list[TuneTrial]) -> None:
-        by_number = {trial.config["number"]: trial for trial in trials}
-        for number, message in self._workshop.mailbox.drain(str(self._folder)):
+    def _deliver(self) -> None:
+        for key, message in self._workshop.mailbox.drain(str(self._ledger.folder)):
             if isinstance(message, DensecueError):
-                self.errors[number] = message
+                self._errors[key] = message
             else:
-                self._journal(by_number[number]).record(message)
+                self._journal(key).record(message)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        self._deliver(trials)
-
-    def on_trial_complete(
-        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
-    ) -> None:
-        self._deliver(trials)
-        journal = self._journal(trial)
-        finished = len(journal.reports) == journal.recipe.train.epochs
-        journal.end("finished" if finished else "pruned")
-        logger.info("%s: %s", journal.name, journal.status)
+        self._deliver()
 
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
-        self._deliver(trials)
-        unexplained = DensecueError("the trial's process died; --verbose shows Ray's logs")
-        error = self.errors.setdefault(trial.config["number"], unexplained)
-        journal = self._journal(trial)
-        journal.end("failed", str(error))
-        if trial.config["origin"] == "first" and isinstance(error, InputError):
-            # The recipe's own values are wrong, so every other trial would fail the same way.
-            self._fatal = error
+        lost = DensecueError("the trial's process kept dying; --verbose shows Ray's logs")
+        self._errors[trial.config["key"]] = lost
+        self.on_trial_complete(iteration, trials, trial)
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
+    ) -> None:
+        self._deliver()
+        journal = self._journal(trial.config["key"])
+        entry, error = journal.entry, self._errors.get(trial.config["key"])
+        # If the recipe's own values are wrong, every other trial would fail the same way.
+        is_recipes_fault = isinstance(error, InputError) and entry.key == "trial-000"
+        if error and (is_recipes_fault or isinstance(error, HaltError)):
             raise error
-        logger.info("%s: failed: %s", journal.name, str(error).splitlines()[0])
+        if error:
+            journal.end("failed", str(error))
+            logger.info("%s: failed: %s", entry.name, str(error).splitlines()[0])
+        else:
+            is_whole = len(entry.reports) == entry.recipe.train.last_epoch
+            journal.end("finished" if is_whole else "pruned")
+            logger.info("%s: %s", entry.name, entry.status)
+        if self._agenda.study and entry.kind == "trial":
+            self._agenda.study.tell(entry)
+        tidy(self._ledger, Ranking(self._ledger, self._plan.space).wanted)
+
+
+def _cause_of(error: tune.TuneError) -> BaseException:
+    """Tune wraps whatever our own parts raise."""
+    cause: BaseException | None = error
+    while isinstance(cause, tune.TuneError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, DensecueError | OSError):
+        return cause
+    return DensecueError(f"Ray Tune failed: {error}")

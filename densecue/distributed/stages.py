@@ -1,26 +1,27 @@
 """Run one recipe under Ray: its earlier stages, its examples, and its own training."""
 
-import shutil
+import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import ray
-from filelock import FileLock
 
+from densecue import storage
 from densecue.config.recipe import Recipe
 from densecue.data.shards import Shards
 from densecue.distributed import pipelines
+from densecue.distributed.crew import Crew
 from densecue.distributed.failures import explained
 from densecue.distributed.mailbox import Mailbox, Message, Note, StageEnded, StageStarted, this_node
-from densecue.distributed.resources import Allocation, wait_until_free
-from densecue.distributed.train import run_job
-from densecue.files import fingerprint, fingerprint_path, read_json, write_json
-from densecue.training.examples import examples_folder, prepare_examples
-from densecue.training.job import CHECKPOINT, Job, bundle_folder
+from densecue.distributed.resources import Allocation, live_nodes, wait_until_free
+from densecue.errors import DensecueError, TransientError
+from densecue.files import fingerprint, fingerprint_path, read_json
+from densecue.training.examples import Examples, examples_folder, prepare_examples
+from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
 
 _FINISHED = "finished.json"
 
@@ -34,26 +35,25 @@ class Workshop:
     allocation: Allocation
     mailbox: Mailbox
 
+    @cached_property
+    def crew(self) -> Crew:
+        """Each process that the workshop is sent to gets its own."""
+        return Crew(self.allocation, self.output, self.mailbox)
+
     def run(self, stages: list[Recipe], folder: Path) -> Generator[Message, None, None]:
         """Train the last of `stages` in `folder`, after any earlier one that is not cached."""
-        wait_until_free(self.allocation, stages[-1].resources.start_timeout)
         start = Path(stages[0].init_from) if stages[0].init_from else None
         start_key = fingerprint_path(start) if start and len(stages) > 1 else None
         for number, recipe in enumerate(stages[:-1], 1):
             start_key = self._stage_key(recipe, start_key)
             start = yield from self._earlier_stage(number, recipe, start_key, start)
-        try:
-            yield from self._train(stages[-1], folder, start)
-        except GeneratorExit:
-            _tidy(folder)
-            raise
-        _tidy(folder)
+        yield from self._train(stages[-1], folder, start)
 
     def run_apart(self, stages: list[Recipe], folder: Path) -> Iterator[Message]:
         """`run` in a process of its own. Its thread would outlive Ray in an interrupted driver."""
         task: Any = ray.remote(_run)
         task = task.options(num_cpus=0, max_retries=0, label_selector=this_node())
-        with explained("training"):
+        with explained("training", folder):
             for message in task.remote(self, stages, folder):
                 yield ray.get(message)
 
@@ -73,39 +73,69 @@ class Workshop:
         self, number: int, recipe: Recipe, key: str, start: Path | None
     ) -> Generator[Message, None, Path]:
         folder = self.output / "cache" / "stages" / key
+        record = folder / _FINISHED
         # Trials that share the stage wait here, and then find it done.
-        with FileLock(f"{folder}.lock", thread_local=False):
-            if (folder / _FINISHED).is_file():
-                yield Note(f"reusing stage {number} from {folder}")
-            else:
-                yield StageStarted(number, recipe)
-                yield from self._train(recipe, folder, start)
-                # The loop keeps one bundle, the best.
-                (bundle,) = folder.glob(bundle_folder(folder, "*").name)
-                write_json(folder / _FINISHED, {"bundle": bundle.name})
-                _tidy(folder)
-                yield StageEnded()
-        return folder / str(read_json(folder / _FINISHED)["bundle"])
+        with storage.claim(folder, wait=True):
+            if storage.fetch(record):
+                yield Note(f"reusing stage {number} from {storage.address(folder)}")
+                return folder / str(read_json(record)["bundle"])
+            yield StageStarted(number, key, recipe)
+            for message in self._train(recipe, folder, start):
+                if isinstance(message, EpochReport):
+                    bundle = bundle_folder(folder, message.best_epoch)
+                yield message
+            yield StageEnded()
+            storage.write(record, json.dumps({"bundle": bundle.name}))
+            clear_run(folder, keep=bundle)
+        return bundle
 
     def _train(
         self, recipe: Recipe, folder: Path, start: Path | None
     ) -> Generator[Message, None, None]:
-        if not examples_folder(recipe, self.shards, self.output).is_dir():
+        """Start new workers, from the last checkpoint, whenever one is lost."""
+        epoch = losses = 0
+        while True:
+            try:
+                with closing(self._attempt(recipe, folder, start)) as messages:
+                    for message in messages:
+                        if isinstance(message, EpochReport) and message.epoch > epoch:
+                            epoch, losses = message.epoch, 0
+                        yield message
+                return
+            except TransientError as error:
+                losses += 1
+                if losses > recipe.resources.restarts:
+                    raise DensecueError(f"{error}\nIt was started {losses} times.") from None
+                reason = str(error).splitlines()[0][:200]
+                yield Note(f"restarting after epoch {epoch}: {reason}", is_progress=True)
+
+    def _attempt(
+        self, recipe: Recipe, folder: Path, start: Path | None
+    ) -> Generator[Message, None, None]:
+        examples = Examples(examples_folder(recipe, self.shards, self.output))
+        if not examples.is_prepared:
             yield Note("preparing examples", is_progress=True)
-        execute = partial(pipelines.execute, self.allocation)
-        examples = prepare_examples(recipe, self.shards, self.output, execute)
+            self._prepare(recipe)
         for what, count in examples.counts.items():
             yield Note(f"{count} {what}")
         job = Job(recipe, self.shards.folder, examples.folder, folder, start)
-        with closing(run_job(job, self.allocation, self.mailbox)) as messages:
-            yield from messages
+        yield from self.crew.run(job)
+
+    def _prepare(self, recipe: Recipe) -> None:
+        # On one machine the tasks borrow the workers' CPUs, while those start or wait. Otherwise
+        # they must be given a GPU or a node, so the workers make room.
+        borrows = not self.allocation.gpus and len(live_nodes()) == 1
+        if borrows:
+            self.crew.gather(recipe.resources.start_timeout)
+        else:
+            self.crew.dismiss()
+            wait_until_free(self.allocation, recipe.resources.start_timeout)
+        execute = partial(pipelines.execute, self.allocation, self.output, borrows=borrows)
+        prepare_examples(recipe, self.shards, self.output, execute)
 
 
 def _run(workshop: Workshop, stages: list[Recipe], folder: Path) -> Iterator[Message]:
-    yield from workshop.run(stages, folder)
-
-
-def _tidy(folder: Path) -> None:
-    """Once a run has ended, only its best bundle is of use."""
-    (folder / CHECKPOINT).unlink(missing_ok=True)
-    shutil.rmtree(folder / "ray-train", ignore_errors=True)
+    try:
+        yield from workshop.run(stages, folder)
+    finally:
+        workshop.crew.dismiss()

@@ -1,10 +1,12 @@
 """What each Ray Train worker runs."""
 
+import gc
 import socket
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import ray.train
@@ -13,26 +15,39 @@ import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
 from densecue.distributed import pipelines
-from densecue.distributed.mailbox import Note
-from densecue.distributed.train import Assignment
+from densecue.distributed.crew import Channel, JobEnded
+from densecue.distributed.mailbox import Note, Resumed
 from densecue.training import ranks
+from densecue.training.job import Job
 from densecue.training.loop import Loop
 
 _SECONDS_BETWEEN_NOTES = 60
 
 
-def run(assignment: Assignment) -> None:
-    torch.set_num_threads(max(1, int(assignment.allocation.cpus)))
-    device = _device(assignment.allocation.gpus > 0)
-    progress = _Progress(assignment)
+def run(channel: Channel) -> None:
+    torch.set_num_threads(max(1, int(channel.allocation.cpus)))
+    device = _device(channel.allocation.gpus > 0)
     with _process_group(device):
-        loop = Loop(assignment.job, device, pipelines.stream, progress.step)
-        with closing(loop.epochs()) as epochs:
-            for report in epochs:
-                # Waiting for the verdict means a pruned trial trains no further and leaves cleanly.
-                go_on = ranks.rank() == 0 and assignment.report(report)
-                if not ranks.gathered(go_on)[0]:
-                    break
+        while job := channel.next_job(ranks.rank()):
+            _train(job, device, channel)
+            # The next job's model needs the room.
+            gc.collect()
+            torch.cuda.empty_cache()
+            if all(ranks.gathered(True)) and ranks.rank() == 0:
+                channel.send(JobEnded())
+
+
+def _train(job: Job, device: torch.device, channel: Channel) -> None:
+    loop = Loop(job, device, pipelines.stream, _Progress(channel).step)
+    if loop.history and ranks.rank() == 0:
+        channel.send(Resumed(loop.history))
+    with closing(loop.epochs()) as epochs:
+        # The checkpoint's last epoch may never have had its verdict.
+        for report in chain(loop.history[-1:], epochs):
+            # Waiting for the verdict means a pruned trial trains no further and leaves cleanly.
+            go_on = ranks.rank() == 0 and channel.report(report)
+            if not ranks.gathered(go_on)[0]:
+                break
 
 
 def _device(use_gpu: bool) -> torch.device:
@@ -80,12 +95,12 @@ def _network_store(rank: int, size: int) -> dist.Store:
 class _Progress:
     """Shows that a long epoch is moving."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment, self._last = assignment, time.monotonic()
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._last = channel, time.monotonic()
 
     def step(self, epoch: int, done: int, steps: int) -> None:
         if done == steps:
             self._last = time.monotonic()
         elif ranks.rank() == 0 and time.monotonic() - self._last > _SECONDS_BETWEEN_NOTES:
-            self._assignment.send(Note(f"epoch {epoch}: step {done} of {steps}", is_progress=True))
+            self._channel.send(Note(f"epoch {epoch}: step {done} of {steps}", is_progress=True))
             self._last = time.monotonic()

@@ -5,31 +5,36 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from densecue import storage
 from densecue.config.card import TRAIN_SPLIT, Card
 from densecue.data.caption_files import read_captions
 from densecue.data.cleaning import training_events
 from densecue.data.features import checked_features, matching_id
 from densecue.data.shards import Shards
 from densecue.errors import InputError
-from densecue.files import atomic_folder, fingerprint, fingerprint_path
+from densecue.files import fingerprint, fingerprint_path
 from densecue.retrieval.settings import StoreSettings
 from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Event, Video
 
 
-def text_encoder_key(card: Card) -> str:
-    """A hash of the card's text encoder, with the content of any local file that it reads."""
+def local_text_encoder(card: Card) -> Path | None:
+    """The file or folder that the card's text encoder reads, unless it is downloaded."""
     encoder = card.text_encoder
     source = {
         "open_clip": Path(encoder.clip_weights),
         "aligned": Path(encoder.sentence_model),
         "word_vectors": card.path(encoder.word_vectors),
     }[encoder.kind]
-    is_local = source.is_absolute() and source.exists()
-    return fingerprint([encoder.to_json(), fingerprint_path(source) if is_local else None])
+    return source if source.is_absolute() and source.exists() else None
+
+
+def text_encoder_key(card: Card) -> str:
+    """A hash of the card's text encoder, with the content of any local file that it reads."""
+    source = local_text_encoder(card)
+    return fingerprint([card.text_encoder.to_json(), source and fingerprint_path(source)])
 
 
 class TrainingCorpus:
@@ -55,14 +60,12 @@ class TrainingCorpus:
 
     @cached_property
     def text_space(self) -> TextSpace:
-        folder = self._cache / "text" / fingerprint(self._key)
-        with FileLock(f"{folder}.lock"):
-            if not folder.is_dir():
-                encoder = self._card.text_encoder
-                words = self._card.path(encoder.word_vectors)
-                with atomic_folder(folder) as scratch:
-                    TextSpace.fit(encoder, self.examples(), words).save(scratch)
-        return TextSpace.load(folder)
+        def fit(folder: Path) -> None:
+            encoder = self._card.text_encoder
+            words = self._card.path(encoder.word_vectors)
+            TextSpace.fit(encoder, self.examples(), words).save(folder)
+
+        return TextSpace.load(storage.cached(self._cache / "text" / fingerprint(self._key), fit))
 
     def store(self, settings: StoreSettings) -> CaptionStore:
         if not settings.files:
@@ -70,10 +73,7 @@ class TrainingCorpus:
         contents = [fingerprint_path(file) for file in settings.files]
         key = [self._key, self._shards.fingerprint, settings.to_json(), contents]
         folder = self._cache / "stores" / fingerprint(key)
-        with FileLock(f"{folder}.lock"):
-            if not folder.is_dir():
-                with atomic_folder(folder) as scratch:
-                    self._build_store(settings).save(scratch)
+        storage.cached(folder, lambda scratch: self._build_store(settings).save(scratch))
         return CaptionStore.load(folder)
 
     def _build_store(self, settings: StoreSettings) -> CaptionStore:

@@ -2,19 +2,28 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from densecue.config.recipe import Recipe, recipe_values
-from densecue.config.settings import lookup, merge
+from densecue.config.settings import flatten, lookup, merge
 from densecue.config.space import Parameter, Space, load_space
-from densecue.errors import InputError
+from densecue.errors import InputError, suggest
 from densecue.families import parse_recipe, stages
 
 logger = logging.getLogger(__name__)
 
 # Trials compare only on the same data and measure, and all take one share of the cluster.
 _FIXED = ("family", "dataset", "validation", "resources", "init_from")
+_DEFAULT_HOLDOUT = 0.15
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    settings: dict[str, Any]
+    missing_files: list[str]
+    """Those of the space's `files` that it needs, and that the user did not give."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class SearchPlan:
     recipe: Recipe
     first: dict[str, Any]
     """The first trial's sample."""
+    rows: list[Row] = field(default_factory=list)
+    """Instead of samples, in a grid."""
 
     def trial_recipe(self, sample: Mapping[str, Any]) -> Recipe:
         described = ", ".join(f"{name}={value}" for name, value in sample.items())
@@ -41,12 +52,16 @@ def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
     file = load_space(name, overrides)
     space = file.space
     values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
+    values = merge({"validation": {"holdout": _DEFAULT_HOLDOUT}}, values)
     recipe = parse_recipe(values, f"recipe {space.recipe}")
     plan = SearchPlan(file.path.stem, space, recipe, first={})
-    corners: list[Recipe] = []
-    for setting, parameter in space.parameters.items():
+    for setting in [*space.parameters, *(key for row in space.rows.values() for key in row)]:
         if setting.partition(".")[0] in _FIXED:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
+    if space.rows:
+        return _with_rows(plan)
+    corners: list[Recipe] = []
+    for setting, parameter in space.parameters.items():
         for value in parameter.extremes:
             corners.append(stages(plan.trial_recipe({setting: value}))[-1])
     parameters = _with_effect(space.parameters, corners)
@@ -70,6 +85,28 @@ def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
             )
         plan.first[setting] = first
     return plan
+
+
+def _with_rows(plan: SearchPlan) -> SearchPlan:
+    files, rows = plan.space.files, []
+    unused = set(files)
+    for label, changes in plan.space.rows.items():
+        settings, missing = flatten(changes), []
+        for setting, value in settings.items():
+            if isinstance(value, str) and value.startswith("$"):
+                if value[1:] not in files:
+                    raise InputError(f"search space {plan.name}: {value} is not among its files")
+                unused.discard(value[1:])
+                settings[setting] = files[value[1:]]
+                missing += [] if settings[setting] else [value[1:]]
+        stages(plan.trial_recipe(settings))
+        rows.append(Row(label, settings, missing))
+    if unused:
+        hint = suggest(min(unused), sorted(set(files) - unused))
+        raise InputError(f"search space {plan.name}: no row uses the file {min(unused)}. {hint}")
+    if all(row.missing_files for row in rows):
+        raise InputError(f"search space {plan.name}: give search.files.{rows[0].missing_files[0]}")
+    return replace(plan, rows=rows)
 
 
 def _with_effect(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from densecue import storage
 from densecue.errors import InputError
 
 _DATABASE = "mlflow.db"
@@ -45,7 +46,7 @@ class Location:
     def how_to_view(self) -> str:
         if self.is_server:
             return self.shown
-        return f"densecue ui --output {shlex.quote(str(self.output))}"
+        return f"densecue ui --output {shlex.quote(storage.address(self.output))}"
 
     def server_command(self, port: int) -> list[str]:
         """MLflow's own server on this store, reachable from this machine only."""

@@ -11,15 +11,17 @@ from pathlib import Path
 import mlflow
 from filelock import FileLock
 from mlflow.entities import LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 import densecue
-from densecue.errors import DensecueError, InputError
+from densecue.errors import InputError, without_secrets
 from densecue.inference.bundle import Bundle
 from densecue.tracking.location import Location
 from densecue.tracking.runs import Run, Tracker, connect, installed_versions, score_metrics
 
 CHAMPION = "champion"
+_WON, _REASON = "became_champion", "champion_reason"
 
 # What prediction imports. densecue itself travels inside the model.
 _REQUIREMENTS = (
@@ -65,21 +67,37 @@ def _as_default_store(location: Location) -> Iterator[None]:
 
 
 def register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
-    try:
-        return _register(tracker, run, bundle)
-    except MlflowException as error:
-        raise DensecueError(
-            f"MLflow did not register the model, which is safe in {bundle.folder}: {error}"
-        ) from None
+    """A run has one version at most. If an earlier try was cut short, this one completes it."""
+    client, name = tracker.client, bundle.recipe.model_name
+    with FileLock(tracker.location.output / ".registry.lock"), _as_default_store(tracker.location):
+        found = client.search_model_versions(f"name = '{name}' and run_id = '{run.id}'")
+        version = found[0] if found else _create_version(tracker, run, bundle)
+        number, tags = str(version.version), client.get_model_version(name, version.version).tags
+        # Read last: the lock holds only for this output folder, and MLflow has no atomic swap.
+        holder = str(client.get_registered_model(name).aliases.get(CHAMPION, ""))
+        if _REASON in tags or holder == number:
+            reason = tags.get(_REASON, "it has held the alias since it was registered")
+            if tags.get(_WON) == "true" and holder != number:
+                reason = "the alias has been moved since it was registered"
+            return Registration(name, int(number), holder == number, reason)
+        wins, reason = True, "no version held it"
+        if holder:
+            held = client.get_model_version(name, holder).tags
+            wins, reason = _challenge(tags, held, f"version {holder}")
+        if wins:
+            client.set_registered_model_alias(name, CHAMPION, number)
+        client.set_model_version_tag(name, number, _WON, str(wins).lower())
+        client.set_model_version_tag(name, number, _REASON, reason)
+    return Registration(name, int(number), wins, reason)
 
 
-def _register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
+def _create_version(tracker: Tracker, run: Run, bundle: Bundle) -> ModelVersion:
     client, recipe, name = tracker.client, bundle.recipe, bundle.recipe.model_name
     source, model_id = _log_model(tracker, run, bundle)
     tags = {
         "score": repr(bundle.training["objective"]),
         "epoch": str(bundle.training["epoch"]),
-        "split": recipe.validation.split,
+        "split": recipe.validation.selection_split,
         "references_fingerprint": bundle.training["references_fingerprint"],
         "data_fingerprint": bundle.training["data_fingerprint"],
         "objective": recipe.validation.objective,
@@ -88,24 +106,14 @@ def _register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
         "synthetic": str(recipe.dataset.synthetic).lower(),
     }
     description = f"{recipe.family} trained on {recipe.dataset.label}"
-    with FileLock(tracker.location.output / ".registry.lock"), _as_default_store(tracker.location):
-        try:
-            client.create_registered_model(name, description=description)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        version = client.create_model_version(
-            name, source, run.id, tags, description=description, model_id=model_id
-        ).version
-        # Read last: the lock holds only for this output folder, and MLflow has no atomic swap.
-        aliases = client.get_registered_model(name).aliases
-        wins, reason = True, "no version held it"
-        if CHAMPION in aliases:
-            holder = client.get_model_version(name, aliases[CHAMPION])
-            wins, reason = _challenge(tags, holder.tags, f"version {holder.version}")
-        if wins:
-            client.set_registered_model_alias(name, CHAMPION, version)
-    return Registration(name, int(version), wins, reason)
+    try:
+        client.create_registered_model(name, description=description)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    return client.create_model_version(
+        name, source, run.id, tags, description=description, model_id=model_id
+    )
 
 
 def _challenge(new: Mapping[str, str], old: Mapping[str, str], holder: str) -> tuple[bool, str]:
@@ -161,4 +169,5 @@ def download(uri: str, location: Location, folder: Path) -> None:
                 uri, dst_path=str(folder), tracking_uri=location.uri, registry_uri=location.uri
             )
     except (MlflowException, OSError) as error:
-        raise InputError(f"cannot fetch {uri} from {location.shown}: {error}") from None
+        reason = without_secrets(str(error))
+        raise InputError(f"cannot fetch {uri} from {location.shown}: {reason}") from None

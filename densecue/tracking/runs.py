@@ -1,27 +1,28 @@
 """A small logger on MLflow's client. Only the driver uses it, so nothing races on the store."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from importlib import metadata
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
-from densecue import __version__
+from densecue import __version__, storage
 from densecue.config.card import Card
 from densecue.config.recipe import Recipe
 from densecue.config.settings import flatten
 from densecue.data.shards import Shards
-from densecue.errors import InputError
+from densecue.errors import InputError, without_secrets
+from densecue.results.ledger import Status
 from densecue.tracking.location import Location
 from densecue.training.job import EpochReport
-
-Status = Literal["finished", "pruned", "failed", "interrupted"]
 
 _MLFLOW_STATUS = {
     "finished": "FINISHED",
@@ -34,6 +35,10 @@ _PARAMS_PER_REQUEST = 100
 _LONGEST_VALUE = 5000
 
 
+def describe(error: Exception) -> str:
+    return without_secrets(str(error)).partition("\n")[0]
+
+
 def connect(location: Location) -> MlflowClient:
     try:
         # Two commands that start together would both create SQLite's tables.
@@ -41,8 +46,11 @@ def connect(location: Location) -> MlflowClient:
             client = MlflowClient(location.uri, location.uri)
             client.search_registered_models(max_results=1)
     except Exception as error:  # HTTP, SQL and URI errors share no base class.
-        reason = str(error).replace(location.uri, location.shown).splitlines()[0]
-        raise InputError(f"cannot open the MLflow store {location.shown}: {reason}") from None
+        reason = describe(error).replace(without_secrets(location.uri), location.shown)
+        remedy = "" if location.is_embedded else " Start it, or correct MLFLOW_TRACKING_URI."
+        raise InputError(
+            f"cannot open the MLflow store {location.shown}: {reason}.{remedy}"
+        ) from None
     return client
 
 
@@ -75,7 +83,8 @@ class Run:
     def log_epoch(self, report: EpochReport, recipe: Recipe) -> None:
         values = {
             **{f"loss/{name}": value for name, value in report.losses.items()},
-            **score_metrics(recipe.validation.split, report.scores, recipe),
+            **score_metrics(recipe.validation.selection_split, report.scores, recipe),
+            "epoch": report.epoch,
             "objective": report.objective,
             "best_objective": report.best_objective,
             "best_epoch": report.best_epoch,
@@ -85,21 +94,31 @@ class Run:
         }
         if report.best_epoch == report.epoch:
             values |= score_metrics("best", report.scores, recipe)
-        self.log_metrics(values, report.epoch)
+        self.log_metrics(values, report.epoch, report.ended)
 
-    def log_metrics(self, values: Mapping[str, float], step: int = 0) -> None:
-        now = int(time.time() * 1000)
-        self._client.log_batch(self.id, [Metric(k, v, now, step) for k, v in values.items()])
+    def log_metrics(self, values: Mapping[str, float], step: int = 0, at: float = 0.0) -> None:
+        """Logging the same values at the same time again adds nothing."""
+        when = int((at or time.time()) * 1000)
+        self._client.log_batch(self.id, [Metric(k, v, when, step) for k, v in values.items()])
+
+    def log_file(self, path: Path) -> None:
+        self._client.log_artifact(self.id, str(path))
 
     def tag(self, name: str, value: str) -> None:
         self._client.set_tag(self.id, name, value[:_LONGEST_VALUE])
 
-    def end(self, status: Status, error: str | None = None) -> None:
+    def set_status(self, status: Status, error: str | None, ended: float | None) -> None:
         if error:
-            self.tag("error", error)
-        # MLflow has one status for both pruned and interrupted.
+            self.tag("error", without_secrets(error))
+        elif "error" in self._client.get_run(self.id).data.tags:
+            self._client.delete_tag(self.id, "error")
+        if status == "running":
+            self._client.update_run(self.id, "RUNNING")
+        else:
+            when = int((ended or time.time()) * 1000)
+            self._client.set_terminated(self.id, _MLFLOW_STATUS[status], when)
+        # MLflow has one status for both pruned and interrupted. Last, since it marks the rest done.
         self.tag("status", status)
-        self._client.set_terminated(self.id, _MLFLOW_STATUS[status])
 
 
 def score_metrics(group: str, scores: Mapping[str, float], recipe: Recipe) -> dict[str, float]:
@@ -112,11 +131,22 @@ class Tracker:
     """All runs on one data set share an experiment, so that families can be compared."""
 
     def __init__(self, location: Location) -> None:
+        if location.is_embedded and storage.is_remote(location.output):
+            raise InputError(
+                "MLflow's embedded store cannot lie on s3://. Set MLFLOW_TRACKING_URI to a server."
+            )
+        # MLflow's own default keeps trying an absent server for minutes. We try again ourselves.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         self.location = location
         self.client = connect(location)
 
     def start_run(
-        self, name: str, recipe: Recipe, shards: Shards, parent: Run | None = None
+        self,
+        name: str,
+        recipe: Recipe,
+        shards: Shards,
+        own_tags: Mapping[str, str] | None = None,
+        started: float | None = None,
     ) -> Run:
         versions = {"densecue": __version__, "python": sys.version.split()[0]}
         versions |= installed_versions(*_LIBRARIES, "faiss-cpu", "faiss-gpu", "pycocoevalcap")
@@ -126,18 +156,20 @@ class Tracker:
             "data_fingerprint": shards.fingerprint,
             "protocol": recipe.validation.protocol,
             "objective": recipe.validation.objective,
+            "selection_split": recipe.validation.selection_split,
             **{f"version.{library}": version for library, version in versions.items()},
+            **{tag: value[:_LONGEST_VALUE] for tag, value in (own_tags or {}).items()},
         }
-        if parent:
-            tags["mlflow.parentRunId"] = parent.id
-        run = self.client.create_run(self._experiment(recipe.dataset), tags=tags, run_name=name)
+        when = int((started or time.time()) * 1000)
+        run = self.client.create_run(self.experiment(recipe.dataset), when, tags, name)
         return Run(self.client, run.info.run_id)
 
-    def _experiment(self, card: Card) -> str:
+    def experiment(self, card: Card) -> str:
         found = self.client.get_experiment_by_name(card.label)
         if found is None:
             # Without a server, MLflow would put artifacts under the working directory.
-            artifacts = (self.location.output / "artifacts" / card.name).as_uri()
+            folder = self.location.output / "artifacts" / card.name
+            artifacts = storage.address(folder) if storage.is_remote(folder) else folder.as_uri()
             try:
                 return self.client.create_experiment(
                     card.label, None if self.location.is_server else artifacts

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from filelock import FileLock
 
+from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
 from densecue.data.cleaning import training_events
@@ -28,13 +29,13 @@ from densecue.errors import InputError
 from densecue.families import get_family
 from densecue.families.corpus import TrainingCorpus, text_encoder_key
 from densecue.families.interface import visible_video
-from densecue.files import atomic_folder, fingerprint, fingerprint_path, read_json, write_json
+from densecue.files import atomic_file, fingerprint, fingerprint_path, read_json, write_json
 
 if TYPE_CHECKING:
     from densecue.families.interface import Example
 
 _INDEX = "examples.json"
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 _SCHEMA = pa.schema([("example", pa.large_binary())])
 
 Work = Callable[[], Any]
@@ -51,6 +52,19 @@ class Examples:
     """Rows number the training examples first, then the validation ones, which have no targets."""
 
     folder: Path
+
+    @property
+    def is_prepared(self) -> bool:
+        """The index is written last."""
+        return storage.fetch(self.folder / _INDEX)
+
+    def fetched(self) -> Examples:
+        """With all of its files on this node."""
+        storage.require(self.folder / _INDEX)
+        storage.require(self.assets)
+        for file in self._index["files"]:
+            storage.require(self.folder / file["name"])
+        return self
 
     @cached_property
     def _index(self) -> dict[str, Any]:
@@ -122,7 +136,7 @@ def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
     key = [
         _INDEX_VERSION,
         [recipe.family, family.preparation_version, settings.to_json(), recipe.needs_segments],
-        [shards.fingerprint, recipe.validation.split, text_encoder_key(recipe.dataset)],
+        [shards.fingerprint, recipe.validation.selection_split, text_encoder_key(recipe.dataset)],
         [fingerprint_path(path) for path in family.outside_files(settings)],
     ]
     return output / "cache" / "examples" / fingerprint(key)
@@ -132,18 +146,17 @@ def prepare_examples(
     recipe: Recipe, shards: Shards, output: Path, execute: Executor = run_here
 ) -> Examples:
     """Fit the assets and prepare every video, unless another run already has."""
-    folder = examples_folder(recipe, shards, output)
-    with FileLock(f"{folder}.lock"):
-        if not folder.is_dir():
-            with atomic_folder(folder) as scratch:
-                _build(recipe, shards, output / "cache", Examples(scratch), execute)
-    return Examples(folder)
+    examples = Examples(examples_folder(recipe, shards, output))
+    with FileLock(f"{examples.folder}.lock"):
+        if not examples.is_prepared:
+            _build(recipe, shards, output / "cache", examples, execute)
+    return examples
 
 
 def _build(recipe: Recipe, shards: Shards, cache: Path, new: Examples, execute: Executor) -> None:
-    new.assets.mkdir()
     execute([partial(_fit_assets, recipe, shards, cache, new.assets)])
-    training, validation = shards.files(TRAIN_SPLIT), shards.files(recipe.validation.split)
+    training = shards.files(TRAIN_SPLIT)
+    validation = shards.files(recipe.validation.selection_split)
     files = execute(
         [partial(_prepare_shard, recipe, shard, new, for_training=True) for shard in training]
         + [partial(_prepare_shard, recipe, shard, new, for_training=False) for shard in validation]
@@ -154,15 +167,21 @@ def _build(recipe: Recipe, shards: Shards, cache: Path, new: Examples, execute: 
     training_rows = sum(len(file["ids"]) for file in files[: len(training)])
     index = {"files": files, "training_rows": training_rows, "counts": dict(sorted(counts.items()))}
     write_json(new.folder / _INDEX, index)
+    storage.publish(new.folder / _INDEX)
 
 
 def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, assets: Path) -> None:
+    storage.require(shards.folder)
+    if recipe.dataset.generator:
+        storage.require(Path(recipe.dataset.root))
     corpus = TrainingCorpus(recipe.dataset, shards, cache)
-    get_family(recipe.family).fit_assets(recipe.preparation(), corpus, assets)
+    fit = partial(get_family(recipe.family).fit_assets, recipe.preparation(), corpus)
+    storage.cached(assets, fit)
 
 
 def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: bool) -> Any:
-    preparer = get_family(recipe.family).preparer(recipe.preparation(), new.assets)
+    storage.require(shard.parent)
+    preparer = get_family(recipe.family).preparer(recipe.preparation(), storage.require(new.assets))
     ids, lengths, encoded = [], [], []
     for video, published in read_shard(shard):
         events = training_events(published, video.duration) if for_training else published
@@ -178,7 +197,9 @@ def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: boo
         )
     role = "training" if for_training else "validation"
     name = f"{role}-{shard.name}"
-    write_table(pa.table([encoded], schema=_SCHEMA), new.folder / name, row_group_size=1)
+    with atomic_file(new.folder / name) as scratch:
+        write_table(pa.table([encoded], schema=_SCHEMA), scratch, row_group_size=1)
+    storage.publish(new.folder / name)
     counts = {f"{what} ({role})": count for what, count in preparer.tally.items() if count}
     size = sum(map(len, encoded))
     return {"name": name, "ids": ids, "lengths": lengths, "bytes": size, "counts": counts}

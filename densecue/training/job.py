@@ -1,8 +1,10 @@
 """What the loop is given, and what it reports. Light enough for any process to import."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
+from densecue import storage
 from densecue.config.recipe import Recipe
 
 CHECKPOINT = "checkpoint.pt"
@@ -31,7 +33,17 @@ class EpochReport:
     learning_rate: float
     training_seconds: float
     validation_seconds: float
+    ended: float
+    """Seconds since 1970. MLflow takes a metric with the same time for the same point."""
 
 
 def bundle_folder(job_folder: Path, epoch: int | str) -> Path:
     return job_folder / f"model-epoch-{epoch}"
+
+
+def clear_run(job_folder: Path, keep: Path | None) -> None:
+    """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
+    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial")
+    for name in storage.names(job_folder):
+        if job_folder / name != keep and any(fnmatch(name, pattern) for pattern in patterns):
+            storage.remove(job_folder / name)

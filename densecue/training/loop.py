@@ -1,19 +1,22 @@
 """Train, validate and save, epoch by epoch."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
 
 import numpy as np
 import torch
 
+from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.data.shards import Shards
-from densecue.errors import DensecueError
+from densecue.errors import DensecueError, HaltError
 from densecue.families import get_family
 from densecue.families.network import Network, collate
 from densecue.files import atomic_file
@@ -31,6 +34,7 @@ Reader = Callable[[Examples, Sequence[int]], Stream]
 """Gives the examples of some rows, in that order."""
 
 _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
+_CHECKPOINT_VERSION = 1
 
 
 def build_network(job: Job) -> Network:
@@ -60,19 +64,22 @@ class Loop:
         """`on_step` gets the epoch, the steps done in it, and the steps that it has."""
         self._job, self._device, self._read, self._on_step = job, device, read, on_step
         self._settings = job.recipe.train
-        self._shards, self._examples = Shards.open(job.shards), Examples(job.examples)
+        self._shards = Shards.open(storage.require(job.shards))
+        self._examples = Examples(job.examples).fetched()
+        if job.start:
+            storage.require(job.start)
         self._steps = steps_per_epoch(len(self._examples.training_rows), self._settings)
         self.stepper = Stepper(build_network(job).to(device), self._settings, device)
         self.history: list[EpochReport] = []
         checkpoint = job.folder / CHECKPOINT
-        if checkpoint.is_file():
-            state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        if storage.fetch(checkpoint):
+            state = _read_checkpoint(checkpoint)
             self.stepper.restore(state, str(checkpoint))
             self.history = [EpochReport(**report) for report in state["history"]]
 
     def epochs(self) -> Generator[EpochReport, None, None]:
         """Train the remaining epochs. Each is on disk before its report is given."""
-        remaining = range(len(self.history) + 1, self._settings.epochs + 1)
+        remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
         settings = self._job.recipe.validation
         with closing(Validator(settings, self._shards, self._examples)) as validator:
             rows: list[int] = []
@@ -102,7 +109,8 @@ class Loop:
         scores = validator.score(predictions)
         objective = objective_value(self._job.recipe.validation.objective, scores)
         best_epoch, best_objective = epoch, objective
-        if self.history and self.history[-1].best_objective >= objective:
+        keeps_best = self._settings.stop_after is None
+        if keeps_best and self.history and self.history[-1].best_objective >= objective:
             best_epoch = self.history[-1].best_epoch
             best_objective = self.history[-1].best_objective
         last_factor = rate_factor(self._settings, epoch * self._steps - 1, self._steps)
@@ -116,6 +124,7 @@ class Loop:
             learning_rate=self._settings.lr * last_factor,
             training_seconds=trained - started,
             validation_seconds=time.perf_counter() - trained,
+            ended=time.time(),
         )
 
     def _train(self, epoch: int, stream: Stream) -> dict[str, float]:
@@ -144,22 +153,46 @@ class Loop:
         best = bundle_folder(folder, report.best_epoch)
         state = self.stepper.state()
         if report.best_epoch == report.epoch:
-            split = self._shards.split(self._job.recipe.validation.split)
+            split = self._shards.split(self._job.recipe.validation.selection_split)
             training = {
                 "epoch": report.epoch,
+                "earlier_epochs": self._earlier_epochs(),
                 "objective": report.objective,
                 "scores": report.scores,
                 "data_fingerprint": self._shards.fingerprint,
                 "references_fingerprint": split["references_fingerprint"],
             }
-            shutil.rmtree(best, ignore_errors=True)  # Left by an epoch that was cut short.
+            storage.remove(best)  # Left by an epoch that was cut short.
             bundle = Bundle(best, self._job.recipe, self._shards.feature_recipe, training)
             bundle.save(state["network"], self._examples.assets)
-        with atomic_file(folder / CHECKPOINT) as scratch:
-            torch.save({**state, "history": [asdict(past) for past in self.history]}, scratch)
-        for past in self.history:
-            if past.epoch != report.best_epoch:
-                shutil.rmtree(bundle_folder(folder, past.epoch), ignore_errors=True)
+            storage.publish(best)
+        history = [asdict(past) for past in self.history]
+        # Through a Python file: torch's own writer does not say why a write failed.
+        with atomic_file(folder / CHECKPOINT) as scratch, scratch.open("wb") as stream:
+            torch.save({"format_version": _CHECKPOINT_VERSION, **state, "history": history}, stream)
+        storage.publish(folder / CHECKPOINT)
+        if len(self.history) > 1 and self.history[-2].best_epoch != report.best_epoch:
+            storage.remove(bundle_folder(folder, self.history[-2].best_epoch))
+
+    def _earlier_epochs(self) -> list[int]:
+        """The epoch that each earlier stage was taken at."""
+        if not (self._job.start and self._job.recipe.starts_from_recipe):
+            return []
+        earlier = Bundle.open(self._job.start).training
+        return [*earlier["earlier_epochs"], earlier["epoch"]]
+
+
+def _read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        state = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
+        raise HaltError(
+            f"{storage.address(path)} is damaged ({str(error).partition('.')[0]}). "
+            "Delete it to train that run from its start."
+        ) from None
+    if state["format_version"] > _CHECKPOINT_VERSION:
+        raise HaltError(f"{storage.address(path)} is from a newer densecue. Upgrade densecue.")
+    return state
 
 
 def _require_finite(what: str, value: float, epoch: int) -> None:

@@ -8,6 +8,7 @@ from densecue.config.recipe import Recipe
 from densecue.data.sources import require_files
 from densecue.errors import InputError
 from densecue.families import get_family, stages
+from densecue.families.corpus import local_text_encoder
 from densecue.inference.bundle import Bundle
 from densecue.metrics import unavailable_metrics
 
@@ -34,6 +35,15 @@ def check_recipe(recipe: Recipe) -> None:
         family = Bundle.open(Path(chain[0].init_from)).recipe.family
         if family != recipe.family:
             raise InputError(f"init_from={chain[0].init_from} is {family}, not {recipe.family}")
+
+
+def files_for_workers(recipe: Recipe) -> list[Path]:
+    """The user's own files that workers read. Annotations and features reach them as shards."""
+    chain, card = stages(recipe), recipe.dataset
+    files = [] if card.generator else [local_text_encoder(card)]
+    files += [path for s in chain for path in get_family(s.family).outside_files(s.preparation())]
+    files += [Path(chain[0].init_from)] if chain[0].init_from else []
+    return [file for file in dict.fromkeys(files) if file]
 
 
 def _require(path: Path) -> None:

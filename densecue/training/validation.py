@@ -25,7 +25,7 @@ class Validator:
         self.rows = by_length[ranks.rank() :: ranks.count()]
         self._scorer = None
         if ranks.rank() == 0:
-            references = shards.references(settings.split)
+            references = shards.references(settings.selection_split)
             self._scorer = Scorer(references, settings.protocol, settings.computed)
 
     def predict(

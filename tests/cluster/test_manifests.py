@@ -110,7 +110,9 @@ def searches(objects):
     assert words[:3] == ["python", "-m", "platform.tune"]
     _, args = _parse(["tune", *words[3:]])
     spaces = [args.space] if args.space else [f"{family}-demo" for family in NAMES]
-    return args.output, [plan_search(space, parse_overrides(args.settings)) for space in spaces]
+    return Path(args.output), [
+        plan_search(space, parse_overrides(args.settings)) for space in spaces
+    ]
 
 
 def ray_nodes(objects, size):

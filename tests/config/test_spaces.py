@@ -22,7 +22,10 @@ PAPER = {
 }
 
 
-@pytest.mark.parametrize("name", names("tune_spaces"))
+SEARCHES = [name for name in names("tune_spaces") if "-table" not in name]
+
+
+@pytest.mark.parametrize("name", SEARCHES)
 def test_the_first_trial_is_the_recipe_unless_the_space_says_otherwise(name):
     plan = plan_search(name, {})
     stated = {k: p.first for k, p in plan.space.parameters.items() if p.first is not None}
@@ -52,7 +55,7 @@ def loss_after_a_step(output, settings):
 SEARCHED = sorted(
     {
         setting
-        for name in names("tune_spaces")
+        for name in SEARCHES
         if name.startswith("mccl")
         for setting in plan_search(name, {}).space.parameters
     }

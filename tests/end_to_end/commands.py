@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -28,12 +29,13 @@ def without_network():
     return []
 
 
-def start(command, cwd, **environment):
+def start(command, cwd, host=None, **environment):
+    """`host` is the prefix that runs a command on one of a test's own hosts."""
     # The product must turn telemetry off by itself, so the tests' own settings are withheld.
     withheld = ("MLFLOW_", "RAY_", "GOMP_", "OMP_")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(withheld)}
     return subprocess.Popen(
-        [*without_network(), *map(str, command)],
+        [*(host or without_network()), *map(str, command)],
         cwd=cwd,
         env={**inherited, "HF_HUB_OFFLINE": "1", **environment},
         stdout=subprocess.PIPE,
@@ -73,3 +75,30 @@ def mlflow_client(output):
 
 def as_arguments(settings):
     return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def read_until(process, text):
+    """The progress up to and with the first line that has `text`."""
+    lines = []
+    # Unbuffered, so that `finish` still gets all that follows.
+    with open(process.stderr.fileno(), "rb", buffering=0, closefd=False) as stream:
+        for line in stream:
+            lines.append(line.decode())
+            if text in lines[-1]:
+                return "".join(lines)
+    raise AssertionError(f"no line had {text!r}:\n{''.join(lines)}")
+
+
+def train_workers(process):
+    """Those of Ray Train, among the descendants of a process that the test started."""
+    found = []
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "".join(child.cmdline()).startswith("ray::RayTrainWorker"):
+                found.append(child)
+    return found
+
+
+def still_alive(processes, seconds=60):
+    _, alive = psutil.wait_procs(processes, timeout=seconds)
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]

@@ -26,6 +26,7 @@ def test_an_mccl_space_runs_briefly(real_data, sentence_model, tmp_path, name):
         "validation.metrics": ["bleu4", "cider", "f1"],
         "train.epochs": 1,
         "search.trials": 2,
+        "search.reruns.seeds": 0,
     }
     result, _ = run_json(["tune", f"mccl-{name}", *as_arguments(settings)], tmp_path)
     (summary,) = result["searches"]

@@ -1,28 +1,48 @@
-"""One longer search on embedded Ray and SQLite, examined from every side."""
+"""One longer search on embedded Ray and SQLite, examined from every side.
+
+On the way it loses a worker, and then its driver.
+"""
 
 import json
+import os
+import re
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
+import psutil
 import pytest
+import torch
+import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from densecue.config.settings import flatten
 from densecue.inference.bundle import Bundle
-from tests.end_to_end.commands import as_arguments, mlflow_client, run, run_json
-from tests.local import SMALL_DEMO
+from densecue.training.order import derived_seed
+from tests.end_to_end.commands import (
+    DENSECUE,
+    finish,
+    mlflow_client,
+    read_until,
+    run,
+    run_json,
+    start,
+    still_alive,
+    train_workers,
+)
+from tests.local import densecue_json, make_job, train
 
 # The first trial's rate lies far above most of the range, so most others learn too slowly to stay.
 SPACE = """
 recipe: mccl-demo
-trials: 4
+trials: 5
 random_trials: 2
-max_concurrent: 1
-pruning: {grace_epochs: 1, factor: 4}
+pruning: {grace_epochs: 1, factor: 100}
+reruns: {trials: 1, seeds: 2}
 settings:
-  train.epochs: 3
+  train.epochs: 4
   train.batch_size: 8
   dataset.generator.train_videos: 160
   validation.objective: cider + 0.5*f1
@@ -30,6 +50,9 @@ parameters:
   train.lr: {low: 1e-8, high: 3e-3, log: true}
   loss.caption_weight: {low: 0.5, high: 2}
 """
+
+# One worker takes every CPU, so there is room for one trial at a time.
+COMMAND = ["tune", "space.yaml", f"resources.cpus_per_worker={os.cpu_count()}"]
 
 RELOAD = """
 import json, sys
@@ -54,43 +77,62 @@ print(json.dumps({"code": densecue.__file__, "ray": "ray" in sys.modules, **scor
 def search(tmp_path_factory):
     folder = tmp_path_factory.mktemp("search")
     (folder / "space.yaml").write_text(SPACE)
-    result, progress = run_json(["tune", "space.yaml", "--name", "longer"], folder)
+    driver = start([*DENSECUE, *COMMAND], folder)
+    try:
+        progress = read_until(driver, "trial 0: epoch 1/")
+        (worker,) = train_workers(driver)
+        worker.kill()
+        progress += read_until(driver, "trial 0: epoch 3/")
+        family = psutil.Process(driver.pid).children(recursive=True)
+    finally:
+        driver.kill()
+    survivors = still_alive(family)
+    for process in survivors:
+        process.kill()
+    progress += finish(driver).stderr
+    result, continued = run_json(COMMAND, folder)
     (summary,) = result["searches"]
-    client = mlflow_client(folder / "runs")
-    return SimpleNamespace(**summary, cwd=folder, progress=progress, client=client)
+    return SimpleNamespace(
+        **summary,
+        cwd=folder,
+        progress=progress + continued,
+        survivors=survivors,
+        client=mlflow_client(folder / "runs"),
+    )
 
 
 def study_of(search):
     storage = JournalStorage(JournalFileBackend(f"{search.folder}/optuna.journal"))
-    return optuna.load_study(study_name="longer", storage=storage)
+    return optuna.load_study(study_name=search.name, storage=storage)
 
 
 def test_the_recipe_comes_first_then_random_trials_then_tpe(search):
-    assert [trial["chosen_by"] for trial in search.trials] == ["first", "random", *["tpe"] * 2]
+    assert [trial["chosen_by"] for trial in search.trials] == ["first", "random", *["tpe"] * 3]
     assert search.trials[0]["settings"] == {"train.lr": 3e-3, "loss.caption_weight": 1}
     # A sampler that never leaves its random start repeats the random trial, and no later one.
-    blind = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
-    draws = [blind.ask(study_of(search).trials[0].distributions).params for _ in range(3)]
+    samplers = (optuna.samplers.RandomSampler(derived_seed(0, number)) for number in range(1, 5))
+    space = study_of(search).trials[0].distributions
+    draws = [optuna.create_study(sampler=sampler).ask(space).params for sampler in samplers]
     same = [draw == trial["settings"] for draw, trial in zip(draws, search.trials[1:], strict=True)]
-    assert same == [True, False, False]
+    assert same == [True, False, False, False]
 
 
-def test_asha_prunes_and_each_pruned_trial_makes_room_for_the_next(search):
-    statuses = [trial["status"] for trial in search.trials]
-    assert statuses[0] == "finished"
-    assert set(statuses) == {"finished", "pruned"}
-    assert "pruned" in statuses[:-1]
+def test_four_trials_in_a_row_are_pruned_with_room_for_one(search):
+    assert "up to 1 at a time" in search.progress
+    assert [trial["status"] for trial in search.trials] == ["finished", *["pruned"] * 4]
     for trial, recorded in zip(search.trials, study_of(search).trials, strict=True):
         pruned = trial["status"] == "pruned"
-        assert trial["epochs"] == (1 if pruned else 3)
+        assert trial["epochs"] == (1 if pruned else 4)
         assert recorded.state.name == ("PRUNED" if pruned else "COMPLETE")
 
 
 def test_mlflow_has_a_parent_and_a_child_for_each_trial(search):
     parent = search.client.get_run(search.run_id)
-    assert (parent.info.status, parent.data.params["search.trials"]) == ("FINISHED", "4")
+    assert (parent.info.status, parent.data.params["search.trials"]) == ("FINISHED", "5")
     assert search.client.get_experiment(parent.info.experiment_id).name == "demo (synthetic)"
-    assert len(search.client.search_runs([parent.info.experiment_id])) == 5
+    assert len(search.client.search_runs([parent.info.experiment_id])) == 1 + 5 + 2
+    artifacts = {artifact.path for artifact in search.client.list_artifacts(search.run_id)}
+    assert {"history.png", "importances.png", "summary.json", "winner"} <= artifacts
     for trial in search.trials:
         child = search.client.get_run(trial["run_id"])
         tags, metrics = child.data.tags, child.data.metrics
@@ -99,12 +141,12 @@ def test_mlflow_has_a_parent_and_a_child_for_each_trial(search):
         assert {"version.densecue", "version.torch", "version.ray"} <= set(tags)
         assert tags["status"] == trial["status"]
         assert child.info.status == {"finished": "FINISHED", "pruned": "KILLED"}[trial["status"]]
-        resolved = flatten(Bundle.open(Path(trial["bundle"])).recipe.to_json())
-        assert resolved["train.lr"] == trial["settings"]["train.lr"]
+        resolved = flatten(Bundle.open(Path(search.model["bundle"])).recipe.to_json())
+        resolved |= trial["settings"]
         del resolved["dataset.source"]
         assert child.data.params == {name: str(value) for name, value in resolved.items()}
         assert {"loss/total", "loss/giou", "loss/mil", "loss/agreement"} <= set(metrics)
-        history = search.client.get_metric_history(trial["run_id"], "val/activitynet/bleu4")
+        history = search.client.get_metric_history(trial["run_id"], "tuning/activitynet/bleu4")
         assert sorted(point.step for point in history) == list(range(1, trial["epochs"] + 1))
         best = metrics["best/activitynet/cider"] + 0.5 * metrics["best/activitynet/f1"]
         assert metrics["best_objective"] == trial["objective"] == pytest.approx(best)
@@ -121,35 +163,54 @@ def test_the_champion_gives_its_logged_score_in_a_fresh_process(search):
     result = run([sys.executable, "-c", RELOAD, root], search.cwd, MLFLOW_DISABLE_TELEMETRY="true")
     assert result.returncode == 0, result.stderr
     reloaded, logged = json.loads(result.stdout), search.client.get_run(best["run_id"]).data.metrics
-    assert reloaded["cider"] == pytest.approx(logged["best/activitynet/cider"])
-    assert reloaded["f1"] == pytest.approx(logged["best/activitynet/f1"])
+    assert reloaded["cider"] == pytest.approx(logged["reporting/val/activitynet/cider"])
+    assert reloaded["f1"] == pytest.approx(search.reporting["scores"]["f1"])
     assert reloaded["cider"] > 0
     assert Path(reloaded["code"]).parts[-3] == "code"
     assert not reloaded["ray"]
 
 
-def test_progress_is_ours_alone_and_everything_is_written_under_the_output(search):
-    lines = search.progress.splitlines()
-    ours = ("trial ", "Checking ", "Data set ", "Searching ", "  ")
-    assert [line for line in lines if not line.startswith(ours)] == []
-    assert sum(": epoch " in line for line in lines) >= sum(t["epochs"] for t in search.trials)
-    assert {path.name for path in search.cwd.iterdir()} <= {"runs", "space.yaml", "reloaded.json"}
+def test_the_kills_cost_no_epoch_and_change_no_weight(search, shared_output):
+    assert search.survivors == []
+    assert re.findall(r"trial 0: epoch (\d)", search.progress) == list("1234")
+    assert "trial 0: restarting after epoch" in search.progress
+    assert len(search.client.search_model_versions()) == 1
+    bundle = Bundle.open(Path(search.model["bundle"]))
+    settings = yaml.safe_load(SPACE)["settings"] | {"validation.holdout": 0.15}
+    _, unbroken = train(make_job("mccl-demo", shared_output, settings, "unbroken"))
+    assert bundle.training["epoch"] == 4
+    torch.testing.assert_close(bundle.weights(), Bundle.open(unbroken).weights(), atol=0, rtol=0)
+
+
+def test_the_summary_keeps_the_splits_apart_and_only_the_winner_keeps_weights(search, capsys):
+    assert (search.selection["split"], search.reporting["split"]) == ("tuning", "val")
+    assert not search.reporting["is_selection_split"]
+    assert set(search.baseline["scores"]) == {"tuning", "val"}
+    (candidate,) = search.reruns["candidates"]
+    assert len({search.trials[0]["objective"], *candidate["objectives"]}) == 3
+    assert search.reruns["verdict"].startswith("No trial beat the paper's setting")
+    weights = [*Path(search.folder).rglob("model.safetensors"), *search.cwd.rglob("*.pt")]
+    assert [str(path.parent) for path in weights] == [search.model["bundle"]]
+    page = Path(densecue_json(capsys, "report", search.folder)["report"]).read_text()
+    assert search.baseline["caption"] in page
 
 
 @pytest.mark.long
-def test_a_diverged_trial_fails_alone(tmp_path):
-    settings = {
-        **SMALL_DEMO,
-        "train.epochs": 1,
-        "search.trials": 2,
-        # The first trial has the recipe's rate, and any sample from this range is enormous.
-        "search.parameters": {"train.lr": {"low": 3e-3, "high": 1e30}},
-    }
-    result, progress = run_json(["tune", "mccl-demo", *as_arguments(settings)], tmp_path)
-    (summary,) = result["searches"]
-    assert [trial["status"] for trial in summary["trials"]] == ["finished", "failed"]
-    assert "trial 1: failed: the loss became nan in epoch 1" in progress
-    assert summary["best_trial"] == 0
-    failed = mlflow_client(tmp_path / "runs").get_run(summary["trials"][1]["run_id"])
-    assert failed.info.status == "FAILED"
-    assert "try a lower train.lr" in failed.data.tags["error"]
+def test_the_same_command_again_adds_nothing_and_the_winner_retrains(search):
+    result, progress = run_json(COMMAND, search.cwd)
+    assert ": epoch " not in progress
+    assert result["searches"][0]["model"] == search.model
+    changed = run([*DENSECUE, *COMMAND, "train.epochs=5", "--name", search.name], search.cwd)
+    assert changed.returncode == 2
+    assert "train.epochs was 4, and is now 5" in changed.stderr
+    assert len(search.client.search_model_versions()) == 1
+    summary, progress = run_json(shlex.split(search.winner["command"])[1:], search.cwd)
+    assert "train: 160 videos" in progress
+    assert (summary["best_epoch"], summary["reporting"]["is_selection_split"]) == (4, False)
+
+
+def test_progress_is_ours_alone_and_everything_is_written_under_the_output(search):
+    lines = search.progress.splitlines()
+    ours = ("trial ", "Checking ", "Data set ", "Searching ", "Continuing ", "Scoring ", "  ")
+    assert [line for line in lines if not line.startswith(ours)] == []
+    assert {path.name for path in search.cwd.iterdir()} <= {"runs", "space.yaml", "reloaded.json"}

@@ -50,7 +50,7 @@ def test_two_ray_workers_follow_the_curve_and_scores_of_one_process(two_workers,
 def test_the_run_ends_with_its_model_and_the_way_to_the_ui(two_workers):
     folder, result = two_workers
     assert "mccl on demo (synthetic)" in result.stdout
-    assert "Registered models:/mccl-demo/1. It is now the champion" in result.stdout
+    assert "Registered models:/mccl-demo/1. It is the champion" in result.stdout
     assert result.stdout.endswith(f"densecue ui --output {folder / 'runs'}\n")
 
 
@@ -86,20 +86,26 @@ def test_a_fault_that_only_the_first_trial_finds_ends_the_search_with_one_messag
     assert "trial 1" not in result.stderr
 
 
-@pytest.mark.parametrize("job", ["train", pytest.param("tune", marks=pytest.mark.long)])
-def test_an_interrupted_job_says_so_and_leaves_no_process(tmp_path, job):
+@pytest.mark.parametrize(
+    ("job", "number"),
+    [
+        ("train", signal.SIGTERM),
+        pytest.param("train", signal.SIGINT, marks=pytest.mark.long),
+        pytest.param("tune", signal.SIGINT, marks=pytest.mark.long),
+    ],
+)
+def test_an_interrupted_job_says_so_and_leaves_no_process(tmp_path, job, number):
     settings = {**SETTINGS, "train.epochs": 10_000} | (
         {"search.trials": 1} if job == "tune" else {}
     )
     process = commands.start([*DENSECUE, job, "mccl-demo", *as_arguments(settings)], tmp_path)
     assert any(": epoch 1/" in line for line in process.stderr)
     family = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(number)
     result = commands.finish(process, timeout=120)
-    assert result.returncode == 130
+    assert result.returncode == 128 + number
     assert result.stderr.endswith(f"densecue {job}: interrupted\n")
-    _, alive = psutil.wait_procs(family, timeout=20)
-    assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
+    assert commands.still_alive(family) == []
     client = mlflow_client(tmp_path / "runs")
     runs = client.search_runs([client.get_experiment_by_name("demo (synthetic)").experiment_id])
     assert {(r.info.status, r.data.tags["status"]) for r in runs} == {("KILLED", "interrupted")}

@@ -33,7 +33,9 @@ def test_the_champion_changes_only_for_a_better_comparable_score(
         changed = merge(index, {"training.objective": score, **changes})
         (folder / "bundle.json").write_text(json.dumps(changed))
         bundle = Bundle.open(folder)
-        result = register(tracker, tracker.start_run("run", bundle.recipe, shards), bundle)
+        run = tracker.start_run("run", bundle.recipe, shards)
+        result = register(tracker, run, bundle)
+        assert register(tracker, run, bundle) == result
         holder = tracker.client.get_model_version_by_alias("mccl-demo", "champion").version
         assert result.is_champion == (int(holder) == result.version)
         return int(holder), result.reason

@@ -1,0 +1,72 @@
+"""Hold a tuning split out of the training split, so that nothing is fitted on it."""
+
+import hashlib
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from densecue import storage
+from densecue.config.card import TRAIN_SPLIT
+from densecue.config.recipe import TUNING_SPLIT
+from densecue.data.shards import MANIFEST, Shards, read_rows, write_table
+from densecue.errors import InputError
+from densecue.files import fingerprint, read_json, write_json
+
+
+def hold_out(shards: Shards, share: float) -> Shards:
+    """Shards whose training split has given `share` of its videos to a tuning split."""
+    if not share:
+        return shards
+    if TUNING_SPLIT in shards.manifest["splits"]:
+        raise InputError(f"the split name {TUNING_SPLIT} is kept for validation.holdout")
+    if shards.split(TRAIN_SPLIT)["videos"] < 2:
+        raise InputError("validation.holdout needs two training videos or more; set it to 0")
+    folder = shards.folder.with_name(f"{shards.folder.name}-holdout-{share!r}")
+    return Shards.open(storage.cached(folder, partial(_write, shards, share)))
+
+
+def _write(shards: Shards, share: float, folder: Path) -> None:
+    ids = [row["id"] for file in shards.files(TRAIN_SPLIT) for row in read_rows(file, ["id"])]
+    # By a hash of the id: the same videos for every family, seed and order of the files.
+    ids.sort(key=lambda id_: hashlib.sha256(id_.encode()).digest())
+    count = min(max(1, round(share * len(ids))), len(ids) - 1)
+    splits = {
+        TRAIN_SPLIT: _write_part(shards, TRAIN_SPLIT, set(ids[count:]), folder),
+        TUNING_SPLIT: _write_part(shards, TUNING_SPLIT, set(ids[:count]), folder),
+    }
+    splits[TRAIN_SPLIT]["counts"] = shards.split(TRAIN_SPLIT)["counts"]
+    for name, split in shards.manifest["splits"].items():
+        if name not in splits:
+            splits[name] = split
+            for file in [*split["shards"], *split["references"]]:
+                shutil.copyfile(shards.folder / file, folder / file)
+    whole = fingerprint({name: split["fingerprint"] for name, split in splits.items()})
+    write_json(folder / MANIFEST, {**shards.manifest, "fingerprint": whole, "splits": splits})
+
+
+def _write_part(shards: Shards, name: str, ids: set[str], folder: Path) -> dict[str, Any]:
+    training = shards.split(TRAIN_SPLIT)
+    files: list[str] = []
+    for source in shards.files(TRAIN_SPLIT):
+        if rows := [row for row in read_rows(source) if row["id"] in ids]:
+            files.append(f"{name}-{len(files):05}.parquet")
+            write_table(pa.Table.from_pylist(rows, pq.read_schema(source)), folder / files[-1])
+    references: dict[str, Any] = {}
+    for file in training["references"]:
+        for id_, annotation in read_json(shards.folder / file).items():
+            if id_ in ids:
+                references.setdefault(id_, annotation)
+    write_json(folder / f"{name}-references-0.json", references)
+    return {
+        "videos": len(ids),
+        "events": sum(len(annotation["sentences"]) for annotation in references.values()),
+        "counts": {},
+        "fingerprint": fingerprint([training["fingerprint"], sorted(ids)]),
+        "shards": files,
+        "references": [f"{name}-references-0.json"],
+        "references_fingerprint": fingerprint(references),
+    }

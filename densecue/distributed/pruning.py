@@ -1,0 +1,47 @@
+"""Tune's ASHA, with its rungs filled from the ledger, so that a continued search prunes alike."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+
+from densecue.distributed.trial import EPOCH, OBJECTIVE
+from densecue.families.trials import SearchPlan
+from densecue.results.ledger import Ledger
+
+
+class Pruner(FIFOScheduler):
+    def __init__(self, plan: SearchPlan, ledger: Ledger) -> None:
+        super().__init__()
+        self._ledger, pruning, epochs = ledger, plan.space.pruning, plan.most_epochs
+        self._asha: Any = None
+        if pruning.enabled and not plan.rows and pruning.grace_epochs < epochs:
+            self._asha = ASHAScheduler(
+                EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
+            )
+            for trial in ledger.trials:
+                # An interrupted trial's last epoch may not have been judged. It will come again.
+                for report in trial.reports if trial.is_over else trial.reports[:-1]:
+                    self._judge(trial.key, {EPOCH: report.epoch, OBJECTIVE: report.best_objective})
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its parts with the experiment. Our state is the ledger.
+        return {}
+
+    def _judge(self, key: str, result: dict[str, Any]) -> str:
+        # Tune's own ids change with every start.
+        trial = SimpleNamespace(trial_id=key)
+        self._asha.on_trial_add(None, trial)
+        return str(self._asha.on_trial_result(None, trial, result))
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        entry = self._ledger.state.entries[trial.config["key"]]
+        if self._asha is None or entry.kind != "trial":
+            return self.CONTINUE
+        verdict = self._judge(entry.key, result)
+        # The first trial is what the winner is held against, so it must finish.
+        return verdict if entry.number else self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        self.on_trial_result(tune_controller, trial, result)

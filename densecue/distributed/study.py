@@ -1,0 +1,110 @@
+"""Optuna's study of a search: TPE's suggestions, importances, and a file for optuna-dashboard."""
+
+import math
+import warnings
+from datetime import datetime
+from typing import Any
+
+import optuna
+from optuna import distributions
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from densecue import storage
+from densecue.config.space import Parameter
+from densecue.families.trials import SearchPlan
+from densecue.results.ledger import Entry, Ledger
+from densecue.training.order import derived_seed
+
+STUDY_FILE = "optuna.journal"
+_STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_FEWEST_FOR_IMPORTANCES = 3
+
+
+def _distribution(parameter: Parameter) -> distributions.BaseDistribution:
+    if parameter.choices is not None:
+        return distributions.CategoricalDistribution(parameter.choices)
+    kind = distributions.IntDistribution if parameter.integer else distributions.FloatDistribution
+    low, high = parameter.extremes
+    return kind(low, high, log=parameter.log)
+
+
+class Study:
+    """Written afresh from the ledger at each start, so that no crash can leave the two at odds."""
+
+    def __init__(self, plan: SearchPlan, ledger: Ledger) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._plan, self._ledger, self._file = plan, ledger, ledger.folder / STUDY_FILE
+        self._space = {name: _distribution(p) for name, p in plan.space.parameters.items()}
+        self._open: dict[int, optuna.Trial] = {}
+        ledger.folder.mkdir(exist_ok=True)
+        for stale in (self._file, self._file.with_name(f"{STUDY_FILE}.lock")):
+            stale.unlink(missing_ok=True)
+        self._study = optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(self._file))),
+            study_name=ledger.folder.name,
+            direction="maximize",
+        )
+        for trial in ledger.trials:
+            if trial.is_over:
+                self._study.add_trial(self._frozen(trial))
+            else:
+                self._study.enqueue_trial(trial.sample)
+                self._open[trial.number] = self._study.ask(self._space)
+        storage.publish(self._file)
+
+    def _frozen(self, trial: Entry) -> optuna.trial.FrozenTrial:
+        frozen = optuna.trial.create_trial(
+            state=_STATES[trial.status],
+            value=None if trial.status == "failed" else trial.objective,
+            params=trial.sample,
+            distributions=self._space,
+            intermediate_values={report.epoch: report.best_objective for report in trial.reports},
+        )
+        frozen.datetime_start = datetime.fromtimestamp(trial.started)
+        frozen.datetime_complete = datetime.fromtimestamp(max(trial.ended or 0, trial.started))
+        return frozen
+
+    def ask(self) -> tuple[str, dict[str, Any]]:
+        """How the next trial was chosen, and its sample."""
+        space, trials = self._plan.space, self._ledger.trials
+        if not trials:
+            self._study.enqueue_trial(self._plan.first)
+        # A seed for each trial: a continued search then draws what an unbroken one would.
+        self._study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=space.random_trials, seed=derived_seed(space.seed, len(trials))
+        )
+        asked = self._open[len(trials)] = self._study.ask(self._space)
+        scored = sum(trial.status in ("finished", "pruned") for trial in trials)
+        origin = "first" if not trials else "tpe" if scored >= space.random_trials else "random"
+        return origin, dict(asked.params)
+
+    def tell(self, trial: Entry) -> None:
+        asked = self._open.pop(trial.number)
+        for report in trial.reports:
+            asked.report(report.best_objective, report.epoch)
+        value = trial.objective if trial.status == "finished" else None
+        self._study.tell(asked, value, _STATES[trial.status])
+        storage.publish(self._file)
+
+    def importances(self) -> dict[str, float] | None:
+        """By PED-ANOVA, which needs only ranks. So pruned trials count too, below the finished."""
+        scored = [trial for trial in self._ledger.trials if trial.status in ("finished", "pruned")]
+        if len(scored) < _FEWEST_FOR_IMPORTANCES:
+            return None
+        scored.sort(key=_merit)
+        ranked = optuna.create_study(direction="maximize")
+        for rank, trial in enumerate(scored):
+            ranked.add_trial(
+                optuna.trial.create_trial(
+                    value=rank, params=trial.sample, distributions=self._space
+                )
+            )
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            found = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
+        return {name: float(share) for name, share in found.items()}
+
+
+def _merit(trial: Entry) -> tuple[float, float]:
+    return math.inf if trial.status == "finished" else len(trial.reports), trial.objective

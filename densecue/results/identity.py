@@ -1,0 +1,67 @@
+"""What makes two commands the same job: everything that decides its results, and nothing else.
+
+Settings at their defaults are left out, so that a release which adds one changes no identity.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from densecue.config.recipe import Recipe
+from densecue.config.settings import flatten
+from densecue.data.shards import Shards
+from densecue.errors import raise_problems
+from densecue.families import get_family, stages
+from densecue.families.corpus import text_encoder_key
+from densecue.families.trials import SearchPlan
+from densecue.files import fingerprint, fingerprint_path, user_path
+
+# The cluster may change. Earlier stages count by their settings, wherever their recipes lie.
+_LEFT_OUT = dict.fromkeys(("resources", "init_from", "init_settings"), True)
+# The budget, the concurrency and the reruns may change too.
+_OF_THE_SPACE = {"parameters", "rows", "random_trials", "pruning", "seed"}
+_SUPPLIED = "the content of search.files."
+
+
+def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
+    chain = stages(recipe)
+    identity: dict[str, Any] = {
+        "the command": "train",
+        "the data's fingerprint": shards.fingerprint,
+        "the text encoder's fingerprint": text_encoder_key(recipe.dataset),
+    }
+    if chain[0].init_from:
+        identity["the content of init_from"] = fingerprint_path(Path(chain[0].init_from))
+    for number, stage in enumerate(chain, 1):
+        prefix = "" if stage is recipe else f"stage {number}'s "
+        # The data counts by its content, so that it may move.
+        left_out: dict[str, Any] = {**_LEFT_OUT, "dataset": True if prefix else {"root", "source"}}
+        settings = stage.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
+        identity |= {prefix + name: value for name, value in flatten(settings).items()}
+        for path in get_family(stage.family).outside_files(stage.preparation()):
+            identity[f"the content of {path}"] = fingerprint_path(path)
+    return identity
+
+
+def search_identity(plan: SearchPlan, shards: Shards) -> dict[str, Any]:
+    space = plan.space.model_dump(mode="json", include=_OF_THE_SPACE, exclude_defaults=True)
+    identity = run_identity(plan.recipe, shards) | flatten({"search": space})
+    for name, file in plan.space.files.items():
+        if file:
+            identity[_SUPPLIED + name] = fingerprint_path(user_path(file))
+    return identity | {"the command": "tune"}
+
+
+def default_name(stem: str, identity: dict[str, Any]) -> str:
+    """The same for the same command, so that repeating one continues it."""
+    lasting = {k: v for k, v in identity.items() if not k.startswith(_SUPPLIED)}
+    return f"{stem}-{fingerprint(lasting)[:8]}"
+
+
+def require_same(stored: dict[str, Any], given: dict[str, Any], where: str) -> None:
+    # A grid's files may be supplied later.
+    names = [name for name in stored | given if name in stored or not name.startswith(_SUPPLIED)]
+    values = ((name, stored.get(name, "unset"), given.get(name, "unset")) for name in names)
+    raise_problems(
+        f"{where} was started otherwise. Repeat its settings, or choose another --name",
+        [f"{name} was {old}, and is now {new}" for name, old, new in values if old != new],
+    )

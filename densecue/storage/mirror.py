@@ -1,0 +1,153 @@
+"""Copy files and folders between a node's mirror and `s3://`."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+from filelock import FileLock
+
+from densecue.errors import HaltError, InputError
+from densecue.files import atomic_file, atomic_folder, user_path
+from densecue.storage.bucket import S3Object
+
+_MIRROR = ("densecue", "s3-mirror")
+# S3 has no folders. This object lists one's files and is written last, so none is seen in part.
+_LISTING = ".whole"
+
+
+def local_path(name: str | os.PathLike[str]) -> Path:
+    """The path as given, or for `s3://BUCKET/KEY` its place in this node's mirror."""
+    text = os.fspath(name)
+    scheme, is_url, rest = text.partition("://")
+    if not is_url:
+        return user_path(text)
+    if scheme != "s3":
+        raise InputError(f"{scheme}:// is not supported: give a folder or s3://BUCKET/PREFIX")
+    parts = rest.strip("/").split("/")
+    if not re.fullmatch(r"[\w.-]+", parts[0]) or {"", ".", ".."} & set(parts) or "?" in rest:
+        # The address is not repeated: it may hold a key.
+        raise InputError("expected s3://BUCKET/PREFIX. Keys belong in the environment.")
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").joinpath(*_MIRROR, *parts)
+
+
+def remote_of(path: Path) -> S3Object | None:
+    for index, pair in enumerate(pairwise(path.parts[:-1])):
+        if pair == _MIRROR:
+            bucket, *key = path.parts[index + 2 :]
+            return S3Object(bucket, "/".join(key))
+    return None
+
+
+def is_remote(path: Path) -> bool:
+    return remote_of(path) is not None
+
+
+def address(path: Path) -> str:
+    """The name to show a user."""
+    return str(remote_of(path) or path)
+
+
+def _stamp(path: Path) -> Path:
+    """Holds the version of the object that `path` is a copy of."""
+    return path.with_name(f".{path.name}.version")
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_name(f".{path.name}.copying"))
+
+
+def publish(path: Path) -> None:
+    """Make a finished file or folder visible to the other nodes."""
+    if not (remote := remote_of(path)):
+        return
+    with _lock(path):
+        _stamp(path).unlink(missing_ok=True)
+        if path.is_dir():
+            files = sorted(str(f.relative_to(path)) for f in path.rglob("*") if f.is_file())
+            for name in files:
+                (remote / name).upload(path / name)
+            remote /= _LISTING
+            remote.write(json.dumps({"files": files, "id": uuid.uuid4().hex}).encode())
+        else:
+            remote.upload(path)
+        _stamp(path).write_text(remote.version() or "")
+
+
+def fetch(path: Path) -> bool:
+    """Bring this node's copy of a file or folder up to date. Returns whether there is one."""
+    if not (remote := remote_of(path)):
+        return path.exists()
+    with _lock(path):
+        listing = (remote / _LISTING).read()
+        version = listing[1] if listing else remote.version()
+        if version is None:
+            return False
+        if path.exists() and _stamp(path).is_file() and _stamp(path).read_text() == version:
+            return True
+        _remove_here(path)
+        if listing:
+            with atomic_folder(path) as scratch:
+                for name in json.loads(listing[0])["files"]:
+                    if not (scratch / name).resolve().is_relative_to(scratch.resolve()):
+                        raise InputError(f"{remote / _LISTING} is damaged: it lists {name}")
+                    (remote / name).download(scratch / name)
+        else:
+            with atomic_file(path) as scratch:
+                remote.download(scratch)
+        _stamp(path).write_text(version)
+    return True
+
+
+def require(path: Path) -> Path:
+    """Fetch what another node has written. A node that joined late has not been checked."""
+    if not fetch(path):
+        raise HaltError(
+            f"the node {os.uname().nodename} does not see {address(path)}. Give --output a folder "
+            "that every node mounts at the same path, or s3://BUCKET/PREFIX."
+        )
+    return path
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    publish(path)
+
+
+def cached(folder: Path, build: Callable[[Path], None]) -> Path:
+    """A folder that is named after its content, which `build` fills unless someone already has."""
+    with FileLock(f"{folder}.lock"):
+        if not fetch(folder):
+            if not folder.is_dir():
+                with atomic_folder(folder) as scratch:
+                    build(scratch)
+            publish(folder)
+    return folder
+
+
+def names(folder: Path) -> set[str]:
+    """What lies directly in a folder."""
+    if remote := remote_of(folder):
+        return {key.partition("/")[0] for key in remote.below()}
+    return {path.name for path in folder.glob("*")}
+
+
+def remove(path: Path) -> None:
+    if remote := remote_of(path):
+        for key in sorted(remote.below(), key=lambda key: key != _LISTING):
+            (remote / key).delete()
+        remote.delete()
+    _remove_here(path)
+
+
+def _remove_here(path: Path) -> None:
+    _stamp(path).unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,41 @@
+"""End a job in MLflow: register its best model, and attach its summary. It is safe to repeat."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from densecue import storage
+from densecue.inference.bundle import Bundle
+from densecue.report.summary import SUMMARY
+from densecue.results.ledger import TOP, Entry, Ledger
+from densecue.tracking.courier import Courier, reporting_metrics
+from densecue.tracking.registry import register
+from densecue.tracking.runs import Run
+
+
+def conclude(
+    courier: Courier, ledger: Ledger, best: Entry, summary: dict[str, Any], documents: list[Path]
+) -> dict[str, Any]:
+    """The summary with its model."""
+    folder = ledger.bundle(best)
+    assert folder is not None
+    bundle, path = Bundle.open(storage.require(folder)), ledger.folder / SUMMARY
+
+    def finish(runs: dict[str, Run]) -> dict[str, Any]:
+        registration = register(courier.tracker, runs[best.key], bundle)
+        model = {**asdict(registration), "uri": registration.uri, "bundle": storage.address(folder)}
+        whole = {**summary, "model": model}
+        storage.write(path, json.dumps(whole, indent=1) + "\n")
+        top, blind = runs[TOP], summary["baseline"]["scores"][summary["reporting"]["split"]]
+        metrics = reporting_metrics("blind", blind, best)
+        if best.key != TOP:
+            top.tag("best_run_id", runs[best.key].id)
+            metrics |= reporting_metrics("reporting", summary["reporting"]["scores"], best)
+            metrics["best_objective"] = best.objective
+        top.log_metrics(metrics)
+        for document in (path, *documents):
+            top.log_file(document)
+        return whole
+
+    return courier.when_delivered(finish)

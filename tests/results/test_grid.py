@@ -1,0 +1,82 @@
+import csv
+import io
+
+import pytest
+
+from densecue import InputError
+from densecue.families import stages
+from densecue.families.trials import plan_search
+from densecue.results import grid
+from tests.results.made_up import advance, opened
+
+# The rows of each table in its paper, and how many distinct settings they have.
+TABLES = {
+    "sali4vid-table3": (7, 7),
+    "sali4vid-table4": (5, 5),
+    "sali4vid-table5": (6, 6),
+    "sali4vid-table6": (4, 4),
+    "sali4vid-table7": (4, 4),
+    "sali4vid-table8": (4, 4),
+    "mccl-table3": (3, 3),
+    "mccl-table4": (18, 16),
+    "mccl-table5": (6, 6),
+}
+FILES = {f"search.files.{name}": f"{name}.txt" for name in ("coco", "cc3m", "hierarchical")}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_each_table_has_the_papers_rows_and_one_first_stage(name):
+    plan = plan_search(name, FILES if name.endswith("7") else {})
+    chains = [stages(plan.trial_recipe(row.settings)) for row in plan.rows]
+    distinct = {chain[-1].model_dump_json() for chain in chains}
+    assert (len(chains), len(distinct)) == TABLES[name]
+    assert all(chain[:-1] == chains[0][:-1] for chain in chains)
+
+
+def table_of(folder, plan):
+    with opened(folder, plan) as search:
+        advance(search, lambda entry: 10.0 * entry.number + entry.recipe.train.seed)
+        for entry in search.ledger.state.entries.values():
+            entry.reporting = entry.best.scores
+        return grid.table_rows(plan, search.ledger)
+
+
+def test_a_row_waits_for_its_outside_store(tmp_path):
+    settings = {"search.recipe": "sali4vid-demo"}
+    rows = table_of(tmp_path / "grid", plan_search("sali4vid-table7", settings))
+    assert grid.as_markdown(rows, "Caption").splitlines() == [
+        "Caption",
+        "",
+        "| row | cider | seeds | note |",
+        "| --- | --- | --- | --- |",
+        "| COCO |  | 0 | not run: give search.files.coco=FILE |",
+        "| CC3M |  | 0 | not run: give search.files.cc3m=FILE |",
+        "| Hierarchical |  | 0 | not run: give search.files.hierarchical=FILE |",
+        "| In-domain | 4.00 ± 1.00 | 3 |  |",
+    ]
+    plan = plan_search("sali4vid-table7", settings | {"search.files.cc3m": "cc3m.tsv"})
+    text = grid.as_csv(table_of(tmp_path / "grid", plan), {"split": "val"})
+    lines = [(r["row"], r["cider_mean"], r["cider_sd"]) for r in csv.DictReader(io.StringIO(text))]
+    assert lines[1::2] == [("CC3M", "14.0", "1.0"), ("In-domain", "4.0", "1.0")]
+
+
+def test_rows_with_the_same_settings_share_their_runs(tmp_path):
+    plan = plan_search("mccl-table4", {"train.epochs": 1, "search.reruns.seeds": 0})
+    trials = {row["row"]: row["trial"] for row in table_of(tmp_path / "grid", plan)}
+    assert trials["N_K = 10"] == trials["N_C = 500"] == trials["N_S = 10"]
+    assert len(set(trials.values())) == 16
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"search.files.cocoa": "x.txt"}, "no row uses the file cocoa. Did you mean coco?"),
+        ({"search.trials": 2}, "a grid takes no budget"),
+        ({"search.rows.Extra": {"prepare.retrieval.k": 0}}, "prepare.retrieval.k=0"),
+        ({"search.rows.Extra": {"validation.objective": "f1"}}, "the same in every trial"),
+    ],
+)
+def test_wrong_grids_are_named(overrides, message):
+    with pytest.raises(InputError) as error:
+        plan_search("sali4vid-table7", overrides)
+    assert message in str(error.value)

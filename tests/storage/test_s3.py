@@ -1,0 +1,108 @@
+"""The mirror and the claims, on a real S3-compatible store."""
+
+import multiprocessing
+import shutil
+import time
+
+import pytest
+
+from densecue import InputError, storage
+from densecue.errors import HaltError
+from densecue.storage import bucket, claims
+from tests.hosts import private_network
+from tests.servers import BUCKET, start_s3
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with private_network() as network, pytest.MonkeyPatch.context() as patch:
+        for name, value in (environment := start_s3(network)).items():
+            patch.setenv(name, value)
+        bucket._client.cache_clear()
+        yield environment
+    bucket._client.cache_clear()
+
+
+@pytest.fixture
+def nodes(s3, tmp_path, monkeypatch):
+    """One place in the store, as the mirrors of two nodes have it."""
+    paths = []
+    for node in "ab":
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / node))
+        paths.append(storage.local_path(f"s3://{BUCKET}/{tmp_path.name}/my runs"))
+    return paths
+
+
+def test_a_node_sees_each_new_version_and_no_removed_one(nodes):
+    ours, theirs = (node / "state" for node in nodes)
+    assert not storage.fetch(theirs)
+    for content in ("first", "second"):
+        storage.write(ours, content)
+        assert storage.require(theirs).read_text() == content
+    assert storage.names(nodes[1]) == {"state"}
+    storage.remove(ours)
+    assert not storage.fetch(theirs)
+
+
+def test_a_folder_is_built_once_and_never_seen_in_part(nodes):
+    built = []
+
+    def build(folder):
+        built.append(folder)
+        (folder / "inner").mkdir()
+        (folder / "inner/file").write_text("whole")
+
+    storage.write(nodes[0] / "cache/key/inner/file", "of a writer that was killed")
+    shutil.rmtree(nodes[0])
+    assert not storage.fetch(nodes[1] / "cache/key")
+    folders = [storage.cached(node / "cache/key", build) for node in nodes]
+    assert [(folder / "inner/file").read_text() for folder in folders] == ["whole"] * 2
+    assert len(built) == 1
+
+
+def hold(folder, held):
+    bucket._client.cache_clear()
+    with storage.claim(folder):
+        held.set()
+        time.sleep(60)
+
+
+def test_a_claim_excludes_other_machines_until_its_holder_dies(nodes, monkeypatch):
+    monkeypatch.setattr(claims, "_RENEWAL_SECONDS", 0.2)
+    monkeypatch.setattr(claims, "_EXPIRY_SECONDS", 4)
+    context = multiprocessing.get_context("fork")
+    held = context.Event()
+    holder = context.Process(target=hold, args=(nodes[0] / "search", held))
+    holder.start()
+    try:
+        assert held.wait(30)
+        busy = pytest.raises(InputError, match="another process is writing to s3://")
+        with busy, storage.claim(nodes[1] / "search"):
+            pass
+    finally:
+        holder.kill()
+        holder.join()
+    with storage.claim(nodes[1] / "search") as check:
+        check()
+        storage.write(nodes[0] / ".search.claim", "a later driver's")
+        with pytest.raises(HaltError, match="taken over"):
+            check()
+
+
+def test_wrong_keys_get_a_remedy_and_are_not_shown(nodes, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-right-secret")
+    bucket._client.cache_clear()
+    with pytest.raises(HaltError, match="every node has AWS_ACCESS_KEY_ID") as error:
+        storage.write(nodes[0] / "file", "text")
+    bucket._client.cache_clear()
+    assert "not-the-right-secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["s3://", "s3://key:hunter2@bucket/runs", "s3://b/../x", "s3://b/x?key=hunter2", "gs://b"],
+)
+def test_wrong_addresses_are_refused_without_being_repeated(url):
+    with pytest.raises(InputError, match="s3://BUCKET/PREFIX") as error:
+        storage.local_path(url)
+    assert "hunter2" not in str(error.value)

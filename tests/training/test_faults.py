@@ -1,0 +1,86 @@
+"""A full disk and a lack of memory, as the libraries really report them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from densecue.errors import HaltError, TransientError, without_secrets
+from densecue.training.faults import named_fault
+from densecue.training.job import CHECKPOINT
+from densecue.training.loop import Loop
+from tests.end_to_end.commands import ROOT
+from tests.local import CPU, SMALL_DEMO, make_job, train
+
+SETTINGS = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
+
+# The disk fills with room for less than a bundle, and then for a bundle but no checkpoint.
+FULL_DISK = """
+import json, os, shutil, sys
+from dataclasses import replace
+from pathlib import Path
+from densecue.errors import HaltError
+from densecue.training.faults import naming_faults
+from densecue.training.loop import Loop
+from tests.local import CPU, make_job
+
+output, disk = map(Path, sys.argv[1:3])
+job = replace(make_job("mccl-demo", output, json.loads(sys.argv[3])), folder=disk / "run")
+next(Loop(job, CPU).epochs())
+whole, errors = (job.folder / "checkpoint.pt").read_bytes(), []
+for room in (8192, len(whole) * 3 // 4):
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - room))
+    try:
+        with naming_faults(job.folder):
+            list(Loop(job, CPU).epochs())
+    except HaltError as error:
+        errors.append(str(error))
+    assert (job.folder / "checkpoint.pt").read_bytes() == whole
+    assert (job.folder / "model-epoch-1/model.safetensors").is_file()
+    (disk / "filler").unlink()
+loop = Loop(job, CPU)
+epochs = [report.epoch for report in loop.epochs()]
+print(json.dumps([errors, epochs, loop.history[-1].losses["total"]]))
+"""
+
+
+def test_a_full_disk_is_named_and_loses_no_epoch(shared_output, tmp_path):
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=24m none "$0" && exec "$@"']
+    if subprocess.run([*mounted, tmp_path, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace")
+    script = [sys.executable, "-c", FULL_DISK, shared_output, tmp_path, json.dumps(SETTINGS)]
+    result = subprocess.run([*mounted, tmp_path, *script], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    errors, epochs, loss = json.loads(result.stdout)
+    assert [f"the disk that holds {tmp_path}/run is full" in text for text in errors] == [True] * 2
+    assert epochs == [2, 3]
+    reports, _ = train(make_job("mccl-demo", shared_output, SETTINGS, "beside-full-disk"))
+    assert loss == pytest.approx(reports[-1].losses["total"])
+
+
+def test_no_memory_fails_the_run_without_a_restart_or_a_halt(tmp_path):
+    with pytest.raises(RuntimeError) as error:
+        torch.empty(2**50)
+    fault = named_fault(error.value, tmp_path)
+    assert str(fault).startswith("out of memory. Raise train.accumulation")
+    assert not isinstance(fault, TransientError | HaltError)
+    assert named_fault(RuntimeError("Connection closed by peer"), tmp_path) is None
+
+
+def test_a_damaged_checkpoint_is_named(shared_output):
+    job = make_job("mccl-demo", shared_output, SETTINGS, "damaged")
+    next(Loop(job, CPU).epochs())
+    path = job.folder / CHECKPOINT
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(HaltError, match=r"checkpoint.pt is damaged .* Delete it"):
+        Loop(job, CPU)
+
+
+def test_secrets_are_taken_out_of_messages(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "a-long-token")
+    text = "to https://me:p@ss@host/api and postgresql://db/x?password=pw failed: a-long-token"
+    assert (
+        without_secrets(text) == "to https://host/api and postgresql://db/x?password= failed: ***"
+    )

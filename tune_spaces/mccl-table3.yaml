@@ -1,0 +1,8 @@
+# densecue tune mccl-table3 dataset.root=FOLDER
+# Table 3: the three matchings.
+recipe: mccl-activitynet
+reruns: {seeds: 2}
+rows:
+  Semantic: {loss.matching: semantic}
+  Location: {loss.matching: location}
+  Cyclic: {loss.matching: cyclic}

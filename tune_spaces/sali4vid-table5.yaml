@@ -1,0 +1,16 @@
+# densecue tune sali4vid-table5 dataset.root=FOLDER dataset.speech=FILE
+# Table 5: how a video is cut into segments for retrieval, without reweighting.
+recipe: sali4vid-youcook2
+reruns: {seeds: 2}
+settings: {prepare.saliency.enabled: false}
+rows:
+  Baseline: {prepare.retrieval.enabled: false}
+  Fixed windows: {prepare.retrieval.segmentation: windows}
+  Fixed threshold:
+    prepare.retrieval.segmentation: fixed_threshold
+    prepare.retrieval.running_mean: false
+  Fixed threshold, running mean: {prepare.retrieval.segmentation: fixed_threshold}
+  Adaptive threshold:
+    prepare.retrieval.segmentation: adaptive
+    prepare.retrieval.running_mean: false
+  Adaptive threshold, running mean: {prepare.retrieval.segmentation: adaptive}
