@@ -83,11 +83,12 @@ def search(tmp_path_factory):
         (worker,) = train_workers(driver)
         worker.kill()
         progress += read_until(driver, "trial 0: epoch 3/")
-        family = psutil.Process(driver.pid).children(recursive=True)
+        workers, family = train_workers(driver), psutil.Process(driver.pid).children(recursive=True)
     finally:
         driver.kill()
-    survivors = still_alive(family)
-    for process in survivors:
+    survivors = still_alive(workers)
+    # Two of Ray's agents would go on calling their dead head.
+    for process in still_alive(family, seconds=2):
         process.kill()
     progress += finish(driver).stderr
     result, continued = run_json(COMMAND, folder)
