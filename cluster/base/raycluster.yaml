@@ -57,6 +57,7 @@ spec:
             workingDir: /opt/densecue
             envFrom:
               - configMapRef: {name: ray-environment}
+              - secretRef: {name: s3, optional: true}
             resources:
               requests: {cpu: "4", memory: 24Gi}
               limits: {cpu: "4", memory: 24Gi}
@@ -95,6 +96,7 @@ spec:
               workingDir: /opt/densecue
               envFrom:
                 - configMapRef: {name: ray-environment}
+                - secretRef: {name: s3, optional: true}
               # Ray takes its counts of CPUs and GPUs from these.
               resources:
                 requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}

@@ -26,7 +26,10 @@ def in_embedded_worker() -> bool:
 
 
 @contextmanager
-def ray_session(verbose: bool = False) -> Iterator[None]:
+def ray_session(
+    verbose: bool = False, object_store_bytes: int = _EMBEDDED_OBJECT_STORE_BYTES
+) -> Iterator[None]:
+    """`object_store_bytes` holds for the embedded Ray only."""
     options = {
         "log_to_driver": verbose,
         "logging_level": logging.INFO if verbose else logging.FATAL,
@@ -35,7 +38,8 @@ def ray_session(verbose: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(stopping.on_termination())
         if address in ("", "local"):
-            _start_embedded(Path(stack.enter_context(tempfile.TemporaryDirectory())), options)
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            _start_embedded(home, {**options, "object_store_memory": object_store_bytes})
         else:
             _join(address, options)
         stack.callback(ray.shutdown)
@@ -78,7 +82,6 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
         ray.init(
             "local",
             include_dashboard=False,
-            object_store_memory=_EMBEDDED_OBJECT_STORE_BYTES,
             runtime_env={"env_vars": workers},
             **options,
         )

@@ -39,7 +39,8 @@ def environment(objects, container):
     """The variables whose values stand in the manifests."""
     values = {}
     for source in container.get("envFrom", []):
-        values |= one(objects, "ConfigMap", source["configMapRef"]["name"])["data"]
+        if "configMapRef" in source:
+            values |= one(objects, "ConfigMap", source["configMapRef"]["name"])["data"]
     return values | {v["name"]: v["value"] for v in container.get("env", []) if "value" in v}
 
 
