@@ -23,6 +23,8 @@ SETTINGS = {
     **SMALL_DEMO,
     "search.trials": TRIALS,
     "search.pruning.enabled": False,
+    # The trials then share their examples and their workers, which saves minutes.
+    "search.parameters": {"train.lr": {"low": 1e-5, "high": 6e-3, "log": True}},
     "train.epochs": EPOCHS,
     # The last epoch is the one kept, so the weights show every step of the run.
     "train.stop_after": EPOCHS,
