@@ -54,12 +54,13 @@ class OwnCard:
         videos = videos.resolve()
         name = re.sub(r"[^A-Za-z0-9_.-]+", "-", videos.name).strip("-_.") or "videos"
         values = merge({"name": name, "videos": {"path": str(videos)}}, changes)
-        self.is_annotated = bool(annotations or "splits" in values)
-        if "splits" not in values:
-            # A card must name some file. Without annotations it is neither read nor written.
-            values = merge(_division(annotations or ["none"]), values)
-        elif annotations:
-            values = merge({"splits": {TRAIN_SPLIT: list(annotations)}}, values)
+        splits = values.get("splits", {})
+        if not isinstance(splits, dict) or not isinstance(values["videos"], dict):
+            raise InputError(
+                "with a folder, set dataset.splits.NAME and dataset.videos.NAME singly"
+            )
+        self.is_annotated = bool(annotations or splits)
+        values = merge(_division(annotations, splits), values)
 
         # Paths on a command line start at the working directory, and a card's at its own folder.
         given = Card.parse({"root": ".", **values}, "card", prefix="dataset.")
@@ -85,11 +86,13 @@ class OwnCard:
             scratch.write_text(_HEADING + text, encoding="utf-8")
 
 
-def _division(files: Sequence[str]) -> dict[str, Any]:
-    """A lone file's own splits if it has them. What lacks `val` has it held out."""
-    splits = {TRAIN_SPLIT: list(files)}
+def _division(files: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given splits, then a lone file's own. What still lacks `val` has it held out."""
+    # A card must name some file. Without annotations it is neither read nor written.
+    splits: dict[str, Any] = {TRAIN_SPLIT: list(files or ["none"])}
     if len(files) == 1 and _subset(files[0], TRAIN_SPLIT):
         splits = {name: [part] for name in _SPLIT_NAMES if (part := _subset(files[0], name))}
+    splits |= given
     if HELD_OUT_SPLIT in splits:
         return {"splits": splits}
     return {"splits": {**splits, HELD_OUT_SPLIT: splits[TRAIN_SPLIT]}, "holdout": _HOLDOUT}

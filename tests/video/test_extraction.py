@@ -97,6 +97,17 @@ def test_a_tables_own_splits_are_kept(prepare, folder):
     }
 
 
+def test_a_test_file_leaves_the_held_out_part_in_place(prepare, folder):
+    annotate(folder, IDS[:3])
+    write_table(folder.parent / "test.csv", {IDS[3]: [Event(0, 1, "text")]})
+    found = prepare("dataset.splits.test=test.csv")[0]["splits"]
+    assert {name: part["videos"] for name, part in found.items()} == {
+        "train": 2,
+        "val": 1,
+        "test": 1,
+    }
+
+
 def test_only_what_changed_is_extracted_again(prepare, folder, tmp_path):
     first, _ = prepare()
     card = load_card(first["card"])
@@ -175,6 +186,7 @@ def test_training_before_extraction_is_told_the_command(folder, capsys):
         ("dataset.features.encoder=ViT-L-14/openai", "name ViT-L-14-quickgelu/openai"),
         ("dataset.text_encoder.clip_model=ViT-B-32", "does not belong to"),
         ("dataset.splits.val=other.csv", "other.csv"),
+        ("dataset.videos=null", "singly"),
         ("dataset.videos.speech=wisper", "videos.speech"),
     ],
 )

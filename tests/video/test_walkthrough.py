@@ -138,15 +138,17 @@ def test_real_videos_go_through_extraction_speech_and_captioning(
     )
     result = run([*DENSECUE, "caption", real_data / "videos", "--model", MODEL, "--json"], folder)
     found = json.loads(result.stdout)["results"]
-    for name, (seconds, source, word) in {
-        "nasa_13013": (13, "embedded", "Goddard"),
-        "sintel_trailer": (52, "whisper", "searching"),
-        "tears_of_steel": (71, "whisper", "robot"),
-    }.items():
+    heard = {}
+    for name, seconds in {"nasa_13013": 13, "sintel_trailer": 52, "tears_of_steel": 71}.items():
         record = json.loads((features / "records" / f"{name}.json").read_text())
-        assert (round(record["duration"]), record["speech_source"]) == (seconds, source)
-        assert word in " ".join(line["sentence"] for line in record["speech"])
+        heard[name] = record["speech_source"], " ".join(s["sentence"] for s in record["speech"])
+        assert round(record["duration"]) == seconds
         assert np.load(features / f"{name}.npy").shape == (seconds, 512)
         # The sentences are about shapes, as that is all this model knows.
         ends = [event["timestamp"][1] for event in found[name]]
         assert 0.8 * seconds < max(ends) <= record["duration"]
+    assert (heard["nasa_13013"][0], heard["sintel_trailer"][0]) == ("embedded", "whisper")
+    assert "Goddard" in heard["nasa_13013"][1]
+    assert "searching for someone" in heard["sintel_trailer"][1]
+    # A loud battle, for which Whisper must not make up a text.
+    assert len(heard["tears_of_steel"][1].split()) < 10
