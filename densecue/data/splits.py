@@ -7,12 +7,11 @@ from itertools import combinations, islice
 from pathlib import Path
 
 from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card
+from densecue.config.recipe import TUNING_SPLIT
 from densecue.data.annotations import path_and_subset, read_annotation_sets
 from densecue.data.ids import matching_id, without_video_suffix
 from densecue.errors import InputError
 from densecue.schema import Annotation
-
-_RESERVED_SPLIT = "tuning"
 
 Annotations = dict[str, Annotation]
 
@@ -50,8 +49,8 @@ class Splits:
         sets = {name: self._read(name) for name in names}
         self.annotations = {split: self._gather(split, sets) for split in card.splits}
         """For each split, its sets of references."""
-        if _RESERVED_SPLIT in card.splits:
-            self.problems.append(f"the split name {_RESERVED_SPLIT} is reserved for searches")
+        if TUNING_SPLIT in card.splits:
+            self.problems.append(f"the split name {TUNING_SPLIT} is reserved for searches")
 
     def _read(self, name: str) -> list[Annotations]:
         try:

@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,8 @@ import ray.data
 from densecue.config.recipe import Resources
 from densecue.distributed.cluster import ray_session
 from densecue.distributed.failures import explained
+from densecue.distributed.preflight import check_nodes
 from densecue.distributed.resources import Allocation, allocate, live_nodes, wait_until_free
-from densecue.distributed.storage import require_shared
 from densecue.errors import DensecueError
 
 logger = logging.getLogger(__name__)
@@ -23,8 +24,6 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Ray Data would restart for ever an actor that a file crashes or that runs out of memory.
-_RESTARTS = 2
 _MOST_BLOCKS = 1000
 _CPUS_PER_ACTOR = 4
 
@@ -38,11 +37,13 @@ def map_in_actors(
     """Each item's outcome as it comes, in any order. `shared` is a folder that actors need."""
     with ray_session():
         allocation = _plan(workers, len(items))
-        require_shared(shared)
+        check_nodes(shared, [], None)
         wait_until_free(allocation, Resources().start_timeout)
         logger.info("Ray Data runs %s", allocation)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
+        # Ray deprecates `max_restarts` here, but has no other way to set it yet.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         dataset = ray.data.from_items(
             [{"item": pickle.dumps(item)} for item in items],
             override_num_blocks=min(len(items), _MOST_BLOCKS),
@@ -52,10 +53,10 @@ def map_in_actors(
             compute=ray.data.ActorPoolStrategy(size=allocation.workers),
             num_cpus=allocation.cpus,
             num_gpus=allocation.gpus,
-            max_restarts=_RESTARTS,
-            max_task_retries=_RESTARTS,
+            # Ray Data would restart for ever an actor that a file crashes or runs out of memory.
+            max_restarts=0,
         )
-        with explained("a Ray Data actor"):
+        with explained("a Ray Data actor", shared):
             for row in dataset.iter_rows():
                 outcome = pickle.loads(row["outcome"])
                 if isinstance(outcome, DensecueError):
