@@ -73,7 +73,11 @@ def _text_key(path: Path) -> Any:
 def _write(card: Card, folder: Path) -> None:
     sources = Sources(card)
     splits = {split: _write_split(sources, split, folder) for split in card.splits}
-    empty = [f"{name} has no usable video" for name, split in splits.items() if not split["videos"]]
+    empty = [
+        ", ".join([f"{name} has no usable video", *(f"{n} {w}" for w, n in part["counts"].items())])
+        for name, part in splits.items()
+        if not part["videos"]
+    ]
     raise_problems(f"data set {card.name}", sources.problems or empty)
     manifest = {
         "format_version": shards.FORMAT_VERSION,

@@ -99,6 +99,11 @@ def test_half_an_emoji_is_stored_as_the_replacement_character(tmp_path):
     assert next(shards.records("val"))[1] == (Event(0, 1, "x \ufffd y"),)
 
 
+def test_a_split_left_empty_says_why(tmp_path):
+    with pytest.raises(InputError, match="no usable video, 1 events dropped: no caption"):
+        prepared(tmp_path, train={"b": video(4, (0, 4, ""))})
+
+
 def test_one_video_under_two_spellings_is_refused(tmp_path):
     with pytest.raises(InputError, match="video a is in train twice"):
         prepared(tmp_path, train={**TRAIN, "a": TRAIN["v_a"]})
