@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 
+from densecue import storage
 from densecue.errors import InputError
-from densecue.files import user_path
 from densecue.inference.bundle import INDEX, Bundle
 from densecue.inference.captioner import Captioner
 from densecue.tracking.location import Location
@@ -23,7 +23,9 @@ def load(
     A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
     """
     with ExitStack() as stack:
-        captioner = Captioner(stack.enter_context(opened_bundle(model, Path(output))), device)
+        captioner = Captioner(
+            stack.enter_context(opened_bundle(model, storage.local_path(output))), device
+        )
         # Assets are read on first use, so the files must last as long as the captioner.
         weakref.finalize(captioner, stack.pop_all().close)
     return captioner
@@ -33,7 +35,12 @@ def load(
 def opened_bundle(model: str | PathLike[str], output: Path) -> Iterator[Bundle]:
     """The model's bundle. One from MLflow lies in a temporary folder until the block ends."""
     if not str(model).startswith(("models:/", "runs:/")):
-        yield Bundle.open(_bundle_within(user_path(model)))
+        folder = storage.local_path(model)
+        if not (storage.fetch(folder) and folder.is_dir()):
+            raise InputError(
+                f"the model {model} is neither a folder nor a URI such as models:/NAME/1"
+            )
+        yield Bundle.open(_bundle_within(folder))
         return
     from densecue.tracking.registry import download
 
@@ -47,6 +54,4 @@ def opened_bundle(model: str | PathLike[str], output: Path) -> Iterator[Bundle]:
 
 def _bundle_within(folder: Path) -> Path:
     """The folder itself, or the bundle in an MLflow model's folder, whose code is never run."""
-    if not folder.is_dir():
-        raise InputError(f"the model {folder} is neither a folder nor a URI such as models:/NAME/1")
     return next(folder.glob(f"data/*/{INDEX}"), folder / INDEX).parent

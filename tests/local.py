@@ -5,8 +5,8 @@ import json
 import torch
 
 from densecue.cli import main
-from densecue.data.holdout import hold_out
 from densecue.data.prepare import locate, prepare_shards
+from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
 from densecue.families.network import collate
 from densecue.training.examples import Examples, prepare_examples
@@ -21,7 +21,7 @@ SMALL_DEMO = {"dataset.generator.train_videos": 21, "dataset.generator.val_video
 def make_job(recipe_name, output, settings=None, name="run", start=None):
     recipe = load_recipe(recipe_name, settings or {})
     recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
-    shards = hold_out(prepare_shards(recipe.dataset, output), recipe.validation.holdout)
+    shards = hold_out(prepare_shards(recipe.dataset, output), recipe.validation.tuning_share)
     examples = prepare_examples(recipe, shards, output)
     return Job(recipe, shards.folder, examples.folder, output / name, start)
 

@@ -32,6 +32,11 @@ def output_path(args: argparse.Namespace) -> Path:
     return output.resolve()
 
 
+def require_local_output(args: argparse.Namespace, what: str) -> None:
+    if storage.is_remote(storage.local_path(args.output)):
+        raise InputError(f"{what} go to a folder, so --output cannot be on s3:// here")
+
+
 def output_folder(args: argparse.Namespace) -> Path:
     """The output folder, made and known to be writable."""
     output = output_path(args)

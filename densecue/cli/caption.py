@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> Result:
     if args.fps is not None and not (0 < args.fps < math.inf):
         raise InputError(f"--fps {args.fps:g} is not a positive number")
     results: dict[str, list[Event]] = {}
+    arguments.require_local_output(args, "captions")
     with opened_bundle(args.model, arguments.output_path(args)) as bundle:
         if bundle.recipe.needs_segments:
             raise InputError("this model describes given segments. Give them from Python.")

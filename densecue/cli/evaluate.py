@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from densecue import storage
 from densecue.cli import arguments
 from densecue.cli.result import Result, table
 from densecue.config.card import Card, card_values
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a bundle folder, or a URI such as models:/NAME@champion")
     arguments.add_settings(parser, "dataset.root=FOLDER or dataset=CARD")
     add = parser.add_argument
-    add("--split", help="default: the split that the model was selected on")
+    add("--split", help="default: the recipe's validation.split")
     add("--protocol", choices=get_args(ScoringProtocol), help="default: the recipe's")
     add("--metrics", nargs="+", choices=METRICS, default=METRICS, metavar="NAME")
     add("--predictions", type=Path, metavar="FILE", help="where to save the predictions")
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> Result:
     captioner = load(args.model, output=output, device=args.device)
     recipe = captioner.bundle.recipe
     split = args.split or recipe.validation.split
-    card = _card(recipe.dataset, overrides, split)
+    card = split_card(recipe.dataset, overrides, split)
     shards = prepare_shards(card, output)
     evaluation.require_matching_features(captioner, shards)
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
@@ -66,7 +67,9 @@ def run(args: argparse.Namespace) -> Result:
     key = fingerprint([fingerprint_path(captioner.bundle.folder), shards.fingerprint])[:8]
     path = args.predictions or output / "evaluations" / f"{recipe.model_name}-{split}-{key}.json"
     write_predictions(path, predictions)
-    logger.info("Saved the predictions to %s", path)
+    storage.publish(path)
+    saved = storage.address(path)
+    logger.info("Saved the predictions to %s", saved)
     for what, count in (+captioner.preparer.tally).items():
         logger.info("%d %s", count, what)
 
@@ -85,16 +88,16 @@ def run(args: argparse.Namespace) -> Result:
         "synthetic": card.synthetic,
         "split": split,
         "true_segments": recipe.needs_segments,
-        "predictions": str(path),
+        "predictions": saved,
         **{name: value for section in sections for name, value in section.data.items()},
     }
     segments = ", GIVEN THE TRUE SEGMENTS" if recipe.needs_segments else ""
     heading = f"{recipe.family} on {split} of {card.label}{segments}."
     texts = [f"{heading}\n{scores.format()}", *(section.text for section in sections)]
-    return Result(data, "\n\n".join([*texts, f"Predictions: {path}"]))
+    return Result(data, "\n\n".join([*texts, f"Predictions: {saved}"]))
 
 
-def _card(trained_on: Card, overrides: dict[str, Any], split: str) -> Card:
+def split_card(trained_on: Card, overrides: dict[str, Any], split: str) -> Card:
     """The card with this split alone, so that the training data need not be at hand."""
     name = overrides.get("dataset")
     values = card_values(name, {}) if isinstance(name, str) else trained_on.to_json()

@@ -35,9 +35,9 @@ def heading(summary: dict[str, Any]) -> str:
     data = summary["dataset"] + (" (synthetic)" if summary["synthetic"] else "")
     segments = ", given the true segments" if selection["true_segments"] else ""
     split = selection["split"]
-    if selection["holdout"]:
-        split += f" ({selection['holdout']:.0%} of the training videos, held out)"
-    is_chosen = selection["holdout"] or summary["reporting"]["is_selection_split"]
+    if selection["tuning_share"]:
+        split += f" ({selection['tuning_share']:.0%} of the training videos, held out)"
+    is_chosen = selection["tuning_share"] or summary["reporting"]["is_selection_split"]
     choice = f"Selected by {selection['objective']} on {split}" if is_chosen else "A fixed epoch"
     return (
         f"{summary['name']}: {summary['family']} on {data}. "

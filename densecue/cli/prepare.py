@@ -9,6 +9,7 @@ import shlex
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from densecue import storage
 from densecue.cli import arguments, batches
 from densecue.cli.result import Result
 from densecue.config import catalog
@@ -62,6 +63,7 @@ def _names_folder(name: str) -> bool:
 def _prepare_folder(args: argparse.Namespace, changes: dict[str, Any]) -> Result:
     from densecue.data.own_card import OwnCard, annotations_within
 
+    arguments.require_local_output(args, "extracted features")
     folder, output = user_path(args.card), arguments.output_folder(args)
     own = OwnCard(folder, args.annotations or annotations_within(folder), changes, output)
     videos = _videos(own.card)
@@ -84,8 +86,8 @@ def _shards(args: argparse.Namespace, card: Card) -> Result:
     from densecue.data.prepare import prepare_shards
 
     shards = prepare_shards(card, arguments.output_folder(args))
-    data = {"folder": str(shards.folder), **shards.manifest}
-    return Result(data, f"{shards.describe()}\nShards: {shards.folder}")
+    folder = storage.address(shards.folder)
+    return Result({"folder": folder, **shards.manifest}, f"{shards.describe()}\nShards: {folder}")
 
 
 def _videos(card: Card) -> dict[str, VideoFile]:

@@ -64,7 +64,7 @@ class Train(Settings):
 class Validation(Settings):
     split: str = "val"
     """The split to report on."""
-    holdout: Probability = 0.0
+    tuning_share: Probability = 0.0
     """The share of the training videos that is set aside to select on. With 0, `split` selects."""
     protocol: ScoringProtocol = "activitynet"
     objective: str = "cider"
@@ -87,7 +87,7 @@ class Validation(Settings):
     @property
     def selection_split(self) -> str:
         """The split that is scored after each epoch."""
-        return TUNING_SPLIT if self.holdout else self.split
+        return TUNING_SPLIT if self.tuning_share else self.split
 
     @property
     def computed(self) -> list[str]:

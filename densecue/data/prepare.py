@@ -3,11 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from densecue import storage
 from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
 from densecue.data.annotations import annotations_to_json, with_duration
@@ -18,7 +20,7 @@ from densecue.data.sources import Sources, require_files
 from densecue.data.splits import annotation_files
 from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import raise_problems
-from densecue.files import atomic_folder, fingerprint, fingerprint_path, write_json
+from densecue.files import fingerprint, fingerprint_path, write_json
 from densecue.schema import Annotation
 
 logger = logging.getLogger(__name__)
@@ -33,20 +35,14 @@ def locate(card: Card, output: Path) -> Card:
         require_files(card)
         return card
     folder = output / "cache" / GENERATED / fingerprint([demo.VERSION, card.generator.to_json()])
-    if not folder.is_dir():
-        with atomic_folder(folder) as scratch:
-            demo.generate(card.generator, scratch)
+    storage.cached(folder, partial(demo.generate, card.generator))
     return card.model_copy(update={"root": str(folder)})
 
 
 def prepare_shards(card: Card, output: Path) -> Shards:
     card = locate(card, output)
     folder = output / "shards" / f"{card.name}-{_source_key(card)}"
-    if not folder.is_dir():
-        logger.info("Checking %s and writing its shards", card.label)
-        with atomic_folder(folder) as scratch:
-            _write(card, scratch)
-    return Shards.open(folder)
+    return Shards.open(storage.cached(folder, partial(_write, card)))
 
 
 def _source_key(card: Card) -> str:
@@ -71,6 +67,7 @@ def _text_key(path: Path) -> Any:
 
 
 def _write(card: Card, folder: Path) -> None:
+    logger.info("Checking %s and writing its shards", card.label)
     sources = Sources(card)
     splits = {split: _write_split(sources, split, folder) for split in card.splits}
     empty = [

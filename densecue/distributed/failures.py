@@ -11,7 +11,7 @@ from densecue.training.faults import named_fault
 
 
 @contextmanager
-def explained(doing: str, folder: Path = Path()) -> Iterator[None]:
+def explained(doing: str, folder: Path) -> Iterator[None]:
     try:
         yield
     except RayError as error:

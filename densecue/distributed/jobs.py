@@ -9,9 +9,9 @@ from typing import Any
 
 from densecue import storage
 from densecue.config.recipe import Recipe
-from densecue.data.holdout import hold_out
 from densecue.data.prepare import locate, prepare_shards
 from densecue.data.shards import Shards
+from densecue.data.tuning import hold_out
 from densecue.distributed import pipelines
 from densecue.distributed.agenda import Agenda
 from densecue.distributed.journal import Journal
@@ -78,9 +78,7 @@ def _open_job(
         check_nodes(output, files_for_workers(recipe), server)
         recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
         whole = prepare_shards(recipe.dataset, output)
-        for made in [whole.folder, *[Path(recipe.dataset.root)] * bool(recipe.dataset.generator)]:
-            storage.cached(made, lambda _: None)
-        shards = hold_out(whole, recipe.validation.holdout)
+        shards = hold_out(whole, recipe.validation.tuning_share)
         logger.info("%s", shards.describe())
         tracker.experiment(recipe.dataset)
         identity = identify(recipe, whole)

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, workshop: Workshop) -> None:
     waiting = []
     for entry in entries:
-        if not entry.recipe.validation.holdout:
+        if not entry.recipe.validation.tuning_share:
             entry.reporting = entry.best.scores if entry.best else None
         elif entry.reporting is None and (bundle := ledger.bundle(entry)):
             waiting.append((entry, bundle))

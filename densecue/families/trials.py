@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 # Trials compare only on the same data and measure, and all take one share of the cluster.
 _FIXED = ("family", "dataset", "validation", "resources", "init_from")
-_DEFAULT_HOLDOUT = 0.15
+_TUNING_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def plan_search(name: str, overrides: Mapping[str, Any]) -> SearchPlan:
     file = load_space(name, overrides)
     space = file.space
     values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
-    values = merge({"validation": {"holdout": _DEFAULT_HOLDOUT}}, values)
+    values = merge({"validation": {"tuning_share": _TUNING_SHARE}}, values)
     recipe = parse_recipe(values, f"recipe {space.recipe}")
     plan = SearchPlan(file.path.stem, space, recipe, first={})
     for setting in [*space.parameters, *(key for row in space.rows.values() for key in row)]:

@@ -32,7 +32,7 @@ def job_summary(
         "run_id": run_ids.get(TOP),
         "selection": {
             "split": validation.selection_split,
-            "holdout": validation.holdout,
+            "tuning_share": validation.tuning_share,
             "objective": validation.objective,
             "protocol": validation.protocol,
             "true_segments": recipe.needs_segments,
@@ -40,7 +40,7 @@ def job_summary(
         "reporting": {
             "split": validation.split,
             "scores": best.reporting,
-            "is_selection_split": selects and not validation.holdout,
+            "is_selection_split": selects and not validation.tuning_share,
         },
         "baseline": ledger.state.baseline,
     }

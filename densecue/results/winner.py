@@ -24,7 +24,7 @@ def write_winner(
     start = chain[0].init_from
     for number, (stage, epoch) in enumerate(zip(chain, epochs, strict=True), 1):
         # With the epoch fixed, the reporting split chooses nothing in the new run either.
-        changes = {"validation.holdout": 0.0, "train.stop_after": epoch, "init_from": start}
+        changes = {"validation.tuning_share": 0.0, "train.stop_after": epoch, "init_from": start}
         settings = merge(stage.to_json(), changes)
         del settings["init_settings"], settings["dataset"]["source"]
         if stage.dataset.generator:

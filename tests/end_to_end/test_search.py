@@ -177,7 +177,7 @@ def test_the_kills_cost_no_epoch_and_change_no_weight(search, shared_output):
     assert "trial 0: restarting after epoch" in search.progress
     assert len(search.client.search_model_versions()) == 1
     bundle = Bundle.open(Path(search.model["bundle"]))
-    settings = yaml.safe_load(SPACE)["settings"] | {"validation.holdout": 0.15}
+    settings = yaml.safe_load(SPACE)["settings"] | {"validation.tuning_share": 0.15}
     _, unbroken = train(make_job("mccl-demo", shared_output, settings, "unbroken"))
     assert bundle.training["epoch"] == 4
     torch.testing.assert_close(bundle.weights(), Bundle.open(unbroken).weights(), atol=0, rtol=0)

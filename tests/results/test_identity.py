@@ -45,7 +45,7 @@ def test_the_budget_and_the_cluster_may_change(identity, tmp_path):
         ({"train.epochs": 4}, "train.epochs was 3, and is now 4"),
         ({"init_settings.train.lr": 0.5}, "stage 1's train.lr was 0.004, and is now 0.5"),
         ({"dataset.generator.seed": 1}, "the data's fingerprint was "),
-        ({"validation.holdout": 0}, "validation.holdout was 0.15, and is now unset"),
+        ({"validation.tuning_share": 0}, "validation.tuning_share was 0.15, and is now unset"),
         ({"search.seed": 3}, "search.seed was unset, and is now 3"),
         ({"search.parameters.train.lr": None}, "search.parameters.train.lr.low was 3e-07"),
     ],

@@ -4,8 +4,8 @@ import shutil
 
 import numpy as np
 
-from densecue.data.holdout import hold_out
 from densecue.data.prepare import locate, prepare_shards
+from densecue.data.tuning import hold_out
 from densecue.families import load_recipe, stages
 from densecue.families.corpus import TrainingCorpus
 from densecue.families.trials import plan_search
@@ -26,7 +26,7 @@ def test_a_search_holds_videos_out_of_training_and_the_caption_store(shared_outp
     assert recipe.validation.selection_split == "tuning"
     card = locate(recipe.dataset, shared_output)
     whole = prepare_shards(card, shared_output)
-    parts = hold_out(whole, recipe.validation.holdout)
+    parts = hold_out(whole, recipe.validation.tuning_share)
     training, tuning = ids(parts, "train"), ids(parts, "tuning")
     assert (len(training), len(tuning)) == (18, 3)
     assert sorted(training + tuning) == sorted(ids(whole, "train"))
@@ -41,7 +41,7 @@ def test_a_search_holds_videos_out_of_training_and_the_caption_store(shared_outp
 
 
 def test_tuning_on_val_stays_possible():
-    recipe = plan_search("sali4vid-demo", {"validation.holdout": 0}).recipe
+    recipe = plan_search("sali4vid-demo", {"validation.tuning_share": 0}).recipe
     assert [stage.validation.selection_split for stage in stages(recipe)] == ["val", "val"]
     recipe = plan_search("sali4vid-demo", {}).recipe
     assert [stage.validation.selection_split for stage in stages(recipe)] == ["tuning"] * 2
@@ -84,7 +84,7 @@ def test_the_winners_recipe_has_its_settings_all_the_data_and_fixed_epochs(tmp_p
     assert written["command"] == f"densecue train '{written['recipe']}' --output {tmp_path}"
     moved = shutil.move(tmp_path / "my search/winner", tmp_path / "moved")
     again = stages(load_recipe(f"{moved}/winner.yaml"))
-    assert [(s.train.stop_after, s.validation.holdout) for s in again] == [(11, 0), (2, 0)]
+    assert [(s.train.stop_after, s.validation.tuning_share) for s in again] == [(11, 0), (2, 0)]
     for ours, theirs in zip(again, won, strict=True):
         assert (ours.prepare, ours.model, ours.loss) == (theirs.prepare, theirs.model, theirs.loss)
         assert ours.train.model_copy(update={"stop_after": None}) == theirs.train

@@ -22,10 +22,10 @@ def hold_out(shards: Shards, share: float) -> Shards:
     if not share:
         return shards
     if TUNING_SPLIT in shards.manifest["splits"]:
-        raise InputError(f"the split name {TUNING_SPLIT} is kept for validation.holdout")
+        raise InputError(f"the split name {TUNING_SPLIT} is kept for validation.tuning_share")
     if shards.split(TRAIN_SPLIT)["videos"] < 2:
-        raise InputError("validation.holdout needs two training videos or more; set it to 0")
-    folder = shards.folder.with_name(f"{shards.folder.name}-holdout-{share!r}")
+        raise InputError("validation.tuning_share needs two training videos or more; set it to 0")
+    folder = shards.folder.with_name(f"{shards.folder.name}-tuning-{share!r}")
     return Shards.open(storage.cached(folder, partial(_write, shards, share)))
 
 
