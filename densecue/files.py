@@ -24,12 +24,19 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
+def _flush(file: Path) -> None:
+    # Otherwise a machine that loses power can keep the new name without its content.
+    with file.open("rb") as stream:
+        os.fsync(stream.fileno())
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write, which replaces `path` only if the block succeeds."""
     scratch = _scratch_beside(path)
     try:
         yield scratch
+        _flush(scratch)
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -46,6 +53,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     scratch.mkdir()
     try:
         yield scratch
+        for file in filter(Path.is_file, scratch.rglob("*")):
+            _flush(file)
         try:
             scratch.rename(path)
         except OSError:

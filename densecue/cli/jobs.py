@@ -10,7 +10,7 @@ from densecue.cli.result import table
 from densecue.config.objective import objective_value
 from densecue.errors import InputError
 
-_RESERVED = ("artifacts", "cache", "evaluations", "shards")
+_RESERVED = ("artifacts", "cache", "captions", "datasets", "evaluations", "shards")
 _SPANS_SHOWN = 4
 
 

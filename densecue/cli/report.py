@@ -5,12 +5,12 @@ import logging
 import os
 from pathlib import Path
 
+from densecue import storage
 from densecue.cli import arguments
-from densecue.cli.evaluate import _card
+from densecue.cli.evaluate import split_card
 from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
 from densecue.errors import DensecueError, InputError, suggest
-from densecue.files import user_path
 from densecue.report.summary import SUMMARY, read_summary
 from densecue.tracking.location import Location
 
@@ -52,21 +52,27 @@ def run(args: argparse.Namespace) -> Result:
     recipe = captioner.bundle.recipe
     # Never the selection's split as such: one held out from training is not on the card.
     split = (summary.reporting or recipe.validation).split
-    shards = prepare_shards(_card(recipe.dataset, overrides, split), output)
+    shards = prepare_shards(split_card(recipe.dataset, overrides, split), output)
     review = review_split(captioner, shards, split)
     write_page(page, summary, review)
+    storage.publish(page)
     is_logged = _log(page, summary.run_id, output)
-    data = {"report": str(page), "split": split, "videos": len(review.videos), "logged": is_logged}
+    data = {
+        "report": storage.address(page),
+        "split": split,
+        "videos": len(review.videos),
+        "logged": is_logged,
+    }
     also = "\nIt is also among the run's artifacts in MLflow." if is_logged else ""
-    return Result(data, f"Report: {page}{also}")
+    return Result(data, f"Report: {storage.address(page)}{also}")
 
 
 def _find(name: str, output: Path) -> Path:
     """The run's folder. A name in the output folder goes before a path."""
-    path = user_path(name)
+    path = storage.local_path(name)
     folders = [output / path, path, *([path.parent] if path.name in (SUMMARY, _PAGE) else [])]
     for candidate in folders:
-        if os.path.isfile(candidate / SUMMARY):
+        if storage.fetch(candidate / SUMMARY):
             return candidate.resolve()
     folder = next(filter(os.path.isdir, folders), None)
     runs = sorted(file.parent.name for file in (folder or output).glob(f"*/{SUMMARY}"))

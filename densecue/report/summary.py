@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
+from densecue import storage
 from densecue.errors import InputError, raise_problems
 from densecue.files import read_versioned
 
@@ -99,13 +100,15 @@ class Summary(Training):
         recorded = self.model.bundle if self.model else self.winner.bundle
         if recorded is None:
             raise InputError(f"{folder / SUMMARY} names no model")
-        places = [Path(recorded)]
-        if places[0].is_relative_to(self.folder):
-            places.insert(0, folder / places[0].relative_to(self.folder))
+        places, home = [storage.local_path(recorded)], storage.local_path(self.folder)
+        if places[0].is_relative_to(home):
+            places.insert(0, folder / places[0].relative_to(home))
         for place in places:
-            if place.is_dir():
+            if storage.fetch(place):
                 return place
-        raise InputError(f"the run's model is gone: a report needs the folder {places[0]}")
+        raise InputError(
+            f"the run's model is gone: a report needs the folder {storage.address(places[0])}"
+        )
 
 
 def read_summary(folder: Path) -> Summary:

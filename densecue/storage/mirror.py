@@ -81,7 +81,7 @@ def publish(path: Path) -> None:
 def fetch(path: Path) -> bool:
     """Bring this node's copy of a file or folder up to date. Returns whether there is one."""
     if not (remote := remote_of(path)):
-        return path.exists()
+        return os.path.exists(path)
     with _lock(path):
         listing = (remote / _LISTING).read()
         version = listing[1] if listing else remote.version()

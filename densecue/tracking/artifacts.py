@@ -5,7 +5,7 @@ from pathlib import Path
 
 from densecue.errors import DensecueError
 from densecue.tracking.location import Location
-from densecue.tracking.runs import connect
+from densecue.tracking.runs import connect, describe
 
 
 def log_file(location: Location, run_id: str, path: Path) -> None:
@@ -17,5 +17,6 @@ def log_file(location: Location, run_id: str, path: Path) -> None:
     try:
         client.log_artifact(run_id, str(path))
     except Exception as error:  # HTTP, SQL and storage errors share no base class.
-        reason = str(error).replace(location.uri, location.shown).partition("\n")[0]
-        raise DensecueError(f"{location.shown} did not take {path.name}: {reason}") from None
+        raise DensecueError(
+            f"{location.shown} did not take {path.name}: {describe(error)}"
+        ) from None

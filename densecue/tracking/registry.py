@@ -27,6 +27,7 @@ _WON, _REASON = "became_champion", "champion_reason"
 _REQUIREMENTS = (
     *("mlflow", "torch", "transformers", "faiss-cpu", "faiss-gpu", "numpy", "scipy"),
     *("safetensors", "pydantic", "pyyaml", "pyarrow", "filelock"),
+    *("av", "pillow", "timm", "open_clip_torch", "torchvision"),
 )
 # Scores compare only where all of these agree.
 _SELECTION = {

@@ -34,6 +34,7 @@ def python(*arguments, cwd=ROOT, **environment):
         (["train", "mccl-demo", "validation.objective=soda_c"], "Java"),
         (["train", "mccl-demo", "--name", "cache"], "--name cache"),
         (["train", "mccl-demo", "init_from=released.pth"], "released.pth"),
+        (["tune", "--output", "gs://bucket"], "gs:// is not supported"),
         (["ui"], "there is no mlflow.db"),
     ],
 )
@@ -46,7 +47,9 @@ def test_wrong_input_fails_within_seconds_with_one_message(tmp_path, arguments, 
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("job", ["prepare", "train", "tune", "evaluate", "score"])
+@pytest.mark.parametrize(
+    "job", ["prepare", "train", "tune", "evaluate", "score", "caption", "report"]
+)
 def test_platform_jobs_are_the_commands(job):
     result = python("-m", f"platform.{job}", "--help")
     assert result.returncode == 0

@@ -105,6 +105,10 @@ def test_a_sali4vid_search_spans_both_nodes_and_its_model_loads_from_s3(cluster)
         result = finish(cluster.densecue(*command))
         assert result.returncode == 0, result.stderr
         assert json.loads(result.stdout)["split"] == "val"
+    result = finish(cluster.densecue("report", "sali4vid", "--output", OUTPUT))
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["logged"]
+    s3_client(cluster.s3).head_object(Bucket=BUCKET, Key="runs/sali4vid/report.html")
 
 
 def test_a_killed_worker_is_replaced(cluster, unbroken):
