@@ -16,7 +16,7 @@ def explained(doing: str, folder: Path) -> Iterator[None]:
         yield
     except RayError as error:
         cause = getattr(error, "cause", None)
-        if named := named_fault(cause if isinstance(cause, Exception) else error, folder):
+        if named := named_fault(cause if isinstance(cause, DensecueError) else error, folder):
             raise named from None
         is_lost = not isinstance(error, RayTaskError) or isinstance(cause, RayError)
         raise (TransientError if is_lost else DensecueError)(f"{doing} failed: {error}") from None

@@ -21,7 +21,7 @@ from densecue.distributed.reporting import score_for_reporting
 from densecue.distributed.resources import allocate, live_nodes
 from densecue.distributed.search import Search
 from densecue.distributed.stages import Workshop
-from densecue.errors import DensecueError, HaltError
+from densecue.errors import DensecueError, HaltError, TransientError
 from densecue.families import stages
 from densecue.families.trials import SearchPlan
 from densecue.results import summary as summaries
@@ -97,7 +97,8 @@ def _ending(ledger: Ledger, top: Entry) -> Iterator[None]:
             yield
     except BaseException as error:
         if isinstance(error, Exception) and top.status == "running":
-            top.end("interrupted" if isinstance(error, HaltError) else "failed", str(error))
+            can_go_on = isinstance(error, HaltError | TransientError)
+            top.end("interrupted" if can_go_on else "failed", str(error))
         ledger.interrupt()
         # The disk may be full. The next start then finds these runs cut short, as they were.
         with suppress(OSError, HaltError):

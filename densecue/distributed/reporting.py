@@ -8,6 +8,7 @@ from pathlib import Path
 from densecue import storage
 from densecue.data.shards import Shards
 from densecue.distributed import pipelines
+from densecue.distributed.resources import wait_until_free
 from densecue.distributed.stages import Workshop
 from densecue.results.ledger import Entry, Ledger
 
@@ -24,6 +25,7 @@ def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, workshop: Work
     if waiting:
         split = waiting[0][0].recipe.validation.split
         logger.info("Scoring %s on %s", ", ".join(entry.name for entry, _ in waiting), split)
+        wait_until_free(workshop.allocation, waiting[0][0].recipe.resources.start_timeout)
         threads = max(1, int(workshop.allocation.cpus))
         work = partial(_score, [bundle for _, bundle in waiting], workshop.shards, threads)
         (scored,) = pipelines.execute(workshop.allocation, workshop.output, [work])

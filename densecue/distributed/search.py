@@ -131,6 +131,13 @@ class Search(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         self._deliver()
 
+    def on_trial_recover(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
+    ) -> None:
+        # The new process tells its story from the start, perhaps without an earlier stage.
+        self._deliver()
+        self._journals.pop(trial.config["key"], None)
+
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:

@@ -141,7 +141,10 @@ class Courier:
         if state.status is None:
             run.log_recipe(entry.recipe)
             if entry.space:
-                run.log_settings({"search": entry.space})
+                run.log_json("space.json", entry.space)
+                # A row's label may have signs that MLflow refuses in a name.
+                plain = {k: v for k, v in entry.space.items() if k not in ("rows", "files")}
+                run.log_settings({"search": plain})
         for report in entry.reports[state.epochs :]:
             run.log_epoch(report, entry.recipe)
             state.epochs = report.epoch

@@ -13,7 +13,7 @@ ROWS = {
     "Diverges": {"train.lr": 1e30},
     "Too large": {"model.feedforward": 2**40},
     "Plain": {},
-    "Other rate": {"train.lr": 1e-3},
+    "lr = 0.001, plain": {"train.lr": 1e-3},
 }
 
 
