@@ -147,6 +147,6 @@ class Sali4VidRecipe(Recipe):
             unused += ["prepare.retrieval.beta"]
         if not retrieval.enabled:
             unused += ["prepare.retrieval.k", "prepare.retrieval.store", "model.retrieval_lr"]
-        if self.dataset.speech is None:
+        if not self.dataset.has_speech:
             unused += ["loss.denoising_weight"]
         return unused
