@@ -4,8 +4,8 @@ import argparse
 import json
 import logging
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 from densecue import __version__, stopping
@@ -27,10 +27,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     command, args = _parse(list(sys.argv[1:] if argv is None else argv))
-    _show_progress()
     try:
         # Libraries print; standard output is kept for the result.
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _showing_progress():
             result = import_module(f"densecue.cli.{command}").run(args)
     except (DensecueError, OSError) as error:
         print(f"densecue {command}: error: {without_secrets(str(error))}", file=sys.stderr)
@@ -61,8 +60,14 @@ def _parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
     return command, parser.parse_intermixed_args(argv[1:])
 
 
-def _show_progress() -> None:
+@contextmanager
+def _showing_progress() -> Iterator[None]:
     logger = logging.getLogger("densecue")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
     logger.setLevel(logging.INFO)
-    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

@@ -1,7 +1,5 @@
 """Delivery to a real MLflow server that goes down and comes back."""
 
-import logging
-
 from mlflow import MlflowClient
 
 from densecue.data.prepare import prepare_shards
@@ -18,7 +16,6 @@ from tests.servers import start_mlflow
 
 def test_what_happens_in_an_outage_arrives_later_and_once(shared_output, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@{SERVICES_ADDRESS}:5000")
-    monkeypatch.setattr(logging.getLogger("densecue"), "propagate", True)
     recipe = load_recipe("mccl-demo", SMALL_DEMO)
     shards, settings = prepare_shards(recipe.dataset, shared_output), recipe.to_json()
     with private_network() as network:
