@@ -121,7 +121,7 @@ def write(path: Path, content: str | bytes) -> None:
 
 def cached(folder: Path, build: Callable[[Path], None]) -> Path:
     """A folder that is named after its content, which `build` fills unless someone already has."""
-    with FileLock(f"{folder}.lock"):
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
         if not fetch(folder):
             if not folder.is_dir():
                 with atomic_folder(folder) as scratch:

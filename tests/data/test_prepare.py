@@ -85,7 +85,7 @@ def test_missing_features_are_an_error_unless_skipped_and_then_still_scored(tmp_
     features = {name: array for name, array in FEATURES.items() if name != "e"}
     with pytest.raises(InputError, match=r"no features for 1 of the 2 videos of val: e\."):
         prepared(tmp_path, features=features)
-    assert list((tmp_path / "out/shards").iterdir()) == []
+    assert [path.suffix for path in (tmp_path / "out/shards").iterdir()] == [".lock"]
     shards = prepared(tmp_path, features=features, missing_features="skip")
     assert [item.id for item, _ in shards.records("val")] == ["d"]
     assert shards.split("val")["counts"] == {"videos skipped: no features": 1}
