@@ -4,6 +4,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jobs import on_device, run_job, write_dataset
 EPOCHS = 3
 # A narrow network takes its videos several times faster than the paper's, which tests the stream.
 NARROW = {f"model.{name}": 64 for name in ("width", "feedforward", "descriptor_width")}
+NARROW |= {"model.queries": 20, "model.encoder_layers": 0, "train.batch_size": 16}
 
 
 def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int) -> list[float]:
@@ -36,7 +38,7 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
         return (held[row] for row in rows)
 
     job = Job(recipe, shards.folder, examples.folder, output / "in-memory")
-    return [report.ended for report in Loop(job, torch.device(device), read).epochs()]
+    return [report.ended for report in islice(Loop(job, torch.device(device), read).epochs(), 2)]
 
 
 def main() -> None:
@@ -44,7 +46,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="YouCook2's annotations")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=min(8, os.cpu_count() or 1))
-    parser.add_argument("--videos", type=int, default=900)
+    parser.add_argument("--videos", type=int, default=1300)
     parser.add_argument("--full-size", action="store_true", help="the paper's network")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -25,13 +25,13 @@ ray job submit --working-dir . -- python -m platform.tune "$@" --name shipped
 """
 
 
-def submit_twice(home, settings):
+def submit_twice(home, arguments):
     if not without_network():
         pytest.skip("needs a network namespace: `ray start` reports to Ray's makers regardless")
     # Without this file in its home, the head asks the cloud metadata addresses who hosts it.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     result = run(
-        ["bash", "-c", SCRIPT, "submit", *as_arguments(settings)],
+        ["bash", "-c", SCRIPT, "submit", *arguments],
         ROOT,
         HOME=str(home),
         PATH=f"{BIN}:{os.environ['PATH']}",
@@ -43,22 +43,29 @@ def submit_twice(home, settings):
     return result.stdout, home / "densecue/runs"
 
 
+SHORT = {"search.trials": 1, "train.epochs": 1, "dataset.generator.train_videos": 16}
+
+
 @pytest.mark.parametrize(
-    "settings",
+    ("arguments", "suffixes"),
     [
-        {"search.trials": 1, "train.epochs": 1, "dataset.generator.train_videos": 16},
-        pytest.param({}, marks=pytest.mark.long),
+        (["sali4vid-demo", *as_arguments(SHORT)], {"sali4vid": ""}),
+        pytest.param(
+            [], {"mccl": "-mccl-demo", "sali4vid": "-sali4vid-demo"}, marks=pytest.mark.long
+        ),
     ],
     ids=["shortened", "whole"],
 )
-def test_the_demo_search_runs_as_a_job_with_and_without_a_working_dir(tmp_path, settings):
-    log, output = submit_twice(tmp_path, settings)
-    assert log.count("trial  chosen by") == 4
+def test_the_demo_search_runs_as_a_job_with_and_without_a_working_dir(
+    tmp_path, arguments, suffixes
+):
+    log, output = submit_twice(tmp_path, arguments)
+    assert log.count("trial  chosen by") == 2 * len(suffixes)
     # Ray deletes the shipped working directory, so the second job's default output must move.
     assert f"so the output goes to {output}" in log
-    for family in ("mccl", "sali4vid"):
+    for family, suffix in suffixes.items():
         first, second = (
-            json.loads((output / f"{job}-{family}-demo/summary.json").read_text())["model"]
+            json.loads((output / f"{job}{suffix}/summary.json").read_text())["model"]
             for job in ("plain", "shipped")
         )
         assert (first["uri"], first["is_champion"]) == (f"models:/{family}-demo/1", True)
@@ -68,7 +75,7 @@ def test_the_demo_search_runs_as_a_job_with_and_without_a_working_dir(tmp_path, 
 
     client = mlflow_client(output)
     runs = client.search_runs([client.get_experiment_by_name("demo (synthetic)").experiment_id])
-    assert {run.data.tags["family"] for run in runs} == {"mccl", "sali4vid"}
+    assert {run.data.tags["family"] for run in runs} == set(suffixes)
     # Stage 1 was trained once, for every trial of both searches.
     assert sum(run.info.run_name.endswith("stage 1") for run in runs) == 1
     assert "reusing stage 1" in log
