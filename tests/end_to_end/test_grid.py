@@ -36,5 +36,5 @@ def test_each_fault_fails_its_row_alone(tmp_path):
     folder = Path(summary["folder"])
     rows = list(csv.DictReader((folder / "table.csv").read_text().splitlines()))
     assert [(row["row"], row["seeds"]) for row in rows] == list(zip(ROWS, "0022", strict=True))
-    assert float(rows[2]["f1_sd"]) > 0
+    assert float(rows[3]["f1_sd"]) > 0
     assert "| Too large |" in (folder / "table.md").read_text()
