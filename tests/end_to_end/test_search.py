@@ -178,8 +178,11 @@ def test_the_kills_cost_no_epoch_and_change_no_weight(search, shared_output):
     assert len(search.client.search_model_versions()) == 1
     bundle = Bundle.open(Path(search.model["bundle"]))
     settings = yaml.safe_load(SPACE)["settings"] | {"validation.tuning_share": 0.15}
-    _, unbroken = train(make_job("mccl-demo", shared_output, settings, "unbroken"))
-    assert bundle.training["epoch"] == 4
+    reports, unbroken = train(make_job("mccl-demo", shared_output, settings, "unbroken"))
+    curve = search.client.get_metric_history(search.trials[0]["run_id"], "loss/total")
+    assert sorted((p.step, p.value) for p in curve) == [
+        (r.epoch, r.losses["total"]) for r in reports
+    ]
     torch.testing.assert_close(bundle.weights(), Bundle.open(unbroken).weights(), atol=0, rtol=0)
 
 
@@ -207,7 +210,8 @@ def test_the_same_command_again_adds_nothing_and_the_winner_retrains(search):
     assert len(search.client.search_model_versions()) == 1
     summary, progress = run_json(shlex.split(search.winner["command"])[1:], search.cwd)
     assert "train: 160 videos" in progress
-    assert (summary["best_epoch"], summary["reporting"]["is_selection_split"]) == (4, False)
+    assert summary["best_epoch"] == summary["epochs"] == search.trials[0]["best_epoch"]
+    assert not summary["reporting"]["is_selection_split"]
 
 
 def test_progress_is_ours_alone_and_everything_is_written_under_the_output(search):
