@@ -65,6 +65,7 @@ class Search(tune.Callback):
         self._said: set[str] = set()
         self._journals: dict[str, Journal] = {}
         self._errors: dict[str, DensecueError] = {}
+        self._fatal: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -129,6 +130,8 @@ class Search(tune.Callback):
                 self._journal(key).record(message)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if self._fatal:
+            raise self._fatal
         self._deliver()
 
     def on_trial_recover(
@@ -148,9 +151,16 @@ class Search(tune.Callback):
     def on_trial_complete(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
+        try:
+            self._end(trial.config["key"])
+        except (DensecueError, OSError) as error:
+            # Raised from here, Tune would take it for the trial's fault and start the trial again.
+            self._fatal = self._fatal or error
+
+    def _end(self, key: str) -> None:
         self._deliver()
-        journal = self._journal(trial.config["key"])
-        entry, error = journal.entry, self._errors.get(trial.config["key"])
+        journal = self._journal(key)
+        entry, error = journal.entry, self._errors.get(key)
         # If the recipe's own values are wrong, every other trial would fail the same way.
         is_recipes_fault = isinstance(error, InputError) and entry.key == "trial-000"
         if error and (is_recipes_fault or isinstance(error, HaltError)):
