@@ -19,6 +19,14 @@ from densecue.errors import InputError
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
 _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
+_SETUP_HOOK = "densecue.distributed.imports.import_rays_libraries"
+TRAIN_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # One process less to start: a job saves every epoch, and has no use for a warning.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
+    "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
+}
 
 
 def in_embedded_worker() -> bool:
@@ -70,6 +78,9 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     workers = {"HOME": str(Path.home()), _EMBEDDED_MARK: "1"}
+    # Ray reuses a process only for the same environment. With Ray Train's variables in all, the
+    # one that prepared the examples goes on to read them.
+    workers |= {name: os.environ.get(name, value) for name, value in TRAIN_ENVIRONMENT.items()}
     if sys.platform == "linux":
         workers |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     # Authentication stays on, with a token that is never written down.
@@ -78,11 +89,14 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     os.environ.setdefault("RAY_worker_niceness", "0")
     # By default a process that has imported Ray Data is ended after one idle second.
     os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "60000")
+    # Those that Ray starts ahead lack our runtime environment, and would never be used.
+    os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
+    os.environ.setdefault("RAY_enable_worker_prestart", "0")
     with _environment(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
         ray.init(
             "local",
             include_dashboard=False,
-            runtime_env={"env_vars": workers},
+            runtime_env={"env_vars": workers, "worker_process_setup_hook": _SETUP_HOOK},
             **options,
         )
 

@@ -12,6 +12,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
+from densecue.distributed.imports import without_collection
 from densecue.distributed.mailbox import Mailbox, Message
 from densecue.distributed.resources import Allocation, wait_until_free
 from densecue.distributed.trainer import fit
@@ -141,7 +142,8 @@ def _work(channel: Channel) -> None:
     # which makes training a hundred times slower as soon as they share a core with anything.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
-        from densecue.distributed import worker
+        with without_collection():
+            from densecue.distributed import worker
 
         worker.run(channel)
     except Exception as error:

@@ -70,11 +70,11 @@ def _open_job(
 ) -> Iterator[_Job]:
     """Whatever can fail quickly comes before whatever is slow."""
     allocation, mailbox = allocate(recipe.resources, live_nodes()), Mailbox()
+    pipelines.start_bookkeeping()
     with naming_faults(output):
         location = Location.of(output)
         tracker = Tracker(location)
         server = location.shown if location.is_server else None
-        pipelines.start_bookkeeping()
         check_nodes(output, files_for_workers(recipe), server)
         recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
         whole = prepare_shards(recipe.dataset, output)

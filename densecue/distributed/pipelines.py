@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 from ray.data import DataContext, Datasource, ReadTask, TaskPoolStrategy
+from ray.data._internal.cluster_autoscaler import get_or_create_autoscaling_coordinator
 from ray.data._internal.stats import get_or_create_stats_actor
 from ray.data.block import BlockMetadata
 
@@ -45,8 +46,12 @@ def _context() -> DataContext:
 
 
 def start_bookkeeping() -> None:
-    """Ray Data's bookkeeper lives where it is first needed. That must not be a passing worker."""
+    """Ray Data's two actors, which then start while the driver sets up.
+
+    The first lives where it is first needed, and that must not be a passing worker.
+    """
     get_or_create_stats_actor()
+    get_or_create_autoscaling_coordinator()
 
 
 def execute(

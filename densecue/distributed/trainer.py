@@ -10,7 +10,7 @@ from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from densecue.distributed.cluster import in_embedded_worker
+from densecue.distributed.cluster import TRAIN_ENVIRONMENT, in_embedded_worker
 from densecue.distributed.resources import Allocation
 
 
@@ -48,10 +48,9 @@ class _Trainer(DataParallelTrainer):
 
 def fit(work: Callable[[], None], allocation: Allocation, start_timeout: float) -> None:
     """Run `work` on every worker. If one fails or is lost, end them all and raise."""
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    # One process less to start: a job saves every epoch, and has no use for a warning.
-    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-    os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(start_timeout)
+    timeout = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(start_timeout)}
+    for name, value in (TRAIN_ENVIRONMENT | timeout).items():
+        os.environ.setdefault(name, value)
     # Ray Train stores nothing of ours: the loop writes its own checkpoints.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         _Trainer(
