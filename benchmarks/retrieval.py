@@ -39,7 +39,7 @@ def main() -> None:
             store.retrieve(segment_queries(frames, settings), settings.k) for frames in videos
         ],
         "its segmentation alone": lambda: [segment_queries(frames, settings) for frames in videos],
-        "the floor: one fp32 product for all videos": lambda: queries @ store.embeddings.T,
+        "one fp32 product for all videos, alone": lambda: queries @ store.embeddings.T,
     }
     compare(contestants, args)
 

@@ -1,6 +1,7 @@
 """Cut a video where its content changes (Eq. 6–8), with the variants of Tables 3 and 5."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,25 +25,29 @@ def segment_starts(frames: np.ndarray, settings: Retrieval) -> list[int]:
         threshold = float(differences.mean() + settings.beta * differences.std())
 
     # A cosine ignores length, so the segment's sum stands for its mean.
-    starts, reference = [0], frames[0]
+    starts, reference, square = [0], frames[0], float(lengths[0]) ** 2
     for index, (frame, length) in enumerate(zip(frames[1:], lengths[1:].tolist(), strict=True), 1):
-        scale = max(math.sqrt(reference.dot(reference)) * length, _TINY)
-        if 1 - reference.dot(frame) / scale > threshold + _ROUNDING:
+        product = float(reference.dot(frame))
+        is_cut = 1 - product / max(math.sqrt(square) * length, _TINY) > threshold + _ROUNDING
+        if is_cut:
             starts.append(index)
-            reference = frame
+        if is_cut or not settings.running_mean:
+            reference, square = frame, length**2
         else:
-            reference = reference + frame if settings.running_mean else frame
+            reference += frame
+            square = max(square + 2 * product + length**2, 0)
     return starts
 
 
 def segment_queries(frames: np.ndarray, settings: Retrieval) -> np.ndarray:
     """One vector for each segment, to search the caption store with."""
-    segments = np.split(frames.astype(np.float32), segment_starts(frames, settings)[1:])
-    return np.stack([_pooled(segment, settings.pooling) for segment in segments])
+    edges = pairwise([*segment_starts(frames, settings), len(frames)])
+    frames = np.asarray(frames, np.float32)
+    return np.array([_pooled(frames[start:end], settings.pooling) for start, end in edges])
 
 
 def _pooled(segment: np.ndarray, pooling: str) -> np.ndarray:
     if pooling == "max":
         return np.asarray(segment.max(axis=0))
-    mean = np.asarray(segment.mean(axis=0))
+    mean = np.asarray(np.add.reduce(segment) / len(segment))
     return mean if pooling == "mean" else segment[(unit_length(segment) @ mean).argmax()]
