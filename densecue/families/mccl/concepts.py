@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from densecue.families.mccl.linear import Linear
+
 _SMALLEST_PROBABILITY = 1e-7
 
 
@@ -22,8 +24,8 @@ def attend_to_captions(frames: Tensor, retrieved: Tensor) -> Tensor:
 class ConceptDetector(nn.Module):
     def __init__(self, feature_width: int, priors: Sequence[float]) -> None:
         super().__init__()
-        self.classifier = nn.Linear(feature_width, len(priors))
-        self.importance = nn.Linear(feature_width, 1, bias=False)
+        self.classifier = Linear(feature_width, len(priors))
+        self.importance = Linear(feature_width, 1, bias=False)
         # Starting at the priors, with small embeddings, keeps concepts from swamping the frames.
         self.classifier.bias = nn.Parameter(torch.tensor(priors).logit())
         self.embeddings = nn.Parameter(0.02 * torch.randn(len(priors), feature_width))

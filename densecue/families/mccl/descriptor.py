@@ -13,12 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.dropout import Dropout
+from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.words import END, UNKNOWN
 
 # The samples of more events at once would not stay in a CPU's cache.
-_CPU_EVENTS = 300
+_CPU_EVENTS = 800
 
 
 @dataclass(frozen=True)
@@ -78,20 +79,20 @@ class Descriptor(nn.Module):
         self._grid = (settings.levels, settings.points)
         samples = settings.levels * settings.points
         self.embedding = nn.Embedding(vocabulary, own)
-        self.values = nn.Linear(width, width)
-        self.keys = nn.Linear(width, own, bias=False)
-        self.state_key = nn.Linear(own, own)
-        self.score = nn.Linear(own, 1, bias=False)
-        self.state_offsets = nn.Linear(own, samples, bias=False)
-        self.query_offsets = nn.Linear(width, samples)
+        self.values = Linear(width, width)
+        self.keys = Linear(width, own, bias=False)
+        self.state_key = Linear(own, own)
+        self.score = Linear(own, 1, bias=False)
+        self.state_offsets = Linear(own, samples, bias=False)
+        self.query_offsets = Linear(width, samples)
         # One LSTM cell, with its input matrix cut in three: only the feature's part must wait for
         # the previous word's state.
-        self.word_gates = nn.Linear(own, 4 * own, bias=False)
-        self.query_gates = nn.Linear(width, 4 * own, bias=False)
-        self.feature_gates = nn.Linear(width, 4 * own, bias=False)
-        self.state_gates = nn.Linear(own, 4 * own, bias=False)
+        self.word_gates = Linear(own, 4 * own, bias=False)
+        self.query_gates = Linear(width, 4 * own, bias=False)
+        self.feature_gates = Linear(width, 4 * own, bias=False)
+        self.state_gates = Linear(own, 4 * own, bias=False)
         self.dropout = Dropout(settings.descriptor_dropout)
-        self.output = nn.Linear(own, vocabulary)
+        self.output = Linear(own, vocabulary)
 
         for gates in (self.word_gates, self.query_gates, self.feature_gates, self.state_gates):
             nn.init.uniform_(gates.weight, -(own**-0.5), own**-0.5)

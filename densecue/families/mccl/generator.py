@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.transformer import DeformableLayer, QueryAttention
@@ -44,15 +45,15 @@ class Localiser(nn.Module):
     def __init__(self, settings: Model, is_first: bool) -> None:
         super().__init__()
         width = settings.width
-        last = nn.Linear(width, 2)
+        last = Linear(width, 2)
         nn.init.zeros_(last.weight)
         last.bias = nn.Parameter(torch.tensor([0.0, _FIRST_LENGTH_LOGIT if is_first else 0.0]))
         self.change = nn.Sequential(
-            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last
+            Linear(width, width), nn.ReLU(), Linear(width, width), nn.ReLU(), last
         )
-        self.confidence = nn.Linear(width, 1)
+        self.confidence = Linear(width, 1)
         nn.init.constant_(self.confidence.bias, -math.log(1 / _CONFIDENCE_PRIOR - 1))
-        self.counter = nn.Linear(width, settings.max_events + 1)
+        self.counter = Linear(width, settings.max_events + 1)
 
     def forward(self, queries: Tensor, reference: Tensor) -> Proposals:
         # A centre alone leaves the length to the localiser.
@@ -76,12 +77,10 @@ class Generator(nn.Module):
         self.among_queries = nn.ModuleList(QueryAttention(settings) for _ in layers)
         self.decoder = nn.ModuleList(DeformableLayer(settings) for _ in layers)
         if settings.true_segments:
-            self.segment_queries = nn.Sequential(
-                nn.Linear(width, 2 * width), nn.LayerNorm(2 * width)
-            )
+            self.segment_queries = nn.Sequential(Linear(width, 2 * width), nn.LayerNorm(2 * width))
         else:
             self.queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
-            self.first_centre = nn.Linear(width, 1)
+            self.first_centre = Linear(width, 1)
             nn.init.xavier_uniform_(self.first_centre.weight)
             nn.init.zeros_(self.first_centre.bias)
             self.localisers = nn.ModuleList(Localiser(settings, layer == 0) for layer in layers)

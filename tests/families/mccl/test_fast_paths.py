@@ -6,6 +6,7 @@ import torch
 from benchmarks.plain_mccl import plain_copy
 from densecue.families.mccl import descriptor
 from densecue.families.mccl.decoding import chosen_queries, describe_contenders, ranking_scores
+from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.words import END
 from densecue.training.loop import build_network
 from tests.local import SMALL_DEMO, batch_of, make_job
@@ -84,3 +85,16 @@ def test_the_bound_chooses_what_describing_every_query_would():
     assert chosen & second, "this test needs winners of low confidence"
     assert not first & second
     assert len(first | second) < 0.9 * confidence.numel()
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_linear_layer_predicts_what_it_trains(bias):
+    layer, inputs = Linear(512, 300, bias), torch.randn(150, 2, 1024)[..., :512].transpose(0, 1)
+    for _ in range(2):
+        expected = layer(inputs)
+        assert expected.requires_grad
+        with torch.inference_mode(), torch.profiler.profile() as profile:
+            torch.testing.assert_close(layer(inputs), expected)
+        layer.weight.data += 0.01
+    used = {event.name for event in profile.events()}
+    assert ("mkldnn::_linear_pointwise" in used) == torch.backends.mkl.is_available()
