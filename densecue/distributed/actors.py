@@ -3,7 +3,6 @@
 import logging
 import math
 import pickle
-import warnings
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +12,11 @@ import ray
 import ray.data
 
 from densecue.config.recipe import Resources
+from densecue.distributed import pipelines
 from densecue.distributed.cluster import ray_session
 from densecue.distributed.failures import explained
 from densecue.distributed.preflight import check_nodes
 from densecue.distributed.resources import Allocation, allocate, live_nodes, wait_until_free
-from densecue.errors import DensecueError
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +39,7 @@ def map_in_actors(
         check_nodes(shared, [], None)
         wait_until_free(allocation, Resources().start_timeout)
         logger.info("Ray Data runs %s", allocation)
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        # Ray deprecates `max_restarts` here, but has no other way to set it yet.
-        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        pipelines.configure(in_order=False)
         dataset = ray.data.from_items(
             [{"item": pickle.dumps(item)} for item in items],
             override_num_blocks=min(len(items), _MOST_BLOCKS),
@@ -57,11 +53,7 @@ def map_in_actors(
             max_restarts=0,
         )
         with explained("a Ray Data actor", shared):
-            for row in dataset.iter_rows():
-                outcome = pickle.loads(row["outcome"])
-                if isinstance(outcome, DensecueError):
-                    raise outcome
-                yield outcome
+            yield from map(pipelines.outcome_of, dataset.iter_rows())
 
 
 def _plan(workers: int | None, items: int) -> Allocation:
@@ -85,9 +77,4 @@ class _Actor:
         return self._make_worker()
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        # Returned, not raised: Ray would bury the message under two tracebacks.
-        try:
-            outcome = self._worker(pickle.loads(row["item"]))
-        except DensecueError as error:
-            outcome = error
-        return {"outcome": pickle.dumps(outcome)}
+        return pipelines.as_row(lambda: self._worker(pickle.loads(row["item"])))

@@ -35,14 +35,13 @@ _BLOCK_ROWS = 1024
 _WINDOW_BYTES = 8 * _BLOCK_BYTES
 
 
-def _context() -> DataContext:
+def configure(in_order: bool = True) -> None:
     context = DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_options.preserve_order = True
+    context.execution_options.preserve_order = in_order
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     # It is the only way to bound the retries.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-    return context
 
 
 def start_bookkeeping() -> None:
@@ -58,7 +57,7 @@ def execute(
     allocation: Allocation, output: Path, work: Sequence[Work], borrows: bool = False
 ) -> list[Any]:
     """Run pieces of work within a run's share. With `borrows`, its idle workers hold that share."""
-    _context()
+    configure()
     # A lone piece gets a worker's whole share, and so does each piece that can use a GPU.
     whole = len(work) == 1 or allocation.gpus > 0
     cpus = allocation.cpus if whole else min(1, allocation.cpus)
@@ -73,20 +72,27 @@ def execute(
     )
     with explained("a Ray Data task", output):
         rows = dataset.take_all()
-    results = [pickle.loads(row["outcome"]) for row in rows]
-    for result in results:
-        if isinstance(result, DensecueError):
-            raise result
-    return results
+    return [outcome_of(row) for row in rows]
 
 
 def _attempt(row: dict[str, bytes]) -> dict[str, bytes]:
-    # Returned, not raised: Ray would bury the message under two tracebacks.
+    return as_row(pickle.loads(row["work"]))
+
+
+def as_row(work: Work) -> dict[str, bytes]:
+    """The work's result, or its error: raised, Ray would bury that under two tracebacks."""
     try:
-        outcome = pickle.loads(row["work"])()
+        outcome = work()
     except DensecueError as error:
         outcome = error
     return {"outcome": pickle.dumps(outcome)}
+
+
+def outcome_of(row: dict[str, bytes]) -> Any:
+    outcome = pickle.loads(row["outcome"])
+    if isinstance(outcome, DensecueError):
+        raise outcome
+    return outcome
 
 
 class _RowSource(Datasource):
@@ -121,7 +127,7 @@ def _read_block(examples: Examples, rows: np.ndarray) -> list[pa.Table]:
 
 
 def _read_window(examples: Examples, rows: Sequence[int]) -> list[Example]:
-    _context()
+    configure()
     source = _RowSource(examples, rows)
     # Reading asks for no CPU: the workers may hold every one, and it would then wait for ever.
     dataset = ray.data.read_datasource(

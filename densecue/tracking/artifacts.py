@@ -1,6 +1,5 @@
 """Add a file to a run that has ended."""
 
-import os
 from pathlib import Path
 
 from densecue.errors import DensecueError
@@ -10,8 +9,6 @@ from densecue.tracking.runs import connect, describe
 
 def log_file(location: Location, run_id: str, path: Path) -> None:
     """The file replaces any artifact of its name."""
-    # MLflow's own default keeps trying an absent server for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     location.require_existing()
     client = connect(location)
     try:

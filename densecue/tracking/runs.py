@@ -40,6 +40,8 @@ def describe(error: Exception) -> str:
 
 
 def connect(location: Location) -> MlflowClient:
+    # MLflow's own default keeps trying an absent server for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     try:
         # Two commands that start together would both create SQLite's tables.
         with FileLock(location.output / ".mlflow.lock") if location.is_embedded else nullcontext():
@@ -135,8 +137,6 @@ class Tracker:
             raise InputError(
                 "MLflow's embedded store cannot lie on s3://. Set MLFLOW_TRACKING_URI to a server."
             )
-        # MLflow's own default keeps trying an absent server for minutes. We try again ourselves.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         self.location = location
         self.client = connect(location)
 
