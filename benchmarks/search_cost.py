@@ -12,6 +12,7 @@ TRIALS, EPOCHS_A_STAGE = 16, 10
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--seed", type=int, default=0, help="the sampler's")
     args = parser.parse_args()
     # The paper's space, schedule and pruning, on the demo's small model and synthetic data.
     settings = {
@@ -19,6 +20,7 @@ def main() -> None:
         "resources.cpus_per_worker": 1,
         "search.recipe": "sali4vid-demo",
         "search.trials": TRIALS,
+        "search.seed": args.seed,
         "search.reruns.seeds": 0,
         "train.epochs": EPOCHS_A_STAGE,
         "init_settings.train.epochs": EPOCHS_A_STAGE,
@@ -29,6 +31,8 @@ def main() -> None:
     second = [len(run["reports"]) for run in runs if run["kind"] == "trial"]
     trained, full = first + sum(second), TRIALS * 2 * EPOCHS_A_STAGE
     print(f"Stage 1: {first} epochs. Stage 2, by trial: {second}.")
+    objectives = [run["reports"][-1]["best_objective"] for run in runs if run["kind"] == "trial"]
+    print(f"CIDEr of the first trial: {objectives[0]:.1f}. Of the best: {max(objectives):.1f}.")
     print(f"{trained} epochs against {full}: {trained / full:.3f}")
 
 

@@ -2,6 +2,8 @@
 # Every setting here acts on stage 2 alone, so stage 1 is trained once for all trials.
 recipe: sali4vid-vitt
 trials: 24
+# Stage 2 starts from a trained model, so its first epoch already tells trials apart.
+pruning: {grace_epochs: 1}
 parameters:
   prepare.saliency.alpha: {low: 2.0, high: 100.0, log: true}
   prepare.retrieval.beta: {low: 0.0, high: 3.0}
