@@ -18,8 +18,8 @@ from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.words import END, UNKNOWN
 
-# The samples of more events at once would not stay in a CPU's cache.
-_CPU_EVENTS = 800
+# A CPU's products are fastest for many events at once, but the samples of few fit in its cache.
+_CPU_EVENTS, _CPU_SAMPLED_EVENTS = 800, 48
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,10 @@ class Descriptor(nn.Module):
         places = context.centre + offsets.unflatten(-1, self._grid) * context.step
         positions, shares = source.levels.neighbours(places)
         rows = positions + context.first_row
-        keys = blend_rows(source.keys, rows, shares).add_(self.state_key(state)[:, None])
-        # This is `_tanh` in place, without the constant, which the softmax would cancel.
-        scores = 2 * self.score(keys.mul_(2).sigmoid_())
-        weights = scores.float().softmax(dim=1) * shares
+        size = _CPU_SAMPLED_EVENTS if rows.is_cpu and not torch.is_grad_enabled() else len(rows)
+        parts = zip(*(x.split(size) for x in (rows, shares, self.state_key(state))), strict=True)
+        scores = torch.cat([self._sample_scores(source, *part) for part in parts])
+        weights = scores.float().softmax(dim=1)[..., None] * shares
         feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
 
         gates = self.feature_gates(feature).add_(self.state_gates(state))
@@ -139,6 +139,12 @@ class Descriptor(nn.Module):
         admit, keep, candidate, reveal = gates.float().chunk(4, dim=-1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * _tanh(candidate)
         return reveal.sigmoid() * _tanh(cell), cell
+
+    def _sample_scores(self, source: Source, rows: Tensor, shares: Tensor, key: Tensor) -> Tensor:
+        """How well each event's samples (E, L·P) answer its state's key (E, R)."""
+        # This is `_tanh` in place, without the constant, which the softmax would cancel.
+        doubled = blend_rows(source.keys, rows, 2 * shares).add_(key[:, None], alpha=2)
+        return 2 * (doubled.sigmoid_() @ self.score.weight[0])
 
     def _blank(self, events: int) -> Tensor:
         return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)

@@ -123,5 +123,9 @@ class Generator(nn.Module):
         memory: Tensor,
         padding: Tensor | None,
     ) -> Tensor:
-        queries = self.among_queries[layer](queries, position, padding)
+        if layer == 0 and padding is None and not self.training:
+            # The learned queries have seen no video yet, and so are the same for all.
+            queries = self.among_queries[0](queries[:1], position[:1], None).expand_as(queries)
+        else:
+            queries = self.among_queries[layer](queries, position, padding)
         return self.decoder[layer](queries, position, reference, memory, self.pyramid.levels)

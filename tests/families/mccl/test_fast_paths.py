@@ -42,6 +42,7 @@ def test_losses_and_gradients(job_and_network):
 @torch.inference_mode()
 def test_predictions(job_and_network, may_end, monkeypatch):
     monkeypatch.setattr(descriptor, "_CPU_EVENTS", 50)
+    monkeypatch.setattr(descriptor, "_CPU_SAMPLED_EVENTS", 7)
     job, network = job_and_network
     localiser, output = network.generator.localisers[-1], network.descriptor.output
     # Where the words are likely, every second query is ruled out by its confidence.
