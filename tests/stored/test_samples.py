@@ -1,0 +1,81 @@
+"""What a release stored must open, whole, in every later one. The samples' data is synthetic."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from densecue.data.extracted import FeatureFolder, read_manifest
+from densecue.data.prepare import locate
+from densecue.data.shards import Shards
+from densecue.distributed.agenda import Agenda
+from densecue.families import NAMES
+from densecue.families.trials import plan_search
+from densecue.results.identity import search_identity
+from densecue.results.ledger import Ledger
+from densecue.schema import Event
+from densecue.training.loop import Loop
+from tests.local import CPU, densecue_json, make_job
+from tests.stored.write_sample import SEARCH, captions, settings_of
+
+
+@pytest.fixture(params=["sample-1"])
+def sample(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "sample")
+
+
+def test_shards(sample):
+    shards = Shards.open(sample / "shards")
+    for split, videos in (("train", 14), ("val", 2)):
+        records, (references,) = list(shards.records(split)), shards.references(split)
+        assert len(records) == videos
+        for video, events in records:
+            assert events == references[video.id]
+            np.testing.assert_allclose(np.linalg.norm(video.features, axis=1), 1, atol=1e-2)
+
+
+def test_extracted_features(sample):
+    folder = FeatureFolder(sample / "features", read_manifest(sample / "features"))
+    record = folder.record("clip")
+    assert (folder.recipe.fps, record.duration, record.speech) == (1, 3, (Event(0, 1, "hello"),))
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_a_bundle_gives_the_captions_that_it_gave(sample, family):
+    expected = json.loads((sample / "captions.json").read_text())[family]
+    assert expected
+    found = captions(sample / family, Shards.open(sample / "shards"))
+    for event, stored in zip(found, expected, strict=True):
+        assert event.pop("sentence") == stored.pop("sentence")
+        assert event == pytest.approx(stored, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_its_command_continues_a_search(sample, family):
+    plan = plan_search(f"{family}-demo", settings_of(family) | SEARCH | {"search.trials": 3})
+    recipe = plan.recipe.model_copy(update={"dataset": locate(plan.recipe.dataset, sample)})
+    plan = replace(plan, recipe=recipe)
+    identity = search_identity(plan, Shards.open(sample / "shards"))
+    with Ledger.open(sample / family, identity) as ledger:
+        assert [len(trial.reports) for trial in ledger.trials] == [2, 2]
+        assert Agenda(plan, ledger).start_next().key == "trial-002"
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_a_summary_gives_a_report(sample, family, capsys):
+    root = make_job(f"{family}-demo", sample / "runs", settings_of(family)).recipe.dataset.root
+    report = densecue_json(capsys, "report", sample / family, f"dataset.root={root}")
+    assert report["videos"] == 2
+
+
+def test_training_goes_on_from_a_checkpoint(sample):
+    job = make_job("sali4vid-demo", sample / "runs", settings_of("sali4vid") | {"train.epochs": 3})
+    job.folder.mkdir()
+    loop_state = torch.load(shutil.copy(sample / "checkpoint.pt", job.folder), weights_only=True)
+    loop = Loop(job, CPU)
+    torch.testing.assert_close(loop.stepper.network.weights(), loop_state["network"])
+    assert [report.epoch for report in loop.epochs()] == [3]
