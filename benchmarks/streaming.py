@@ -4,13 +4,13 @@ import argparse
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from jobs import on_device, run_job, write_dataset
 
-EPOCHS = 3
 # A narrow network takes its videos several times faster than the paper's, which tests the stream.
 NARROW = {f"model.{name}": 64 for name in ("width", "feedforward", "descriptor_width")}
 NARROW |= {"model.queries": 20, "model.encoder_layers": 0, "train.batch_size": 16}
@@ -24,10 +24,12 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
 
     from densecue.data.prepare import prepare_shards
     from densecue.families import load_recipe
+    from densecue.training.allocator import keep_freed_memory
     from densecue.training.examples import Examples, prepare_examples
     from densecue.training.job import Job
     from densecue.training.loop import Loop
 
+    keep_freed_memory()
     torch.set_num_threads(threads)
     recipe = load_recipe("mccl-youcook2", settings)
     shards = prepare_shards(recipe.dataset, output)
@@ -38,7 +40,7 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
         return (held[row] for row in rows)
 
     job = Job(recipe, shards.folder, examples.folder, output / "in-memory")
-    return [report.ended for report in islice(Loop(job, torch.device(device), read).epochs(), 2)]
+    return [report.ended for report in Loop(job, torch.device(device), read).epochs()]
 
 
 def main() -> None:
@@ -46,24 +48,33 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="YouCook2's annotations")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=min(8, os.cpu_count() or 1))
-    parser.add_argument("--videos", type=int, default=1300)
+    parser.add_argument("--videos", type=int, default=448)
+    parser.add_argument("--epochs", type=int, default=7)
     parser.add_argument("--full-size", action="store_true", help="the paper's network")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "runs")
         settings = write_dataset(args.folder, args.videos, Path(scratch, "data"))
         settings |= on_device(args.device) | ({} if args.full_size else NARROW)
-        settings |= {"train.epochs": EPOCHS, "resources.cpus_per_worker": args.threads}
+        settings |= {"train.epochs": args.epochs, "resources.cpus_per_worker": args.threads}
         (run,) = run_job(["train", "mccl-youcook2"], settings, output)
         ends = {
             "in memory": in_memory(settings, output, args.device, args.threads),
             "Ray Data and Ray Train": [report["ended"] for report in run["reports"]],
         }
     # The first epoch warms up, and in the last there is nothing left to read ahead.
-    seconds = {label: times[1] - times[0] for label, times in ends.items()}
-    print(f"Epoch 2 of {args.videos} videos with synthetic features, checkpoint included:")
-    for label, value in seconds.items():
-        print(f"{label:<24}{args.videos / value:8.1f} videos/s{seconds['in memory'] / value:7.0%}")
+    speeds = {
+        label: [args.videos / (end - start) for start, end in pairwise(times[:-1])]
+        for label, times in ends.items()
+    }
+    print(
+        f"Videos a second in epochs of {args.videos} with synthetic features, checkpoint included:"
+    )
+    for label, values in speeds.items():
+        share = median(values) / median(speeds["in memory"])
+        print(
+            f"{label:<24}{median(values):6.1f} ({min(values):.1f} to {max(values):.1f}){share:6.0%}"
+        )
 
 
 if __name__ == "__main__":
