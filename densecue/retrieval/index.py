@@ -78,7 +78,7 @@ class ExactIndex:
         """Each query's inner products with its own rows, and −∞ for the row −1."""
         rows, pointer = np.ascontiguousarray(rows, np.int64), faiss.swig_ptr
         scores = np.empty(rows.shape, np.float32)
-        self._index.compute_distance_subset(
+        self._index.compute_distance_subset(  # type: ignore[attr-defined]  # FAISS's stubs lack it.
             len(queries), pointer(queries), rows.shape[1], pointer(scores), pointer(rows)
         )
         return scores

@@ -1,7 +1,7 @@
 """Have glibc keep the memory that one training step frees for the next."""
 
 import ctypes
-import platform
+import sys
 
 # malloc.h's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, the last at its highest value.
 _OPTIONS = {-1: 2**30, -2: 2**26, -3: 2**25}
@@ -12,6 +12,6 @@ def keep_freed_memory() -> None:
 
     That is worse off the main thread, where Ray Train runs the loop. It holds for the process.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         for option, value in _OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
+            libc.mallopt(option, value)
