@@ -7,13 +7,17 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
-    """Looking for garbage takes a third of a large import's time, and finds next to none."""
+def without_collection(lasting: bool = True) -> Iterator[None]:
+    """Looking for garbage takes a third of a large import's time, and finds next to none.
+
+    With `lasting`, what exists at the end is never looked at again.
+    """
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if lasting:
+            gc.freeze()
         gc.enable()
 
 

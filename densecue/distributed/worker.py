@@ -16,6 +16,7 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from densecue.distributed import pipelines
 from densecue.distributed.crew import Channel, JobEnded
+from densecue.distributed.imports import without_collection
 from densecue.distributed.mailbox import Note, Resumed
 from densecue.training import ranks
 from densecue.training.allocator import keep_freed_memory
@@ -40,7 +41,9 @@ def run(channel: Channel) -> None:
 
 
 def _train(job: Job, device: torch.device, channel: Channel) -> None:
-    loop = Loop(job, device, pipelines.stream, _Progress(channel).step)
+    # The first network and optimiser import as much again as the worker did.
+    with without_collection(lasting=False):
+        loop = Loop(job, device, pipelines.stream, _Progress(channel).step)
     if loop.history and ranks.rank() == 0:
         channel.send(Resumed(loop.history))
     with closing(loop.epochs()) as epochs:
