@@ -123,13 +123,14 @@ class Descriptor(nn.Module):
     def _step(
         self, source: Source, context: _Context, word_gates: Tensor, state: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Advance the events by one word."""
+        """Advance the events by one word. If they all have the same state, one row will do."""
         offsets = self.state_offsets(state) + context.query_offsets
         places = context.centre + offsets.unflatten(-1, self._grid) * context.step
         positions, shares = source.levels.neighbours(places)
         rows = positions + context.first_row
         size = _CPU_SAMPLED_EVENTS if rows.is_cpu and not torch.is_grad_enabled() else len(rows)
-        parts = zip(*(x.split(size) for x in (rows, shares, self.state_key(state))), strict=True)
+        key = self.state_key(state).expand(len(rows), -1)
+        parts = zip(*(x.split(size) for x in (rows, shares, key)), strict=True)
         scores = torch.cat([self._sample_scores(source, *part) for part in parts])
         weights = scores.float().softmax(dim=1)[..., None] * shares
         feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
@@ -181,7 +182,7 @@ class Descriptor(nn.Module):
 
     def _greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
         context, word = self._context(source, subjects), torch.full_like(subjects.video, END)
-        state = cell = self._blank(len(word))
+        state = cell = self._blank(1)
         words, total = word[:, None].repeat(1, max_words), state.new_zeros(len(word))
         live = torch.arange(len(word), device=word.device)
         for position in range(max_words):

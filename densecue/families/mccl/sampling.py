@@ -38,13 +38,17 @@ class Levels(nn.Module):
 
     def neighbours(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """For places (..., L, P), their two positions and shares, each (..., L·P, 2)."""
-        exact = places.float() * self.sizes - 0.5
-        left = exact.floor()
-        positions = torch.stack([left, left + 1], dim=-1).long()
-        shares = torch.stack([left + 1 - exact, exact - left], dim=-1)
-        inside = (positions >= 0) & (positions < self.sizes[..., None])
-        positions = positions * inside + self.starts[..., None]
-        return positions.flatten(-3, -2), (shares * inside).flatten(-3, -2)
+        # A short last axis is slow, so levels and points share one and the pair is made last.
+        sizes, starts = (x.expand(places.shape[-2:]).flatten() for x in (self.sizes, self.starts))
+        exact = places.float().flatten(-2) * sizes - 0.5
+        left = exact.detach().floor()
+        right = left + 1
+        positions, shares = [], []
+        for side, share in ((left, right - exact), (right, exact - left)):
+            nearest = side.nan_to_num().clamp_(min=0).minimum(sizes - 1)
+            positions.append(nearest.int() + starts.int())
+            shares.append(share * (nearest == side))
+        return torch.stack(positions, dim=-1).long(), torch.stack(shares, dim=-1)
 
 
 def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
