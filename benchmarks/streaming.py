@@ -1,4 +1,7 @@
-"""Time steady training through Ray Data and Ray Train, beside the same loop on arrays in memory."""
+"""Time steady training through Ray Data and Ray Train, beside the same loop on arrays in memory.
+
+The loop in memory runs both before and after, since a machine's speed drifts.
+"""
 
 import argparse
 import os
@@ -39,8 +42,9 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
     def read(_: Examples, rows: Sequence[int]) -> Iterator[Any]:
         return (held[row] for row in rows)
 
-    job = Job(recipe, shards.folder, examples.folder, output / "in-memory")
-    return [report.ended for report in Loop(job, torch.device(device), read).epochs()]
+    with tempfile.TemporaryDirectory(dir=output) as folder:
+        job = Job(recipe, shards.folder, examples.folder, Path(folder))
+        return [report.ended for report in Loop(job, torch.device(device), read).epochs()]
 
 
 def main() -> None:
@@ -48,19 +52,22 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="YouCook2's annotations")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=min(8, os.cpu_count() or 1))
+    # Enough to fill the stream's window, so that every timed epoch reads.
     parser.add_argument("--videos", type=int, default=448)
-    parser.add_argument("--epochs", type=int, default=7)
-    parser.add_argument("--full-size", action="store_true", help="the paper's network")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--narrow", action="store_true", help="a network that is 64 wide")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "runs")
         settings = write_dataset(args.folder, args.videos, Path(scratch, "data"))
-        settings |= on_device(args.device) | ({} if args.full_size else NARROW)
+        settings |= on_device(args.device) | (NARROW if args.narrow else {})
         settings |= {"train.epochs": args.epochs, "resources.cpus_per_worker": args.threads}
+        before = in_memory(settings, output, args.device, args.threads)
         (run,) = run_job(["train", "mccl-youcook2"], settings, output)
         ends = {
-            "in memory": in_memory(settings, output, args.device, args.threads),
+            "in memory, before": before,
             "Ray Data and Ray Train": [report["ended"] for report in run["reports"]],
+            "in memory, after": in_memory(settings, output, args.device, args.threads),
         }
     # The first epoch warms up, and in the last there is nothing left to read ahead.
     speeds = {
@@ -70,8 +77,9 @@ def main() -> None:
     print(
         f"Videos a second in epochs of {args.videos} with synthetic features, checkpoint included:"
     )
+    baseline = median(speeds["in memory, before"] + speeds["in memory, after"])
     for label, values in speeds.items():
-        share = median(values) / median(speeds["in memory"])
+        share = median(values) / baseline
         print(
             f"{label:<24}{median(values):6.1f} ({min(values):.1f} to {max(values):.1f}){share:6.0%}"
         )
