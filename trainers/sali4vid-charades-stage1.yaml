@@ -17,7 +17,7 @@ model:
   time_smoothing: 0.05
   freeze_speech_encoder: true
   decoding: {beams: 1, max_tokens: 48, min_events: 3, allow_overlap: false}
-train: {epochs: 4, batch_size: 8, lr: 1e-3, warmup: 0.1, precision: bf16}
+train: {epochs: 4, batch_size: 8, lr: 1e-3, warmup: 0.1}
 validation:
   protocol: activitynet
   objective: cider

@@ -171,3 +171,8 @@ def test_an_earlier_stage_follows_the_data_but_not_the_schedule():
     assert first.dataset == second.dataset
     assert (first.train.seed, second.train.seed) == (9, 0)
     assert first.train.epochs == load_recipe("sali4vid-demo-stage1").train.epochs
+
+
+@pytest.mark.parametrize("name", names("trainers"))
+def test_no_shipped_recipe_asks_for_a_precision_that_a_processor_may_lack(name):
+    assert load_recipe(name).train.precision in ("auto", "fp32")
