@@ -171,6 +171,16 @@ def test_the_champion_gives_its_logged_score_in_a_fresh_process(search):
     assert not reloaded["ray"]
 
 
+@pytest.fixture
+def as_many_threads_as_the_worker():
+    """The rounding of sums depends on their number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(os.cpu_count())
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("as_many_threads_as_the_worker")
 def test_the_kills_cost_no_epoch_and_change_no_weight(search, shared_output):
     assert search.survivors == []
     assert re.findall(r"trial 0: epoch (\d)", search.progress) == list("1234")
