@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     import numpy as np
 
 ScoringProtocol = Literal["activitynet", "vid2seq"]
+ScoringTokenizer = Literal["nltk", "stanford"]
 
 METRICS = (
     "bleu1",
@@ -33,6 +34,8 @@ class Event:
     start: float
     end: float
     sentence: str
+    confidence: float | None = field(default=None, compare=False)
+    """From 0 to 1, in a model's events. It ranks the events of one model, and is not calibrated."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,8 @@ HELD_OUT_SPLIT = "val"
 TIMM = "timm/"
 """Starts the name of a timm encoder. Any other is open_clip's `MODEL/WEIGHTS`."""
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
+NO_FEATURES = "none"
+"""The encoder of a card with speech alone."""
 GENERATED = "generated"
 """The folder in the cache that holds generated data sets."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
@@ -123,6 +125,11 @@ class Card(Settings):
             text = {"kind": "open_clip", "clip_model": model, "clip_weights": weights, **text}
         return {**values, "features": features, "text_encoder": text}
 
+    @field_validator("features", mode="before")
+    @classmethod
+    def _null_for_speech_alone(cls, features: Any) -> Any:
+        return {"encoder": NO_FEATURES} if features is None else features
+
     @field_validator("splits", mode="before")
     @classmethod
     def _one_file_or_several(cls, splits: Any) -> Any:
@@ -149,6 +156,8 @@ class Card(Settings):
             )
         if not self.generator and not self.root:
             raise ValueError("root is required")
+        if not self.has_features and (self.videos or not self.speech):
+            raise ValueError("a card without features needs `speech`, and cannot have `videos`")
         parts = [self.splits.get(name) for name in (TRAIN_SPLIT, HELD_OUT_SPLIT)]
         if self.holdout and all(parts) and parts[0] != parts[1]:
             raise ValueError(
@@ -173,6 +182,10 @@ class Card(Settings):
                 f"features.encoder={encoder}. Set dataset.text_encoder.kind=aligned."
             )
         return self
+
+    @property
+    def has_features(self) -> bool:
+        return self.features.encoder != NO_FEATURES
 
     @property
     def has_speech(self) -> bool:

@@ -180,6 +180,11 @@ class Recipe(Settings):
         """Whether the model describes segments that it is given, instead of finding them."""
         return False
 
+    @property
+    def reads_speech(self) -> bool:
+        """Whether the model takes a video's speech, where there is any."""
+        return False
+
     def unused_settings(self) -> list[str]:
         """Settings, or groups of them, that this recipe's switches leave without effect."""
         return []

@@ -111,6 +111,28 @@ class _File(FeatureSource):
         return [_stamp(self.path)]
 
 
+class BlankFeatures(FeatureSource):
+    """One empty frame for each video of a card that has speech alone."""
+
+    def __init__(self, path: Path, ids: Collection[str]) -> None:
+        super().__init__(path)
+        self._ids = set(ids)
+
+    @property
+    def ids(self) -> Collection[str]:
+        return self._ids
+
+    def read(self, video_id: str) -> np.ndarray:
+        return blank_features()
+
+    def stamp(self) -> list[Any]:
+        return []
+
+
+def blank_features() -> np.ndarray:
+    return np.zeros((1, 1), np.float32)
+
+
 def _features_among(arrays: ArrayFile, names: Sequence[str]) -> np.ndarray:
     """Of one video's arrays: the only one, the only matrix, or the one called `features`."""
     matrices = [name for name in names if arrays.dimensions[name] == 2]

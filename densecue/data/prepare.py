@@ -52,7 +52,7 @@ def _source_key(card: Card) -> str:
             shards.FORMAT_VERSION,
             card.model_dump(mode="json", exclude={"source", "text_encoder"}),
             [_text_key(path) for path in texts],
-            open_features(card.path(card.features.path)).stamp(),
+            card.has_features and open_features(card.path(card.features.path)).stamp(),
             Footage(card).stamp(),
         ]
     )

@@ -9,7 +9,7 @@ import numpy as np
 from densecue.config.card import TRAIN_SPLIT, Card
 from densecue.data.annotations import read_speech, with_duration
 from densecue.data.cleaning import training_events
-from densecue.data.features import matching_id, open_features
+from densecue.data.features import BlankFeatures, matching_id, open_features
 from densecue.data.footage import Footage, require_extracted
 from densecue.data.shards import Record
 from densecue.data.splits import Splits, annotation_files
@@ -27,7 +27,7 @@ def require_files(card: Card, before_extraction: bool = False) -> None:
         return
     names = [card.speech] if card.speech else []
     if card.videos is None:
-        names.append(card.features.path)
+        names += [card.features.path] if card.has_features else []
     elif before_extraction:
         names.append(card.videos.path)
     if card.text_encoder.kind == "word_vectors":
@@ -58,7 +58,10 @@ class Sources:
     def __init__(self, card: Card) -> None:
         self.card = card
         self.splits = Splits(card)
-        self.features = open_features(card.path(card.features.path))
+        path = card.path(card.features.path)
+        self.features = (
+            open_features(path) if card.has_features else BlankFeatures(path, self.splits.ids)
+        )
         self.footage = Footage(card)
         self.width = card.features.width
         self.unit_length = True
@@ -143,7 +146,12 @@ class Sources:
     def _video(
         self, video_id: str, features: np.ndarray, annotation: Annotation, counts: Counter[str]
     ) -> Video:
-        self._check_vectors(video_id, features, counts)
+        if self.card.has_features:
+            self._check_vectors(video_id, features, counts)
+        elif annotation.duration is None:
+            raise InputError("it has no duration, and the card has no features to take one from")
+        else:
+            self.width, self.unit_length = features.shape[1], False
         extracted = self.footage.record(video_id)
         fps, duration = self.card.features.fps or self.footage.fps, annotation.duration
         if duration is None and extracted and extracted.duration:

@@ -138,6 +138,10 @@ class Sali4VidRecipe(Recipe):
         "model.time_smoothing",
     )
 
+    @property
+    def reads_speech(self) -> bool:
+        return self.prepare.max_speech_tokens > 1
+
     def unused_settings(self) -> list[str]:
         saliency, retrieval = self.prepare.saliency, self.prepare.retrieval
         unused = []
