@@ -17,7 +17,7 @@ from densecue.errors import InputError
 from densecue.metrics import Scorer, Scores
 from densecue.metrics.inputs import EventsByVideo
 from densecue.metrics.video_ids import match_ids
-from densecue.schema import METRICS, Event, ScoringProtocol
+from densecue.schema import METRICS, Event, ScoringProtocol, ScoringTokenizer
 
 Source = str | PathLike[str] | Mapping[str, Sequence[Event]]
 
@@ -28,12 +28,14 @@ def score(
     protocol: ScoringProtocol = "activitynet",
     *,
     metrics: Collection[str] = METRICS,
+    tokenizer: ScoringTokenizer = "nltk",
 ) -> Scores:
     """Score predictions against one set of references or several.
 
     Each is a path or a mapping from video id to a list of `Event`. A file with several annotation
     sets counts as several references. Without Java, `meteor` and `soda_c` are None. With it they
-    take some seconds to start: leave them out of `metrics` for a quick result.
+    take some seconds to start: leave them out of `metrics` for a quick result. The `stanford`
+    tokenizer is the reference scorers' own, for exact figures, and needs Java.
     """
     if isinstance(predictions, str | PathLike):
         predictions = read_predictions(Path(predictions))
@@ -42,7 +44,7 @@ def score(
         references = [references]
     names = [metrics] if isinstance(metrics, str) else metrics
     sets, notes = load_reference_sets(references, [predicted])
-    with Scorer(sets, protocol, names) as scorer:
+    with Scorer(sets, protocol, names, tokenizer) as scorer:
         scores = scorer.score(predicted)
     return replace(scores, notes=(*notes, *scores.notes))
 

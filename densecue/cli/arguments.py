@@ -4,15 +4,26 @@ import argparse
 import logging
 import os
 from pathlib import Path
+from typing import get_args
 
 from densecue import storage
 from densecue.errors import InputError
+from densecue.schema import ScoringTokenizer
 
 logger = logging.getLogger(__name__)
 
 
 def add_settings(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help=f"such as {example}")
+
+
+def add_tokenizer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tokenizer",
+        choices=get_args(ScoringTokenizer),
+        default="nltk",
+        help="stanford is the reference scorers' own and needs Java (default: %(default)s)",
+    )
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from densecue.cli import arguments
 from densecue.cli.result import Result
 from densecue.data.predictions import read_predictions
 from densecue.errors import InputError
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="activitynet",
         help="whose scorer to follow (default: %(default)s)",
     )
+    arguments.add_tokenizer(parser)
     parser.add_argument(
         "--metrics",
         nargs="+",
@@ -52,7 +54,7 @@ def run(args: argparse.Namespace) -> Result:
     predictions = [read_predictions(path) for path in paths]
     references, notes = load_reference_sets(args.references, predictions)
     results = []
-    with Scorer(references, args.protocol, args.metrics) as scorer:
+    with Scorer(references, args.protocol, args.metrics, args.tokenizer) as scorer:
         for path, predicted in zip(paths, predictions, strict=True):
             try:
                 scores = scorer.score(predicted)

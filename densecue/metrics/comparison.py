@@ -42,8 +42,9 @@ class Comparison:
 
     def format(self) -> str:
         lines = [
-            f"Protocol {self.scores.protocol}, scores times 100. Predictions for "
-            f"{self.scores.coverage}; the other's for {self.other.coverage.predicted_videos}.",
+            f"Protocol {self.scores.protocol}, tokenizer {self.scores.tokenizer}, "
+            f"scores times 100. Predictions for {self.scores.coverage}; "
+            f"the other's for {self.other.coverage.predicted_videos}.",
             f"Low and high bound a {_CONFIDENCE:.0%} interval of the difference, from "
             f"{_RESAMPLES:,} paired resamples of the videos.",
             "",

@@ -1,7 +1,7 @@
 """Score predictions against fixed references, as often as needed."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Self, get_args
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from densecue.metrics.inputs import align_predictions, align_references
 from densecue.metrics.meteor_process import MeteorProcess, why_unavailable
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.scores import Coverage, Scores
+from densecue.metrics.stanford import tokenize_with_jar
 from densecue.metrics.tokenizer import tokenize
 from densecue.metrics.video import VideoMatch
-from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
+from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol, ScoringTokenizer
 
 
 def unavailable_metrics(names: Collection[str]) -> dict[str, str]:
@@ -31,6 +32,7 @@ class Scorer:
         references: Sequence[Mapping[str, Sequence[Event]]],
         protocol: ScoringProtocol,
         metrics: Collection[str] = METRICS,
+        tokenizer: ScoringTokenizer = "nltk",
     ) -> None:
         """`references` has one mapping for each reference file."""
         if protocol not in PROTOCOLS:
@@ -38,10 +40,14 @@ class Scorer:
         for name in metrics:
             if name not in METRICS:
                 raise InputError(f"unknown metric {name!r}. {suggest(name, METRICS)}")
-        self._protocol, self._rules = protocol, PROTOCOLS[protocol]
+        if tokenizer not in (known := get_args(ScoringTokenizer)):
+            raise InputError(f"unknown tokenizer {tokenizer!r}. {suggest(str(tokenizer), known)}")
+        self._protocol, self._rules, self._tokenizer = protocol, PROTOCOLS[protocol], tokenizer
         files, self._notes = align_references(references)
+        tokens = self._tokens([self._rules.filler, *_sentences(files)])
+        self._filler = tokens[self._rules.filler]
         self._files = [
-            {video: _tokenized(events) for video, events in file.items()} for file in files
+            {video: _tokenized(events, tokens) for video, events in file.items()} for file in files
         ]
         self._videos = dict.fromkeys(sorted({video for file in files for video in file}))
 
@@ -74,6 +80,7 @@ class Scorer:
                 if f"start_{name}" in means
             },
             _by_video=by_video,
+            tokenizer=self._tokenizer,
         )
 
     def close(self) -> None:
@@ -86,14 +93,21 @@ class Scorer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _tokens(self, sentences: Iterable[str]) -> dict[str, str]:
+        if self._tokenizer == "stanford":
+            return tokenize_with_jar(sentences)
+        return {sentence: tokenize(sentence) for sentence in sentences}
+
     def _score_videos(self, predicted: Mapping[str, Sequence[Event]]) -> Table:
         """For each metric, one row a reference video, times 100; NaN where one is left out."""
         if self._meteor is not None:
             self._meteor.start()
-        filler = tokenize(self._rules.filler)
+        tokens = self._tokens(_sentences([predicted]))
         matches = {
             index: VideoMatch(
-                _tokenized(predicted[video]), [file.get(video) for file in self._files], filler
+                _tokenized(predicted[video], tokens),
+                [file.get(video) for file in self._files],
+                self._filler,
             )
             for index, video in enumerate(self._videos)
             if video in predicted
@@ -126,5 +140,9 @@ class Scorer:
         return notes
 
 
-def _tokenized(events: Sequence[Event]) -> list[Event]:
-    return [Event(event.start, event.end, tokenize(event.sentence)) for event in events]
+def _sentences(files: Iterable[Mapping[str, Sequence[Event]]]) -> list[str]:
+    return [event.sentence for file in files for events in file.values() for event in events]
+
+
+def _tokenized(events: Sequence[Event], tokens: Mapping[str, str]) -> list[Event]:
+    return [Event(event.start, event.end, tokens[event.sentence]) for event in events]

@@ -6,7 +6,7 @@ from typing import Any
 
 from densecue.metrics.averaging import Table
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS
-from densecue.schema import ScoringProtocol
+from densecue.schema import ScoringProtocol, ScoringTokenizer
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,12 @@ class Scores:
     by_start_distance: dict[str, list[float]]
     """Of start times within 1, 3, 5, 10, 30 and 60 s. Empty unless the protocol is vid2seq."""
     _by_video: Table = field(repr=False, compare=False)
+    tokenizer: ScoringTokenizer = "nltk"
 
     def to_json(self) -> dict[str, Any]:
         content = {
             "protocol": self.protocol,
+            "tokenizer": self.tokenizer,
             **self.values,
             "coverage": asdict(self.coverage),
             "thresholds": list(THRESHOLDS),
@@ -49,7 +51,8 @@ class Scores:
 
     def format(self) -> str:
         lines = [
-            f"Protocol {self.protocol}, scores times 100. Predictions for {self.coverage}.",
+            f"Protocol {self.protocol}, tokenizer {self.tokenizer}, scores times 100. "
+            f"Predictions for {self.coverage}.",
             "",
         ]
         lines.append(format_row("", ["score", *(f"tIoU {limit}" for limit in THRESHOLDS)]))

@@ -1,47 +1,76 @@
-"""Turn a caption into the words that the metrics compare, as pycocoevalcap does with Java."""
+"""NLTK's Treebank tokenizer, brought close to the one that the reference scorers use.
+
+The rules added here come from comparing outputs with pycocoevalcap's jar, run as a black box.
+`benchmarks/tokenizer.py` repeats that comparison.
+"""
 
 import re
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
 
-from densecue.metrics.token_rules import RULES
+# pycocoevalcap's list also names the brackets, but in upper case, so they are never dropped.
+_PUNCTUATION = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
 
-# Bracket tokens are not here: pycocoevalcap lists them in capitals, after it has lowered the case.
-_DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
-# Line breaks would put the Java tokenizer's output out of step with its input.
-_BLANKED = re.compile(r"[\n\v\f\r]|[^\x00-\x7f]")
-# Most of any caption: words between spaces, which only a few rules could split.
-_PLAIN_WORDS = re.compile(
-    r"(?:(?!(?i:cannot|gonna|gotta|wanna|gimme|lemme))[A-Za-z]+(?=[ \n])|[ \t]+)+", re.ASCII
+# What the jar keeps in one piece and NLTK would split.
+_WHOLE = re.compile(
+    r"""(
+      (?<![\w./-]) \d+ [ ] \d+/\d+                        # 1 1/2
+    | (?<![\w.'-]) (?:[a-z]\.)+ (?![a-z])                 # J. and U.S.
+    | \b (?:etc|mrs?|dr|st|co|corp|inc) \. (?![a-z])      # etc.
+    | \b (?-i: [A-Z]+ & [A-Z]+ )                          # R&B
+    | (?<!\w) '(?:cause|em|n'|\d\ds)(?!\w) | \by'(?=all)  # 'cause and y'all
+    | </? [a-z][\w-]* >                                   # <unk>
+    | (?<![^\s"(]) \w [^\s"(@]* @ [^\s"().,]+ (?:\.\w+)*  # me@example.com, and the filler
+    | [@\#] [a-z]\w*                                      # @name and #topic
+    | [?!]{2,} | \*+ | \#+
+    )""",
+    re.VERBOSE | re.IGNORECASE,
 )
-# Rules look no further ahead, which keeps the time linear in a caption's length.
-_LONGEST_TOKEN = 500
+# What the jar sets apart and NLTK would leave on a word.
+_APART = re.compile(
+    r"""
+      [+=|~^\\`] | --
+    | (?<!\w) (?:/|-(?!\d)) | [-/] (?!\w)      # a hyphen or slash that joins nothing
+    | \. (?=\.) | (?<=\.) \.                   # each of several dots
+    | (?<!\w) ' (?!(?:s|m|d|ll|re|ve)\b)       # an opening quote
+    | (?<=\d) ' (?=\d)                         # 6'2
+    | (?<![\w.,:-]) \d+ [.,:] \d+ (?=[a-z])    # 1.5cm
+    """,
+    re.VERBOSE,
+)
 
 
-@lru_cache(maxsize=1 << 14)
-def tokenize(caption: str) -> str:
-    """Lower-case tokens, without punctuation, joined by spaces."""
-    text = _BLANKED.sub(" ", caption)
-    end = len(text)
-    text += "\n\n"  # Context for the rules that need some after a token.
+def plain_text(sentence: str) -> str:
+    """The protocols read non-ASCII characters as spaces. So are line breaks here."""
+    return re.sub(r"[^\x00-\x7f]|[\n\r\v\f]", " ", sentence)
+
+
+def without_punctuation(tokens: Iterable[str]) -> str:
+    return " ".join(token for token in tokens if token not in _PUNCTUATION)
+
+
+@lru_cache(maxsize=1 << 16)
+def tokenize(sentence: str) -> str:
+    """The lower-cased tokens of a caption, without punctuation, joined by spaces."""
     tokens: list[str] = []
-    position = 0
-    while position < end:
-        if plain := _PLAIN_WORDS.match(text, position):
-            tokens += plain[0].lower().split()
-            position = plain.end()
+    for index, part in enumerate(_WHOLE.split(plain_text(sentence))):
+        if index % 2:
+            tokens.append(part.lower().replace(" ", "\N{NO-BREAK SPACE}"))
         else:
-            token, position = _next_token(text, position)
-            if token:
-                tokens.append(token.lower())
-    line = " ".join(tokens).rstrip()
-    return " ".join([token for token in line.split(" ") if token not in _DROPPED])
+            for word in _APART.sub(r" \g<0> ", part.lower()).split():
+                tokens += _split_word(word)
+    return without_punctuation(tokens)
 
 
-def _next_token(text: str, position: int) -> tuple[str, int]:
-    matches = (
-        (match, rule.spell)
-        for rule in RULES
-        if (match := rule.pattern.match(text, position, position + _LONGEST_TOKEN))
-    )
-    match, spell = max(matches, key=lambda found: found[0].end())
-    return spell(match[1]), match.end(1)
+@lru_cache(maxsize=1 << 16)
+def _split_word(word: str) -> tuple[str, ...]:
+    # Word by word, because NLTK takes the full stop only off the end of its input.
+    return tuple(token.lower() for token in _treebank().tokenize(word, convert_parentheses=True))
+
+
+@cache
+def _treebank() -> Any:
+    from nltk.tokenize import TreebankWordTokenizer  # Slow to import.
+
+    return TreebankWordTokenizer()
