@@ -6,6 +6,7 @@ so a model that ignores the features can do no better than chance. The files are
 user's, and go through the same readers.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from densecue.schema import Annotation, Event
 
 VERSION = 1
 WIDTH = 64
+WORD_VECTORS = "words.json"
 VERBS = ("chop", "wash", "peel", "boil", "fry", "grate")
 OBJECTS = ("onion", "carrot", "potato", "tomato", "apple", "cabbage", "pepper", "lemon")
 _TOOLS = ("knife", "brush", "peeler", "pot", "pan", "grater")
@@ -29,7 +31,7 @@ def generate(settings: Generator, folder: Path) -> None:
     """Write `train.json`, `val.json`, `speech.json`, `words.json` and `features/`."""
     words = np.random.default_rng([settings.seed, 0])
     vectors = {word: _direction(words) for word in (*VERBS, *OBJECTS)}
-    write_json(folder / "words.json", {word: vector.tolist() for word, vector in vectors.items()})
+    write_json(folder / WORD_VECTORS, {word: vector.tolist() for word, vector in vectors.items()})
     (folder / "features").mkdir()
     speech = {}
     sizes = {"train": settings.train_videos, "val": settings.val_videos}
@@ -50,9 +52,13 @@ def generate(settings: Generator, folder: Path) -> None:
     write_json(folder / "speech.json", speech)
 
 
+def _unit_length(vector: np.ndarray) -> np.ndarray:
+    # An exact sum, since the last bit of NumPy's norm depends on the processor's BLAS kernel.
+    return vector / math.sqrt(math.fsum((vector * vector).tolist()))
+
+
 def _direction(rng: np.random.Generator) -> np.ndarray:
-    vector = rng.standard_normal(WIDTH)
-    return vector / np.linalg.norm(vector)
+    return _unit_length(rng.standard_normal(WIDTH))
 
 
 def _video(
@@ -71,5 +77,5 @@ def _video(
         frames[start:end] += vectors[VERBS[action]] + vectors[thing]
         sentence = f"{VERBS[action]} the {thing} with a {_TOOLS[action]}"
         events.append(Event(float(start), float(end), sentence))
-    frames /= np.linalg.norm(frames, axis=1, keepdims=True)
-    return Annotation(float(duration), tuple(events)), frames.astype(np.float16)
+    features = np.array([_unit_length(frame) for frame in frames], np.float16)
+    return Annotation(float(duration), tuple(events)), features

@@ -6,8 +6,10 @@ Settings at their defaults are left out, so that a release which adds one change
 from pathlib import Path
 from typing import Any
 
+from densecue.config.card import Card
 from densecue.config.recipe import Recipe
 from densecue.config.settings import flatten
+from densecue.data import demo
 from densecue.data.shards import Shards
 from densecue.errors import raise_problems
 from densecue.families import get_family, stages
@@ -20,6 +22,15 @@ _LEFT_OUT = dict.fromkeys(("resources", "init_from", "init_settings"), True)
 # The budget, the concurrency and the reruns may change too.
 _OF_THE_SPACE = {"parameters", "rows", "random_trials", "pruning", "seed"}
 _SUPPLIED = "the content of search.files."
+_TEXT_ENCODER = "the text encoder's fingerprint"
+_GENERATED = "generated"
+
+
+def _text_encoder(card: Card) -> str:
+    """Generated word vectors count by the generator's settings, which the identity holds."""
+    encoder = card.text_encoder
+    reads_demo_words = encoder.kind == "word_vectors" and encoder.word_vectors == demo.WORD_VECTORS
+    return _GENERATED if card.generator and reads_demo_words else text_encoder_key(card)
 
 
 def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
@@ -27,7 +38,7 @@ def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
     identity: dict[str, Any] = {
         "the command": "train",
         "the data's fingerprint": shards.fingerprint,
-        "the text encoder's fingerprint": text_encoder_key(recipe.dataset),
+        _TEXT_ENCODER: _text_encoder(recipe.dataset),
     }
     if chain[0].init_from:
         identity["the content of init_from"] = fingerprint_path(Path(chain[0].init_from))
@@ -57,7 +68,17 @@ def default_name(stem: str, identity: dict[str, Any]) -> str:
     return f"{stem}-{fingerprint(lasting)[:8]}"
 
 
+def has_generated_words(identity: dict[str, Any]) -> bool:
+    return identity.get(_TEXT_ENCODER) == _GENERATED
+
+
+def migrated(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Older jobs hold a hash of their generated word vectors, which differs between processors."""
+    return stored | {_TEXT_ENCODER: _GENERATED} if has_generated_words(given) else stored
+
+
 def require_same(stored: dict[str, Any], given: dict[str, Any], where: str) -> None:
+    stored = migrated(stored, given)
     # A grid's files may be supplied later.
     names = [name for name in stored | given if name in stored or not name.startswith(_SUPPLIED)]
     values = ((name, stored.get(name, "unset"), given.get(name, "unset")) for name in names)

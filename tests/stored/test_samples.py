@@ -13,7 +13,6 @@ from densecue.data.extracted import FeatureFolder, read_manifest
 from densecue.data.prepare import locate
 from densecue.data.shards import Shards
 from densecue.distributed.agenda import Agenda
-from densecue.families import NAMES
 from densecue.families.trials import plan_search
 from densecue.results.identity import search_identity
 from densecue.results.ledger import Ledger
@@ -21,6 +20,9 @@ from densecue.schema import Event
 from densecue.training.loop import Loop
 from tests.local import CPU, densecue_json, make_job
 from tests.stored.write_sample import SEARCH, captions, settings_of
+
+# Those that the samples were written with.
+FAMILIES = ("mccl", "sali4vid")
 
 
 @pytest.fixture(params=["sample-1"])
@@ -44,17 +46,18 @@ def test_extracted_features(sample):
     assert (folder.recipe.fps, record.duration, record.speech) == (1, 3, (Event(0, 1, "hello"),))
 
 
-@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_bundle_gives_the_captions_that_it_gave(sample, family):
     expected = json.loads((sample / "captions.json").read_text())[family]
     assert expected
     found = captions(sample / family, Shards.open(sample / "shards"))
     for event, stored in zip(found, expected, strict=True):
         assert event.pop("sentence") == stored.pop("sentence")
-        assert event == pytest.approx(stored, rel=1e-4)
+        # An event may have gained fields since.
+        assert {name: event[name] for name in stored} == pytest.approx(stored, rel=1e-4)
 
 
-@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_its_command_continues_a_search(sample, family):
     plan = plan_search(f"{family}-demo", settings_of(family) | SEARCH | {"search.trials": 3})
     recipe = plan.recipe.model_copy(update={"dataset": locate(plan.recipe.dataset, sample)})
@@ -65,7 +68,7 @@ def test_its_command_continues_a_search(sample, family):
         assert Agenda(plan, ledger).start_next().key == "trial-002"
 
 
-@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_summary_gives_a_report(sample, family, capsys):
     root = make_job(f"{family}-demo", sample / "runs", settings_of(family)).recipe.dataset.root
     report = densecue_json(capsys, "report", sample / family, f"dataset.root={root}")

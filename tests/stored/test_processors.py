@@ -1,0 +1,89 @@
+"""A job on the demo data continues on another processor, whichever release began it."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from densecue import InputError
+from densecue.config.card import Generator
+from densecue.data import demo
+from densecue.data.prepare import locate, prepare_shards
+from densecue.families.trials import plan_search
+from densecue.files import fingerprint_path
+from densecue.results.identity import default_name, search_identity
+from densecue.results.job_folder import default_folder
+from densecue.results.ledger import Ledger
+from tests.stored.old_job import store_old_job
+from tests.stored.write_sample import SEARCH, settings_of
+
+GENERATE = """
+import sys, pathlib
+from densecue.config.card import Generator
+from densecue.data.demo import generate
+
+generate(Generator(train_videos=14, val_videos=2), pathlib.Path(sys.argv[1]))
+"""
+
+
+@pytest.fixture
+def identity(shared_output):
+    """Of the sample's command, on data that is generated here."""
+
+    def of(changes=None):
+        plan = plan_search("mccl-demo", settings_of("mccl") | SEARCH | (changes or {}))
+        card = locate(plan.recipe.dataset, shared_output)
+        plan = replace(plan, recipe=plan.recipe.model_copy(update={"dataset": card}))
+        return search_identity(plan, prepare_shards(card, shared_output))
+
+    return of
+
+
+def test_the_generated_files_do_not_depend_on_the_blas_kernel(tmp_path):
+    here, there = tmp_path / "here", tmp_path / "there"
+    here.mkdir()
+    there.mkdir()
+    demo.generate(Generator(train_videos=14, val_videos=2), here)
+    old_processor = {**os.environ, "OPENBLAS_CORETYPE": "Nehalem"}
+    subprocess.run([sys.executable, "-c", GENERATE, there], env=old_processor, check=True)
+    assert fingerprint_path(there) == fingerprint_path(here)
+
+
+@pytest.mark.parametrize("changes", [{}, {"the text encoder's fingerprint": "0123456789abcdef"}])
+def test_an_old_job_is_found_under_its_default_name_and_continues(identity, tmp_path, changes):
+    folder = store_old_job(tmp_path, changes)
+    # The second start finds the state as the first one saved it.
+    for _ in range(2):
+        assert default_folder(tmp_path, "mccl-demo", identity()) == folder
+        with Ledger.open(folder, identity()) as ledger:
+            assert [len(trial.reports) for trial in ledger.trials] == [2, 2]
+            ledger.save()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"train.lr": 0.5}, {"dataset.generator.seed": 1}, {"the data's fingerprint": "0"}]
+)
+def test_another_old_job_is_not_taken_for_it(identity, tmp_path, changes):
+    other = store_old_job(tmp_path, changes)
+    new = tmp_path / default_name("mccl-demo", identity())
+    assert default_folder(tmp_path, "mccl-demo", identity()) == new
+    with pytest.raises(InputError, match="was started otherwise"), Ledger.open(other, identity()):
+        pass
+
+
+def test_a_damaged_or_named_job_beside_it_is_passed_over(identity, tmp_path):
+    store_old_job(tmp_path).rename(tmp_path / "mccl-demo-mine")
+    (store_old_job(tmp_path) / "state.json").write_text("{")
+    new = tmp_path / default_name("mccl-demo", identity())
+    assert default_folder(tmp_path, "mccl-demo", identity()) == new
+
+
+def test_a_users_word_vectors_still_count_by_their_content(identity, tmp_path):
+    words, found = tmp_path / "words.json", []
+    for value in (0.1, 0.2):
+        words.write_text(json.dumps({"chop": [value] * demo.WIDTH}))
+        found.append(identity({"dataset.text_encoder.word_vectors": str(words)}))
+    assert found[0] != found[1]
