@@ -27,6 +27,14 @@ class HaltError(DensecueError):
     """A fault that every trial would meet, such as a full disk. The job stops, to be continued."""
 
 
+class DamageError(HaltError, InputError):
+    """A shard or a cache is not as it was written. The next start builds it again."""
+
+
+class CrashError(DensecueError):
+    """A failure that no check foresaw: a bug, or a process that keeps dying."""
+
+
 def without_secrets(text: str) -> str:
     """Libraries quote addresses and settings in their errors, passwords included."""
     for name, value in os.environ.items():

@@ -20,6 +20,30 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 @contextmanager
+def deferred() -> Iterator[None]:
+    """Let the block finish before a first Ctrl-C or SIGTERM takes effect. A second is not held."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        held.append(number)
+        if len(held) > 1:
+            raise KeyboardInterrupt
+
+    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, hold) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if held:
+            _interrupt(held[0], None)
+
+
+@contextmanager
 def on_termination() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -9,9 +9,10 @@ from densecue import storage
 from densecue.cli import arguments
 from densecue.cli.evaluate import split_card
 from densecue.cli.result import Result
+from densecue.config.card import Card
 from densecue.config.catalog import parse_overrides
 from densecue.errors import DensecueError, InputError, suggest
-from densecue.report.summary import SUMMARY, read_summary
+from densecue.report.summary import SUMMARY, Summary, read_summary
 from densecue.tracking.location import Location
 
 logger = logging.getLogger(__name__)
@@ -52,11 +53,12 @@ def run(args: argparse.Namespace) -> Result:
     recipe = captioner.bundle.recipe
     # Never the selection's split as such: one held out from training is not on the card.
     split = (summary.reporting or recipe.validation).split
-    shards = prepare_shards(split_card(recipe.dataset, overrides, split), output)
+    card = _moved_along(recipe.dataset, storage.local_path(summary.folder).parent, folder.parent)
+    shards = prepare_shards(split_card(card, overrides, split), output)
     review = review_split(captioner, shards, split)
     write_page(page, summary, review)
     storage.publish(page)
-    is_logged = _log(page, summary.run_id, output)
+    is_logged = _log(page, summary, output)
     data = {
         "report": storage.address(page),
         "split": split,
@@ -65,6 +67,17 @@ def run(args: argparse.Namespace) -> Result:
     }
     also = "\nIt is also among the run's artifacts in MLflow." if is_logged else ""
     return Result(data, f"Report: {storage.address(page)}{also}")
+
+
+def _moved_along(card: Card, old_output: Path, output: Path) -> Card:
+    """Features extracted from videos lie in the output folder, and move with it."""
+    root = Path(card.root)
+    if (
+        root.is_relative_to(old_output)
+        and (moved := output / root.relative_to(old_output)).is_dir()
+    ):
+        return card.model_copy(update={"root": str(moved)})
+    return card
 
 
 def _find(name: str, output: Path) -> Path:
@@ -84,11 +97,16 @@ def _find(name: str, output: Path) -> Path:
     raise InputError(f"{name} is neither a folder nor a run in {output}. {hint}")
 
 
-def _log(page: Path, run_id: str, output: Path) -> bool:
+def _log(page: Path, summary: Summary, output: Path) -> bool:
     from densecue.tracking.artifacts import log_file
+    from densecue.tracking.copies import shares_runs
 
+    location = Location.of(output)
+    if shares_runs(page.parent, summary.folder, location):
+        logger.info("The page is not logged to MLflow, whose run is that of %s", summary.folder)
+        return False
     try:
-        log_file(Location.of(output), run_id, page)
+        log_file(location, summary.run_id, page)
     except DensecueError as error:
         logger.warning("The page is written, but not logged to MLflow: %s", error)
         return False

@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_settings(parser, "search.trials=8 or train.epochs=5")
     jobs.add_options(parser)
+    parser.add_argument(
+        "--retry-failed", action="store_true", help="train a search's failed trials again"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -31,8 +34,7 @@ def run(args: argparse.Namespace) -> Result:
     jobs.check_name(args.name)
     for plan in plans:
         rows = [row.settings for row in plan.rows if not row.missing_files]
-        for sample in rows or [plan.first]:
-            check_recipe(plan.trial_recipe(sample))
+        check_recipe(*map(plan.trial_recipe, rows or [plan.first]))
     output = arguments.output_folder(args)
 
     from densecue.distributed.cluster import ray_session
@@ -40,7 +42,10 @@ def run(args: argparse.Namespace) -> Result:
     with ray_session(args.verbose):
         from densecue.distributed.jobs import tune
 
-        summaries = [tune(plan, output, name) for plan, name in zip(plans, names, strict=True)]
+        summaries = [
+            tune(plan, output, name, args.retry_failed)
+            for plan, name in zip(plans, names, strict=True)
+        ]
     text = "\n\n".join([*map(_describe, summaries), jobs.closing_line(output)])
     return Result({"searches": summaries}, text)
 

@@ -12,13 +12,17 @@ import numpy as np
 from densecue import storage
 from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
-from densecue.data.annotations import annotations_to_json, with_duration
+from densecue.data.annotations import (
+    READER_VERSION,
+    TRANSCRIPT_SUFFIXES,
+    annotations_to_json,
+    with_duration,
+)
 from densecue.data.features import open_features
 from densecue.data.footage import Footage
 from densecue.data.shards import Record, Shards
 from densecue.data.sources import Sources, require_files
 from densecue.data.splits import annotation_files
-from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import raise_problems
 from densecue.files import fingerprint, fingerprint_path, write_json
 from densecue.schema import Annotation
@@ -35,14 +39,15 @@ def locate(card: Card, output: Path) -> Card:
         require_files(card)
         return card
     folder = output / "cache" / GENERATED / fingerprint([demo.VERSION, card.generator.to_json()])
-    storage.cached(folder, partial(demo.generate, card.generator))
+    # Without checksums it is quicker to generate than to check.
+    storage.cached(folder, partial(demo.generate, card.generator), is_complete=lambda _: False)
     return card.model_copy(update={"root": str(folder)})
 
 
 def prepare_shards(card: Card, output: Path) -> Shards:
     card = locate(card, output)
     folder = output / "shards" / f"{card.name}-{_source_key(card)}"
-    return Shards.open(storage.cached(folder, partial(_write, card)))
+    return Shards.open(storage.cached(folder, partial(_write, card), shards.matches_manifest))
 
 
 def _source_key(card: Card) -> str:
@@ -50,6 +55,7 @@ def _source_key(card: Card) -> str:
     return fingerprint(
         [
             shards.FORMAT_VERSION,
+            READER_VERSION,
             card.model_dump(mode="json", exclude={"source", "text_encoder"}),
             [_text_key(path) for path in texts],
             card.has_features and open_features(card.path(card.features.path)).stamp(),
@@ -62,7 +68,7 @@ def _text_key(path: Path) -> Any:
     if not path.is_dir():
         return fingerprint_path(path)
     # A folder of subtitles may hold the videos too.
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUBTITLE_SUFFIXES)
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in TRANSCRIPT_SUFFIXES)
     return [(file.name, fingerprint_path(file)) for file in files]
 
 
@@ -81,13 +87,14 @@ def _write(card: Card, folder: Path) -> None:
         "name": card.name,
         "synthetic": card.synthetic,
         "fingerprint": fingerprint({name: split["fingerprint"] for name, split in splits.items()}),
-        "features": _feature_recipe(sources),
+        "features": _feature_recipe(sources, folder, splits),
+        "columns": sources.columns,
         "splits": splits,
     }
     write_json(folder / shards.MANIFEST, manifest)
 
 
-def _feature_recipe(sources: Sources) -> dict[str, Any]:
+def _feature_recipe(sources: Sources, folder: Path, splits: dict[str, Any]) -> dict[str, Any]:
     """What a bundle must know to treat a new video as the training ones were."""
     described, extraction = sources.card.features, sources.footage.recipe
     recipe: dict[str, Any] = {
@@ -100,6 +107,10 @@ def _feature_recipe(sources: Sources) -> dict[str, Any]:
         recipe["extraction"] = extraction.to_json()
     if durations := list(sources.durations.get(TRAIN_SPLIT, {}).values()):
         recipe["long_duration"] = float(np.percentile(durations, 95))
+        if recipe["fps"] is None:
+            files = (folder / name for name in splits[TRAIN_SPLIT]["shards"])
+            frames = [row["frames"] for file in files for row in shards.read_rows(file, ["frames"])]
+            recipe["long_frames"] = round(float(np.percentile(frames, 95)))
         recipe["trained_with_speech"] = TRAIN_SPLIT in sources.spoken
     return recipe
 

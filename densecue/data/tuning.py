@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import TUNING_SPLIT
-from densecue.data.shards import MANIFEST, Shards, read_rows, write_table
+from densecue.data.shards import MANIFEST, Shards, matches_manifest, read_rows, write_table
 from densecue.errors import InputError
 from densecue.files import fingerprint, read_json, write_json
 
@@ -26,7 +26,7 @@ def hold_out(shards: Shards, share: float) -> Shards:
     if shards.split(TRAIN_SPLIT)["videos"] < 2:
         raise InputError("validation.tuning_share needs two training videos or more; set it to 0")
     folder = shards.folder.with_name(f"{shards.folder.name}-tuning-{share!r}")
-    return Shards.open(storage.cached(folder, partial(_write, shards, share)))
+    return Shards.open(storage.cached(folder, partial(_write, shards, share), matches_manifest))
 
 
 def _write(shards: Shards, share: float, folder: Path) -> None:

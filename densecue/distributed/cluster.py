@@ -7,10 +7,11 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 
 from densecue import stopping
@@ -47,10 +48,15 @@ def ray_session(
         stack.enter_context(stopping.on_termination())
         if address in ("", "local"):
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            _start_embedded(home, {**options, "object_store_memory": object_store_bytes})
+            embedded = {**options, "object_store_memory": object_store_bytes}
+            started: set[psutil.Process] = set()
+            stack.callback(_stop_embedded, started)
+            # Cut short, Ray's start leaves processes that neither it nor we know of.
+            with stopping.deferred(), _noting_children(started):
+                _start_embedded(home, embedded)
         else:
             _join(address, options)
-        stack.callback(ray.shutdown)
+            stack.callback(ray.shutdown)
         # Ray has just put its own handler in place.
         stack.enter_context(stopping.on_termination())
         if not verbose:
@@ -59,6 +65,29 @@ def ray_session(
             for name in ("ray", "ray.data", "ray.train", "ray.tune", "optuna"):
                 logging.getLogger(name).setLevel(logging.FATAL)
         yield
+
+
+@contextmanager
+def _noting_children(started: set[psutil.Process]) -> Iterator[None]:
+    earlier = set(psutil.Process().children(recursive=True))
+    try:
+        yield
+    finally:
+        started |= set(psutil.Process().children(recursive=True)) - earlier
+
+
+def _stop_embedded(started: set[psutil.Process]) -> None:
+    """Ray's agents outlive it if it ends while they are still starting."""
+    with stopping.deferred():
+        for process in list(started):
+            with suppress(psutil.Error):
+                started.update(process.children(recursive=True))
+        try:
+            ray.shutdown()
+        finally:
+            for process in started:
+                with suppress(psutil.Error):
+                    process.kill()
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:

@@ -6,7 +6,6 @@ in good order hands its workers to the next, and they leave when none comes.
 
 import os
 import threading
-import traceback
 import uuid
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from densecue.distributed.mailbox import Mailbox, Message
 from densecue.distributed.resources import Allocation, wait_until_free
 from densecue.distributed.trainer import fit
 from densecue.errors import DensecueError, TransientError
-from densecue.training.faults import named_fault
+from densecue.training.faults import named_fault, worker_fault
 from densecue.training.job import EpochReport, Job
 
 _IDLE_SECONDS = 60
@@ -147,8 +146,5 @@ def _work(channel: Channel) -> None:
 
         worker.run(channel)
     except Exception as error:
-        # A peer that is gone shows as a plain RuntimeError, so any unnamed fault gets another try.
-        summary = f"a worker failed with {type(error).__name__}: {error}"
-        unnamed = TransientError(f"{summary}\n{traceback.format_exc()}")
-        channel.send(named_fault(error, channel.output) or unnamed)
+        channel.send(worker_fault(error, channel.output))
         raise

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ray.exceptions import RayError, RayTaskError
 
-from densecue.errors import DensecueError, TransientError
+from densecue.errors import CrashError, DensecueError, TransientError
 from densecue.training.faults import named_fault
 
 
@@ -19,4 +19,4 @@ def explained(doing: str, folder: Path) -> Iterator[None]:
         if named := named_fault(cause if isinstance(cause, DensecueError) else error, folder):
             raise named from None
         is_lost = not isinstance(error, RayTaskError) or isinstance(cause, RayError)
-        raise (TransientError if is_lost else DensecueError)(f"{doing} failed: {error}") from None
+        raise (TransientError if is_lost else CrashError)(f"{doing} failed: {error}") from None

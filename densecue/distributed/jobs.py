@@ -24,19 +24,22 @@ from densecue.distributed.stages import Workshop
 from densecue.errors import DensecueError, HaltError, TransientError
 from densecue.families import stages
 from densecue.families.trials import SearchPlan
+from densecue.results import retries
 from densecue.results import summary as summaries
 from densecue.results.baseline import blind_baseline
 from densecue.results.documents import write_documents
-from densecue.results.identity import default_name, run_identity, search_identity
+from densecue.results.identity import run_identity, search_identity
+from densecue.results.job_folder import default_folder
 from densecue.results.ledger import TOP, Entry, Ledger
 from densecue.results.ranking import Ranking
 from densecue.results.retention import tidy
 from densecue.tracking.conclusion import conclude
+from densecue.tracking.copies import part_from_original
 from densecue.tracking.courier import Courier
 from densecue.tracking.location import Location
 from densecue.tracking.runs import Tracker
 from densecue.training.faults import naming_faults
-from densecue.training.preflight import files_for_workers
+from densecue.training.preflight import check_data, files_for_workers
 
 logger = logging.getLogger(__name__)
 
@@ -80,13 +83,17 @@ def _open_job(
         whole = prepare_shards(recipe.dataset, output)
         shards = hold_out(whole, recipe.validation.tuning_share)
         logger.info("%s", shards.describe())
+        check_data(recipe, shards)
         tracker.experiment(recipe.dataset)
         identity = identify(recipe, whole)
-        folder = output / (name or default_name(stem, identity))
-        with Ledger.open(folder, identity) as ledger, Courier(tracker, ledger, shards) as courier:
+        folder = output / name if name else default_folder(output, stem, identity)
+        with Ledger.open(folder, identity) as ledger:
             if ledger.state.entries:
                 logger.info("Continuing %s", storage.address(folder))
-            yield _Job(recipe, Workshop(shards, output, allocation, mailbox), ledger, courier)
+            part_from_original(ledger, location)
+            retries.reopen_damaged(ledger)
+            with Courier(tracker, ledger, shards) as courier:
+                yield _Job(recipe, Workshop(shards, output, allocation, mailbox), ledger, courier)
 
 
 @contextmanager
@@ -128,7 +135,9 @@ def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str
             return conclude(job.courier, ledger, entry, summary, documents=[])
 
 
-def tune(plan: SearchPlan, output: Path, name: str | None) -> dict[str, Any]:
+def tune(
+    plan: SearchPlan, output: Path, name: str | None, retry_failed: bool = False
+) -> dict[str, Any]:
     def identify(recipe: Recipe, shards: Shards) -> dict[str, Any]:
         return search_identity(replace(plan, recipe=recipe), shards)
 
@@ -144,6 +153,8 @@ def tune(plan: SearchPlan, output: Path, name: str | None) -> dict[str, Any]:
             )
         )
         with _ending(ledger, top):
+            if retry_failed:
+                retries.reopen_failed(ledger)
             agenda = Agenda(plan, ledger)
             if not agenda.is_done:
                 Search(plan, agenda, job.workshop, ledger).run()
@@ -167,6 +178,8 @@ def _decide(plan: SearchPlan, job: _Job) -> Entry:
     if not (winner := ranking.winner):
         reason = next((t.error for t in ledger.trials if t.error), "all were stopped early")
         raise DensecueError(f"no trial finished, so no model is registered: {reason}")
+    retries.warn_of_failures(ledger)
+    storage.require_undamaged(job.workshop.shards.folder)
     ledger.state.winner = winner.number
     reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
     trials = ranking.candidates if plan.rows else [winner]

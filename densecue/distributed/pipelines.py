@@ -24,6 +24,7 @@ from densecue.distributed.mailbox import this_node
 from densecue.distributed.resources import Allocation
 from densecue.errors import DensecueError
 from densecue.training.examples import Examples, Work, decode
+from densecue.training.faults import worker_fault
 
 if TYPE_CHECKING:
     from densecue.families.interface import Example
@@ -65,6 +66,7 @@ def execute(
         [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
     ).map(
         _attempt,
+        fn_kwargs={"output": output},
         num_cpus=0 if borrows else cpus,
         num_gpus=allocation.gpus,
         max_retries=_RETRIES,
@@ -75,8 +77,11 @@ def execute(
     return [outcome_of(row) for row in rows]
 
 
-def _attempt(row: dict[str, bytes]) -> dict[str, bytes]:
-    return as_row(pickle.loads(row["work"]))
+def _attempt(row: dict[str, bytes], output: Path) -> dict[str, bytes]:
+    try:
+        return as_row(pickle.loads(row["work"]))
+    except Exception as error:  # Raised, a bug would look like a lost task.
+        return {"outcome": pickle.dumps(worker_fault(error, output))}
 
 
 def as_row(work: Work) -> dict[str, bytes]:

@@ -10,6 +10,7 @@ from densecue.data.shards import Shards
 from densecue.distributed import pipelines
 from densecue.distributed.resources import wait_until_free
 from densecue.distributed.stages import Workshop
+from densecue.inference.windows import cuts_any
 from densecue.results.ledger import Entry, Ledger
 
 logger = logging.getLogger(__name__)
@@ -17,8 +18,11 @@ logger = logging.getLogger(__name__)
 
 def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, workshop: Workshop) -> None:
     waiting = []
+    # Validation has scored this split already, unless windows would change its events.
+    recipe = entries[0].recipe
+    is_scored = not recipe.validation.tuning_share and not cuts_any(recipe, workshop.shards)
     for entry in entries:
-        if not entry.recipe.validation.tuning_share:
+        if is_scored:
             entry.reporting = entry.best.scores if entry.best else None
         elif entry.reporting is None and (bundle := ledger.bundle(entry)):
             waiting.append((entry, bundle))

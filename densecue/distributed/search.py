@@ -16,12 +16,13 @@ from densecue.distributed.journal import Journal
 from densecue.distributed.pruning import Pruner
 from densecue.distributed.stages import Workshop
 from densecue.distributed.trial import Trial
-from densecue.errors import DensecueError, HaltError, InputError
+from densecue.errors import CrashError, DensecueError, HaltError, InputError
 from densecue.families import stages
 from densecue.families.trials import SearchPlan
 from densecue.results.ledger import Ledger
 from densecue.results.ranking import Ranking
 from densecue.results.retention import tidy
+from densecue.results.retries import halt_if_failing_alike
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Search(tune.Callback):
         self._said: set[str] = set()
         self._journals: dict[str, Journal] = {}
         self._errors: dict[str, DensecueError] = {}
+        self._outcomes: list[DensecueError | None] = []
         self._fatal: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,7 +146,7 @@ class Search(tune.Callback):
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
-        lost = DensecueError("the trial's process kept dying; --verbose shows Ray's logs")
+        lost = CrashError("the trial's process kept dying; --verbose shows Ray's logs")
         self._errors[trial.config["key"]] = lost
         self.on_trial_complete(iteration, trials, trial)
 
@@ -175,6 +177,9 @@ class Search(tune.Callback):
         if self._agenda.study and entry.kind == "trial":
             self._agenda.study.tell(entry)
         tidy(self._ledger, Ranking(self._ledger, self._plan.space).wanted)
+        self._outcomes.append(error)
+        if error:
+            halt_if_failing_alike(self._ledger, self._outcomes)
 
 
 def _cause_of(error: tune.TuneError) -> BaseException:

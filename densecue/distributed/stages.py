@@ -1,6 +1,5 @@
 """Run one recipe under Ray: its earlier stages, its examples, and its own training."""
 
-import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,12 +17,11 @@ from densecue.distributed.crew import Crew
 from densecue.distributed.failures import explained
 from densecue.distributed.mailbox import Mailbox, Message, Note, StageEnded, StageStarted, this_node
 from densecue.distributed.resources import Allocation, live_nodes, wait_until_free
-from densecue.errors import DensecueError, TransientError
-from densecue.files import fingerprint, fingerprint_path, read_json
+from densecue.errors import CrashError, DamageError, DensecueError, TransientError
+from densecue.files import fingerprint, fingerprint_path
+from densecue.training.damage import blame_damage, finished_stage, record_stage
 from densecue.training.examples import Examples, examples_folder, prepare_examples
 from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
-
-_FINISHED = "finished.json"
 
 
 @dataclass(frozen=True)
@@ -73,19 +71,18 @@ class Workshop:
         self, number: int, recipe: Recipe, key: str, start: Path | None
     ) -> Generator[Message, None, Path]:
         folder = self.output / "cache" / "stages" / key
-        record = folder / _FINISHED
         # Trials that share the stage wait here, and then find it done.
         with storage.claim(folder, wait=True):
-            if storage.fetch(record):
+            if finished := finished_stage(folder):
                 yield Note(f"reusing stage {number} from {storage.address(folder)}")
-                return folder / str(read_json(record)["bundle"])
+                return finished
             yield StageStarted(number, key, recipe)
             for message in self._train(recipe, folder, start):
                 if isinstance(message, EpochReport):
                     bundle = bundle_folder(folder, message.best_epoch)
                 yield message
             yield StageEnded()
-            storage.write(record, json.dumps({"bundle": bundle.name}))
+            record_stage(bundle)
             clear_run(folder, keep=bundle)
         return bundle
 
@@ -102,16 +99,23 @@ class Workshop:
                             epoch, losses = message.epoch, 0
                         yield message
                 return
-            except TransientError as error:
+            except DamageError:
+                raise
+            except DensecueError as error:
+                examples = examples_folder(recipe, self.shards, self.output)
+                blame_damage(error, self.output, [self.shards.folder, examples])
+                if not isinstance(error, TransientError):
+                    raise
                 losses += 1
                 if losses > recipe.resources.restarts:
-                    raise DensecueError(f"{error}\nIt was started {losses} times.") from None
+                    raise CrashError(f"{error}\nIt was started {losses} times.") from None
                 reason = str(error).splitlines()[0][:200]
                 yield Note(f"restarting after epoch {epoch}: {reason}", is_progress=True)
 
     def _attempt(
         self, recipe: Recipe, folder: Path, start: Path | None
     ) -> Generator[Message, None, None]:
+        storage.require_undamaged(storage.require(self.shards.folder))
         examples = Examples(examples_folder(recipe, self.shards, self.output))
         if not examples.is_prepared:
             yield Note("preparing examples", is_progress=True)

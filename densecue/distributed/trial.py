@@ -10,7 +10,7 @@ from ray import tune
 
 from densecue.distributed.mailbox import Message, StageEnded, StageStarted
 from densecue.distributed.stages import Workshop
-from densecue.errors import DensecueError, InputError
+from densecue.errors import CrashError, DensecueError, InputError
 from densecue.families import parse_recipe
 from densecue.training.faults import named_fault
 from densecue.training.job import EpochReport
@@ -38,7 +38,7 @@ class Trial(tune.Trainable):
         except Exception as error:
             self._workshop.crew.dismiss()
             # Not raised: to Tune a failure means that this process was lost, and it starts another.
-            unnamed = DensecueError(f"{error!r}\n{format_exc()}")
+            unnamed = CrashError(f"{error!r}\n{format_exc()}")
             self._tell_driver(named_fault(error, self._folder) or unnamed)
             return {"done": True}
 

@@ -1,7 +1,9 @@
 """A grid's rows as trials, and its table in Markdown and CSV."""
 
 import csv
+import html
 import io
+import re
 from typing import Any
 
 from densecue.families.trials import Row, SearchPlan
@@ -9,6 +11,10 @@ from densecue.results.ledger import Entry, Ledger
 from densecue.results.ranking import Ranking, Spread, spreads
 
 _METRICS = ("cider", "meteor", "soda_c", "bleu4", "f1", "recall", "precision")
+# An underscore within a word, as in soda_c, is no markup.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+# Where a cell would begin with a formula's first sign.
+_FORMULA = re.compile(r'(?:^|;)(?=[ "]*[=+@-])')
 
 
 def trial_of(row: Row, plan: SearchPlan, ledger: Ledger) -> Entry | None:
@@ -62,8 +68,18 @@ def as_cells(rows: list[dict[str, Any]]) -> list[list[str]]:
 def as_markdown(rows: list[dict[str, Any]], caption: str) -> str:
     header, *body = as_cells(rows)
     lines = [header, ["---"] * len(header), *body]
-    table = ("| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines)
-    return "\n".join([caption, "", *table, ""])
+    table = ("| " + " | ".join(map(_plain_markdown, line)) + " |" for line in lines)
+    return "\n".join([_plain_markdown(caption), "", *table, ""])
+
+
+def _plain_markdown(text: str) -> str:
+    """One line that renders as the text itself."""
+    return _MARKUP.sub(r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+
+
+def _plain_cell(text: str) -> str:
+    """One line that a spreadsheet takes for text, whichever separator it splits at."""
+    return _FORMULA.sub(r"\g<0>'", " ".join(text.split()))
 
 
 def as_csv(rows: list[dict[str, Any]], context: dict[str, Any]) -> str:
@@ -74,7 +90,6 @@ def as_csv(rows: list[dict[str, Any]], context: dict[str, Any]) -> str:
     writer.writerow(["row", *map("_".join, columns), "seeds", *context, "note"])
     for row in rows:
         values = [row["scores"].get(metric, {}).get(part) for metric, part in columns]
-        # A spreadsheet would take such a label for a formula.
-        label = "'" * row["row"].startswith(("=", "+", "-", "@")) + row["row"]
-        writer.writerow([label, *values, row["seeds"], *context.values(), row["note"]])
+        cells = [row["row"], *values, row["seeds"], *context.values(), row["note"]]
+        writer.writerow([_plain_cell(cell) if isinstance(cell, str) else cell for cell in cells])
     return text.getvalue()

@@ -78,6 +78,8 @@ class State(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Marks the job's runs and models in MLflow."""
+    folder: str | None = None
+    """Where the job last ran, which tells a copy from its original."""
     identity: dict[str, Any]
     seconds: float = 0.0
     """Spent so far, over all starts."""

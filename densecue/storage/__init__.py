@@ -4,10 +4,11 @@ All code works on local paths. For `s3://`, each node has a mirror of the parts 
 a path within the mirror names its object. On any other path, `publish` and `fetch` copy nothing.
 """
 
+from densecue.storage.cache import cached, damage_error, require_undamaged
+from densecue.storage.checksums import CHECKSUMS, find_damage, has_checksums, write_checksums
 from densecue.storage.claims import claim
 from densecue.storage.mirror import (
     address,
-    cached,
     fetch,
     is_remote,
     local_path,
@@ -19,15 +20,21 @@ from densecue.storage.mirror import (
 )
 
 __all__ = [
+    "CHECKSUMS",
     "address",
     "cached",
     "claim",
+    "damage_error",
     "fetch",
+    "find_damage",
+    "has_checksums",
     "is_remote",
     "local_path",
     "names",
     "publish",
     "remove",
     "require",
+    "require_undamaged",
     "write",
+    "write_checksums",
 ]

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -89,10 +88,15 @@ def fetch(path: Path) -> bool:
             return False
         if path.exists() and _stamp(path).is_file() and _stamp(path).read_text() == version:
             return True
+        files = _listed_files(remote, listing[0]) if listing else []
+        if files is None:
+            # The folder now counts as unwritten, so that a cache is published or built again.
+            (remote / _LISTING).delete()
+            return False
         _remove_here(path)
         if listing:
             with atomic_folder(path) as scratch:
-                for name in json.loads(listing[0])["files"]:
+                for name in files:
                     if not (scratch / name).resolve().is_relative_to(scratch.resolve()):
                         raise InputError(f"{remote / _LISTING} is damaged: it lists {name}")
                     (remote / name).download(scratch / name)
@@ -103,12 +107,22 @@ def fetch(path: Path) -> bool:
     return True
 
 
+def _listed_files(folder: S3Object, listing: bytes) -> list[str] | None:
+    """None if the listing cannot be read, or names an object that is gone."""
+    try:
+        files = list(json.loads(listing)["files"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return files if set(files) <= set(folder.below()) else None
+
+
 def require(path: Path) -> Path:
     """Fetch what another node has written. A node that joined late has not been checked."""
     if not fetch(path):
         raise HaltError(
-            f"the node {os.uname().nodename} does not see {address(path)}. Give --output a folder "
-            "that every node mounts at the same path, or s3://BUCKET/PREFIX."
+            f"the node {os.uname().nodename} does not see {address(path)}. If a shard or a cache "
+            "was deleted, repeat the command to have it rebuilt. On a cluster, give --output a "
+            "folder that every node mounts at the same path, or s3://BUCKET/PREFIX."
         )
     return path
 
@@ -117,17 +131,6 @@ def write(path: Path, content: str | bytes) -> None:
     with atomic_file(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
     publish(path)
-
-
-def cached(folder: Path, build: Callable[[Path], None]) -> Path:
-    """A folder that is named after its content, which `build` fills unless someone already has."""
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
-        if not fetch(folder):
-            if not folder.is_dir():
-                with atomic_folder(folder) as scratch:
-                    build(scratch)
-            publish(folder)
-    return folder
 
 
 def names(folder: Path) -> set[str]:

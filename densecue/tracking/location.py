@@ -6,12 +6,13 @@ import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from densecue import storage
 from densecue.errors import InputError
 
-_DATABASE = "mlflow.db"
+DATABASE = "mlflow.db"
+ARTIFACTS = "artifacts"
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,21 @@ class Location:
     @classmethod
     def of(cls, output: Path) -> "Location":
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        embedded = f"sqlite:///{quote(str(output.resolve() / _DATABASE))}"
+        embedded = f"sqlite:///{quote(str(output.resolve() / DATABASE))}"
         return cls(uri or embedded, output.resolve(), is_embedded=not uri)
 
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_in_output(self) -> bool:
+        """Whether this is the output folder's own store, even if MLFLOW_TRACKING_URI names it."""
+        file = unquote(self.uri.removeprefix("sqlite:///"))
+        return (
+            self.uri.startswith("sqlite:///")
+            and Path(file).resolve() == (self.output / DATABASE).resolve()
+        )
 
     @property
     def shown(self) -> str:
@@ -37,9 +47,9 @@ class Location:
 
     def require_existing(self) -> None:
         """Opening a missing SQLite store would make an empty one, and hide the mistake."""
-        if self.is_embedded and not (self.output / _DATABASE).is_file():
+        if self.is_embedded and not (self.output / DATABASE).is_file():
             raise InputError(
-                f"there is no {_DATABASE} in {self.output}. Name the folder of your runs with "
+                f"there is no {DATABASE} in {self.output}. Name the folder of your runs with "
                 "--output, or set MLFLOW_TRACKING_URI."
             )
 
@@ -48,9 +58,10 @@ class Location:
             return self.shown
         return f"densecue ui --output {shlex.quote(storage.address(self.output))}"
 
-    def server_command(self, port: int) -> list[str]:
+    def server_command(self, port: int, login: bool = False) -> list[str]:
         """MLflow's own server on this store, reachable from this machine only."""
         options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+        options += ["--app-name", "basic-auth"] if login else []
         return [sys.executable, "-m", "mlflow", "server", *options]
 
     def server_environment(self) -> dict[str, str]:

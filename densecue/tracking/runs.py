@@ -21,7 +21,8 @@ from densecue.config.settings import flatten
 from densecue.data.shards import Shards
 from densecue.errors import InputError, without_secrets
 from densecue.results.ledger import Status
-from densecue.tracking.location import Location
+from densecue.tracking.location import ARTIFACTS, Location
+from densecue.tracking.relocation import relocate
 from densecue.training.job import EpochReport
 
 _MLFLOW_STATUS = {
@@ -47,6 +48,8 @@ def connect(location: Location) -> MlflowClient:
         with FileLock(location.output / ".mlflow.lock") if location.is_embedded else nullcontext():
             client = MlflowClient(location.uri, location.uri)
             client.search_registered_models(max_results=1)
+            if location.is_in_output:
+                relocate(location.output)
     except Exception as error:  # HTTP, SQL and URI errors share no base class.
         reason = describe(error).replace(without_secrets(location.uri), location.shown)
         remedy = "" if location.is_embedded else " Start it, or correct MLFLOW_TRACKING_URI."
@@ -168,7 +171,7 @@ class Tracker:
         found = self.client.get_experiment_by_name(card.label)
         if found is None:
             # Without a server, MLflow would put artifacts under the working directory.
-            folder = self.location.output / "artifacts" / card.name
+            folder = self.location.output / ARTIFACTS / card.name
             artifacts = storage.address(folder) if storage.is_remote(folder) else folder.as_uri()
             try:
                 return self.client.create_experiment(

@@ -6,6 +6,7 @@ is a row group of its own, so any order of examples can be read without reading 
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -34,6 +35,8 @@ from densecue.files import atomic_file, fingerprint, fingerprint_path, read_json
 if TYPE_CHECKING:
     from densecue.families.interface import Example
 
+logger = logging.getLogger(__name__)
+
 _INDEX = "examples.json"
 _INDEX_VERSION = 3
 _SCHEMA = pa.schema([("example", pa.large_binary())])
@@ -55,15 +58,30 @@ class Examples:
 
     @property
     def is_prepared(self) -> bool:
-        """The index is written last."""
+        """Whether every file is as it was written. This reads them all."""
+        return self._is_listed() and storage.has_checksums(self.folder) and not self._damage()
+
+    def _is_listed(self) -> bool:
+        """The index is written after the files that it lists."""
+        storage.fetch(self.folder / storage.CHECKSUMS)
         return storage.fetch(self.folder / _INDEX)
+
+    def _damage(self) -> str | None:
+        try:
+            names = [file["name"] for file in read_json(self.folder / _INDEX)["files"]]
+        except (KeyError, TypeError, InputError):
+            return f"{_INDEX} cannot be read"
+        for name in (self.assets.name, *names):
+            if not storage.fetch(self.folder / name):
+                return f"{name} is missing"
+        return storage.find_damage(self.folder)
 
     def fetched(self) -> Examples:
         """With all of its files on this node."""
         storage.require(self.folder / _INDEX)
-        storage.require(self.assets)
-        for file in self._index["files"]:
-            storage.require(self.folder / file["name"])
+        # A shared folder was checked when the run began. A mirror is this node's alone.
+        if storage.is_remote(self.folder) and self._is_listed() and (damage := self._damage()):
+            raise storage.damage_error(self.folder, damage)
         return self
 
     @cached_property
@@ -116,9 +134,7 @@ class Examples:
                         files[name] = stack.enter_context(file)
                     parts.append(files[name].read_row_group(group, use_threads=False))
                 except (OSError, pa.ArrowException) as error:
-                    raise InputError(
-                        f"{path} is damaged ({error}). Delete {self.folder} to have it rebuilt."
-                    ) from None
+                    raise storage.damage_error(self.folder, f"{name}: {error}") from None
         return pa.concat_tables(parts).combine_chunks()
 
     def read(self, rows: Sequence[int]) -> Iterator[Example]:
@@ -145,11 +161,22 @@ def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
 def prepare_examples(
     recipe: Recipe, shards: Shards, output: Path, execute: Executor = run_here
 ) -> Examples:
-    """Fit the assets and prepare every video, unless another run already has."""
+    """Fit the assets and prepare every video, unless another run has, and its files are sound."""
     examples = Examples(examples_folder(recipe, shards, output))
     with FileLock(f"{examples.folder}.lock"):
-        if not examples.is_prepared:
+        is_listed = examples._is_listed()
+        damage = examples._damage() if is_listed else None
+        if damage:
+            address = storage.address(examples.folder)
+            logger.warning("%s is damaged (%s), and is built again", address, damage)
+            storage.remove(examples.folder)
+        if damage or not is_listed:
+            storage.remove(examples.folder / storage.CHECKSUMS)
             _build(recipe, shards, output / "cache", examples, execute)
+        # Older releases wrote none.
+        if not storage.has_checksums(examples.folder):
+            storage.write_checksums(examples.fetched().folder)
+            storage.publish(examples.folder / storage.CHECKSUMS)
     return examples
 
 
@@ -173,7 +200,7 @@ def _build(recipe: Recipe, shards: Shards, cache: Path, new: Examples, execute: 
 def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, assets: Path) -> None:
     storage.require(shards.folder)
     if recipe.dataset.generator:
-        storage.require(Path(recipe.dataset.root))
+        storage.require_undamaged(storage.require(Path(recipe.dataset.root)))
     corpus = TrainingCorpus(recipe.dataset, shards, cache)
     fit = partial(get_family(recipe.family).fit_assets, recipe.preparation(), corpus)
     storage.cached(assets, fit)

@@ -1,10 +1,14 @@
-"""Checks that take no time, made before Ray starts."""
+"""Checks that take no time, made before Ray starts where the data need not be read."""
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe
+from densecue.config.settings import flatten
+from densecue.data.extracted import differences
+from densecue.data.shards import Shards
 from densecue.data.sources import require_files
 from densecue.errors import InputError
 from densecue.families import get_family, stages
@@ -15,7 +19,61 @@ from densecue.metrics import unavailable_metrics
 logger = logging.getLogger(__name__)
 
 
-def check_recipe(recipe: Recipe) -> None:
+def check_recipe(recipe: Recipe, *others: Recipe) -> None:
+    """A warning that holds for several of the recipes is given once."""
+    warnings = []
+    for each in (recipe, *others):
+        _require_runnable(each)
+        for metric, reason in unavailable_metrics(each.validation.computed).items():
+            warnings.append(f"Validation will leave out {metric}: {reason}")
+        warnings += _mismatches(each, each.dataset.features.to_json(), each.dataset.has_speech)
+    for warning in dict.fromkeys(warnings):
+        logger.warning("%s", warning)
+
+
+def check_data(recipe: Recipe, shards: Shards) -> None:
+    """Warn of the mismatches that the card left open, and that only its data shows."""
+    card, features = recipe.dataset, shards.feature_recipe
+    known = _mismatches(recipe, card.features.to_json(), card.has_speech)
+    for warning in _mismatches(recipe, features, features.get("trained_with_speech", True)):
+        if warning not in known:
+            logger.warning("%s", warning)
+
+
+def _mismatches(recipe: Recipe, features: dict[str, Any], has_speech: bool) -> list[str]:
+    chain, found = stages(recipe), []
+    if not has_speech and any(stage.reads_speech for stage in chain):
+        found.append(
+            f"Warning: this {recipe.family} recipe reads speech, but no training video of "
+            f"{recipe.dataset.name} has any, so its scores will not compare with those of a model "
+            "that had transcripts. If the videos have speech, add dataset.speech=FILE."
+        )
+    if start := _starting_bundle(chain[0]):
+        # Frames are resampled to the model's own number, so their rate may differ.
+        causes = differences(features | {"fps": None}, start.features)
+        ours, theirs = _shaping_inputs(chain[0]), _shaping_inputs(start.recipe)
+        causes += [
+            f"{name} is {value}, but the model was trained with {theirs.get(name)}"
+            for name, value in ours.items()
+            if value != theirs.get(name)
+        ]
+        found += [f"Warning: this run does not fit init_from={start.folder}: {c}" for c in causes]
+    return found
+
+
+def _shaping_inputs(recipe: Recipe) -> dict[str, Any]:
+    """The `prepare` settings that weights depend on, such as a centring of the features."""
+    inherited = tuple(f"{name}." for name in recipe.INHERITED)
+    settings = flatten({"prepare": recipe.prepare.to_json()})
+    return {name: value for name, value in settings.items() if f"{name}.".startswith(inherited)}
+
+
+def _starting_bundle(first_stage: Recipe) -> Bundle | None:
+    start = first_stage.init_from
+    return Bundle.open(Path(start)) if start and Path(start).is_dir() else None
+
+
+def _require_runnable(recipe: Recipe) -> None:
     require_files(recipe.dataset)
     encoder = recipe.dataset.text_encoder
     weights = Path(encoder.clip_weights)
@@ -29,12 +87,8 @@ def check_recipe(recipe: Recipe) -> None:
             raise InputError(f"validation.objective={objective} needs {metric}: {reason}")
         for path in get_family(stage.family).outside_files(stage.preparation()):
             _require(path)
-    for metric, reason in unavailable_metrics(recipe.validation.computed).items():
-        logger.warning("Validation will leave out %s: %s", metric, reason)
-    if chain[0].init_from and Path(chain[0].init_from).is_dir():
-        family = Bundle.open(Path(chain[0].init_from)).recipe.family
-        if family != recipe.family:
-            raise InputError(f"init_from={chain[0].init_from} is {family}, not {recipe.family}")
+    if (start := _starting_bundle(chain[0])) and start.recipe.family != recipe.family:
+        raise InputError(f"init_from={start.folder} is {start.recipe.family}, not {recipe.family}")
 
 
 def files_for_workers(recipe: Recipe) -> list[Path]:
