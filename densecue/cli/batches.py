@@ -30,6 +30,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_windows(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-windows",
+        dest="windows",
+        action="store_false",
+        help="see each video whole, even one far longer than the training ones",
+    )
+
+
 def chosen_workers(args: argparse.Namespace, is_few: bool) -> int | None:
     """0 for this process, and None for as many actors as fit."""
     if args.workers is None:

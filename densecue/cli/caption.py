@@ -7,6 +7,7 @@ import logging
 import math
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -45,6 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where speech comes from; repeat it to try several (default: as in training)",
     )
     add("--fps", type=float, help="the frame rate of feature files that record none")
+    add("--duration", type=float, metavar="SECONDS", help="the length of one video's features")
+    batches.add_windows(parser)
     add("--device", help="default: cuda if there is one, else cpu")
     batches.add_options(parser)
     arguments.add_output(parser)
@@ -54,20 +57,29 @@ def run(args: argparse.Namespace) -> Result:
     from densecue.inference.inputs import Finder
     from densecue.models import opened_bundle
 
-    if args.fps is not None and not (0 < args.fps < math.inf):
-        raise InputError(f"--fps {args.fps:g} is not a positive number")
+    for flag, value in {"--fps": args.fps, "--duration": args.duration}.items():
+        if value is not None and not (0 < value < math.inf):
+            raise InputError(f"{flag} {value:g} is not a positive number")
     results: dict[str, list[Event]] = {}
+    warned: Counter[str] = Counter()
     arguments.require_local_output(args, "captions")
     with opened_bundle(args.model, arguments.output_path(args)) as bundle:
         if bundle.recipe.needs_segments:
             raise InputError("this model describes given segments. Give them from Python.")
-        finder = Finder(bundle.features, args.fps)
+        finder = Finder(bundle.features, args.fps, args.duration)
         inputs = finder.find([user_path(name) for name in args.inputs])
-        problems, target = finder.problems, _Target(args, inputs)
+        try:
+            problems, target = finder.problems, _Target(args, inputs)
+        except OSError as error:
+            raise InputError(
+                f"cannot write the captions to {args.to or args.output}: {error.strerror}"
+            ) from None
         try:
             for outcome in _outcomes(args, bundle, inputs):
+                warned.update(outcome.warnings)
                 for warning in outcome.warnings:
-                    logger.warning("Warning: %s: %s", outcome.id, warning)
+                    if warned[warning] <= _VIDEOS_SHOWN:
+                        logger.warning("Warning: %s: %s", outcome.id, warning)
                 if outcome.error:
                     problems.append(outcome.error)
                 else:
@@ -76,6 +88,9 @@ def run(args: argparse.Namespace) -> Result:
         finally:
             results = {item.id: results[item.id] for item in inputs if item.id in results}
             target.write_all(results)
+    for warning, count in warned.items():
+        if count > _VIDEOS_SHOWN:
+            logger.warning("Warning: for %d of %d videos, %s", count, len(results), warning)
     done = f"{len(results)} videos were captioned to {target.path}, but not all"
     raise_problems(done if results else "nothing was captioned", problems)
     if len(results) > 2 and len({e.sentence for events in results.values() for e in events}) == 1:
@@ -103,7 +118,7 @@ def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> 
             output = arguments.output_folder(args)
             scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=output, prefix=".model-"))
             folder = shutil.copytree(folder, Path(scratch, "bundle"))
-        make_worker = partial(FileCaptioner, folder, args.device, speech)
+        make_worker = partial(FileCaptioner, folder, args.device, speech, args.windows)
         yield from batches.work_through(make_worker, inputs, workers, folder.parent)
 
 
@@ -112,6 +127,7 @@ class _Target:
 
     def __init__(self, args: argparse.Namespace, inputs: list[Input]) -> None:
         from densecue.data.video_files import VideoFile
+        from densecue.inference.writers import require_writable
 
         self.path = user_path(args.to) if args.to else arguments.output_path(args) / "captions"
         suffix = self.path.suffix.lower().lstrip(".")
@@ -129,11 +145,12 @@ class _Target:
                 raise InputError(
                     f"{self.file(item.id)} holds the video's subtitles, and is not overwritten"
                 )
+        require_writable([self.file(item.id) for item in inputs])
 
     def file(self, video_id: str) -> Path:
-        # Ids inside a feature file may hold anything, and must not lead out of the folder.
-        name = video_id.translate({ord(c): f"%{ord(c):02X}" for c in "/\\\0"})
-        return self.path if self._is_file else self.path / f"{name}.{self._format}"
+        from densecue.inference.writers import file_name
+
+        return self.path if self._is_file else self.path / file_name(video_id, self._format)
 
     def write_one(self, video_id: str, events: list[Event]) -> None:
         from densecue.inference.writers import write_events

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from densecue import storage
-from densecue.cli import arguments
+from densecue.cli import arguments, batches
 from densecue.cli.result import Result, table
 from densecue.config.card import Card, card_values
 from densecue.config.catalog import parse_overrides
@@ -32,12 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--split", help="default: the recipe's validation.split")
     add("--protocol", choices=get_args(ScoringProtocol), help="default: the recipe's")
+    arguments.add_tokenizer(parser)
     add("--metrics", nargs="+", choices=METRICS, default=METRICS, metavar="NAME")
     add("--predictions", type=Path, metavar="FILE", help="where to save the predictions")
     add(
         "--swap-features", action="store_true", help="also score with features swapped among videos"
     )
     add("--diagnostics", action="store_true", help="also report the family's own diagnostics")
+    batches.add_windows(parser)
     add("--device", help="default: cuda if there is one, else cpu")
     arguments.add_output(parser)
 
@@ -52,8 +54,11 @@ def run(args: argparse.Namespace) -> Result:
     from densecue.data.prepare import prepare_shards
     from densecue.inference import evaluation
     from densecue.metrics import Scorer
+    from densecue.metrics.stanford import jar_command
     from densecue.models import load
 
+    if args.tokenizer == "stanford":
+        jar_command()  # Without Java, fail before the predictions are made.
     output = arguments.output_folder(args)
     captioner = load(args.model, output=output, device=args.device)
     recipe = captioner.bundle.recipe
@@ -62,9 +67,10 @@ def run(args: argparse.Namespace) -> Result:
     shards = prepare_shards(card, output)
     evaluation.require_matching_features(captioner, shards)
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
-    predictions = evaluation.predict(captioner, shards.records(split))
+    predictions = evaluation.predict(captioner, shards.records(split), args.windows)
 
     key = fingerprint([fingerprint_path(captioner.bundle.folder), shards.fingerprint])[:8]
+    key += "" if args.windows else "-whole"
     path = args.predictions or output / "evaluations" / f"{recipe.model_name}-{split}-{key}.json"
     write_predictions(path, predictions)
     storage.publish(path)
@@ -74,11 +80,11 @@ def run(args: argparse.Namespace) -> Result:
         logger.info("%d %s", count, what)
 
     protocol = args.protocol or recipe.validation.protocol
-    with Scorer(shards.references(split), protocol, args.metrics) as scorer:
+    with Scorer(shards.references(split), protocol, args.metrics, args.tokenizer) as scorer:
         scores = scorer.score(predictions)
         sections = []
         if args.swap_features:
-            sections.append(_swapped(captioner, shards, split, scorer, scores))
+            sections.append(_swapped(captioner, shards, split, scorer, scores, args.windows))
     if args.diagnostics:
         sections.append(_diagnostics(captioner, shards, split))
 
@@ -88,6 +94,7 @@ def run(args: argparse.Namespace) -> Result:
         "synthetic": card.synthetic,
         "split": split,
         "true_segments": recipe.needs_segments,
+        "windows": args.windows,
         "predictions": saved,
         **{name: value for section in sections for name, value in section.data.items()},
     }
@@ -109,13 +116,13 @@ def split_card(trained_on: Card, overrides: dict[str, Any], split: str) -> Card:
 
 
 def _swapped(
-    captioner: Captioner, shards: Shards, split: str, scorer: Scorer, true: Scores
+    captioner: Captioner, shards: Shards, split: str, scorer: Scorer, true: Scores, windows: bool
 ) -> Result:
     from densecue.inference import evaluation
 
     loss = evaluation.caption_loss_gap(captioner, shards, split)
     records = evaluation.swap_features(shards.records(split))
-    swapped = scorer.score(evaluation.predict(captioner, records))
+    swapped = scorer.score(evaluation.predict(captioner, records, windows))
     rows = [
         [name, f"{value:.2f}", f"{swapped.values[name]:.2f}"]
         for name, value in true.values.items()

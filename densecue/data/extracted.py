@@ -162,7 +162,8 @@ class FeatureFolder:
     def write_record(self, video_id: str, record: Extracted) -> None:
         if record.duration is None:
             self._features_file(video_id).unlink(missing_ok=True)
-        write_json(self._record_file(video_id), asdict(record))
+        speech = [{"start": e.start, "end": e.end, "sentence": e.sentence} for e in record.speech]
+        write_json(self._record_file(video_id), asdict(record) | {"speech": speech})
 
     def _features_file(self, video_id: str) -> Path:
         return self.path / f"{video_id}.npy"

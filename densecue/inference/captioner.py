@@ -2,9 +2,8 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, tee
+from itertools import groupby, islice, tee
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -18,13 +17,16 @@ from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
 from densecue.families.network import collate
 from densecue.files import user_path
-from densecue.inference import windows
 from densecue.inference.bundle import Bundle
 from densecue.inference.inputs import Finder, assumption
-from densecue.inference.reading import Reader
+from densecue.inference.reading import Reader, misses_speech
+from densecue.inference.windows import WindowSize, join
+from densecue.inference.windows import windows as cut_into_windows
 from densecue.schema import Event, Video
 
 logger = logging.getLogger(__name__)
+
+NO_SPEECH = "the model was trained with speech and gets none, so its captions may be much worse"
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -49,6 +51,7 @@ class Captioner:
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()
         self._reader = Reader(bundle, self.device)
+        self._window_size = WindowSize.of(bundle.features)
         self._has_stated_assumption = False
 
     def caption(
@@ -58,12 +61,14 @@ class Captioner:
         *,
         speech: Sequence[Event] | None = None,
         segments: Sequence[tuple[float, float]] | None = None,
+        windows: bool = True,
     ) -> list[Event]:
         """The events of one video: a file's path, its bytes, or an array (frames, width).
 
         A video is read by the recipe of the training ones. `duration` is in seconds, and follows
         from the video or the frame rate if left out. `speech` replaces the video's own.
-        `segments` is for models that were trained to describe given spans.
+        `segments` is for models that were trained to describe given spans. With `windows=False`,
+        a video far longer than the training ones is seen whole.
         """
         if isinstance(features, str | PathLike | bytes):
             features, found_duration, found_speech = self._read(features, speech is None)
@@ -73,7 +78,8 @@ class Captioner:
             self._has_stated_assumption = True
             recorded = {} if duration is None else {"fps": None}
             logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
-        events, warnings = self.describe(self.video("", features, duration, speech or (), segments))
+        video = self.video("", features, duration, speech or (), segments)
+        events, warnings = self.describe(video, windows)
         for warning in warnings:
             logger.warning("Warning: %s", warning)
         return events
@@ -91,31 +97,46 @@ class Captioner:
         self._reader.forget()
         return self._reader.read(found[0], with_speech)
 
-    def describe(self, video: Video) -> tuple[list[Event], list[str]]:
+    def describe(self, video: Video, windows: bool = True) -> tuple[list[Event], list[str]]:
         """The events of a video of any length, and reasons to doubt them."""
-        seconds = self.bundle.features.get("long_duration", math.inf)
-        sentences: Counter[str] = Counter()
-
-        def predicted(videos: Iterable[Video]) -> Iterator[list[Event]]:
-            for _, events in self.predict(videos):
-                sentences.update(event.sentence for event in events)
-                yield events
-
-        if windows.is_long(video, seconds):
-            parts, again = tee(windows.windows(video, seconds))
-            found = zip(parts, predicted(part.video for part in again), strict=True)
-            events = windows.join(found, video.duration)
-        else:
-            (events,) = predicted([video])
+        ((_, events),) = self.events([video], windows)
         warnings = []
-        if len(sentences) == 1 and sentences.total() > 1:
+        # Joining windows makes one event of a sentence that each of them repeats.
+        spans_windows = (
+            windows
+            and self.is_long(video)
+            and any(event.end - event.start > video.duration / 2 for event in events)
+        )
+        if len({event.sentence for event in events}) == 1 and (len(events) > 1 or spans_windows):
             warnings.append(
-                f"the output is one sentence repeated ({next(iter(sentences))!r}). The model may "
+                f"the output is one sentence repeated ({events[0].sentence!r}). The model may "
                 "be undertrained, or the video unlike those that it was trained on."
             )
+        if misses_speech(self.bundle, video):
+            warnings.append(NO_SPEECH)
         if self.bundle.features["normalized"] and not has_unit_length(video.features):
             warnings.append("the model was trained on frames of unit length, and these are not")
         return events, warnings
+
+    def events(
+        self, videos: Iterable[Video], windows: bool = True
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """Each video's events as users get them. Captioning and evaluating both come here."""
+        size = self._window_size
+        for is_long, group in groupby(videos, lambda video: windows and self.is_long(video)):
+            if not is_long:
+                yield from self.predict(group)
+                continue
+            for video in group:
+                parts, again = tee(cut_into_windows(video, size.seconds, size.frames))
+                found = (events for _, events in self.predict(part.video for part in again))
+                yield video.id, join(zip(parts, found, strict=True), video.duration)
+
+    def is_long(self, video: Video) -> bool:
+        """Whether it is seen in windows. Given segments never are."""
+        return video.segments is None and self._window_size.cuts(
+            video.duration, len(video.features)
+        )
 
     def video(
         self,
@@ -137,7 +158,10 @@ class Captioner:
             )
         if duration is None:
             if fps is None:
-                raise InputError("give the duration, or --fps: this model records no frame rate")
+                raise InputError(
+                    "this model records no frame rate, so give the duration: --duration, --fps, a "
+                    "card whose annotations have it, or `duration` in Python or a request"
+                )
             duration = len(features) / fps
         if not _are_times(duration) or duration <= 0:
             raise InputError(f"the duration is {duration!r}, not a positive number of seconds")
@@ -167,6 +191,7 @@ class Captioner:
         return tuple((float(start), float(end)) for start, end in segments)
 
     def predict(self, videos: Iterable[Video]) -> Iterator[tuple[str, list[Event]]]:
+        """Each video seen whole, in batches."""
         videos = iter(videos)
         while group := list(islice(videos, self.bundle.recipe.validation.batch_size)):
             batch = collate([self.preparer.inputs(video) for video in group], self.device)

@@ -24,8 +24,13 @@ class Outcome:
 
 class FileCaptioner:
     def __init__(
-        self, bundle: Path, device: str | None, speech: Sequence[SpeechSource] | None
+        self,
+        bundle: Path,
+        device: str | None,
+        speech: Sequence[SpeechSource] | None,
+        windows: bool = True,
     ) -> None:
+        self._windows = windows
         self._captioner = Captioner(Bundle.open(bundle), device)
         self._reader = Reader(self._captioner.bundle, self._captioner.device, speech)
 
@@ -38,4 +43,4 @@ class FileCaptioner:
             video = self._captioner.video(item.id, *values, None)
         except InputError as error:
             return Outcome(item.id, error=f"{item.path}, video {item.id}: {error}")
-        return Outcome(item.id, *self._captioner.describe(video))
+        return Outcome(item.id, *self._captioner.describe(video, self._windows))

@@ -1,7 +1,8 @@
 """Predict a split of a data set, and probe what the model's loss rests on."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -14,8 +15,11 @@ from densecue.data.shards import Record, Shards
 from densecue.errors import InputError, raise_problems
 from densecue.families.interface import visible_video
 from densecue.families.network import Batch, LossTerm, collate
-from densecue.inference.captioner import Captioner
-from densecue.schema import Event
+from densecue.inference.captioner import NO_SPEECH, Captioner
+from densecue.inference.reading import knows_speech, misses_speech
+from densecue.schema import Event, Video
+
+logger = logging.getLogger(__name__)
 
 _SWAP_GROUP = 256
 _RESAMPLES = 10_000
@@ -26,9 +30,32 @@ def require_matching_features(captioner: Captioner, shards: Shards) -> None:
     raise_problems(f"data set {shards.manifest['name']}", problems)
 
 
-def predict(captioner: Captioner, records: Iterable[Record]) -> dict[str, list[Event]]:
-    needs_segments = captioner.bundle.recipe.needs_segments
-    return dict(captioner.predict(visible_video(*record, needs_segments) for record in records))
+def predict(
+    captioner: Captioner, records: Iterable[Record], windows: bool = True
+) -> dict[str, list[Event]]:
+    """The events that `caption` gives for the same videos."""
+    silent, long = [], []
+
+    def videos() -> Iterator[Video]:
+        for record in records:
+            video = _as_served(captioner, *record)
+            silent.append(misses_speech(captioner.bundle, video))
+            long.append(windows and captioner.is_long(video))
+            yield video
+
+    predictions = dict(captioner.events(videos(), windows))
+    if any(long):
+        logger.info("%d of %d videos are long, and were seen in windows", sum(long), len(long))
+    # Some videos of any data set have no speech, in training too.
+    if silent and all(silent):
+        logger.warning("Warning: for all %d videos, %s", len(silent), NO_SPEECH)
+    return predictions
+
+
+def _as_served(captioner: Captioner, video: Video, events: Sequence[Event]) -> Video:
+    if not knows_speech(captioner.bundle):
+        video = replace(video, speech=())
+    return visible_video(video, events, captioner.bundle.recipe.needs_segments)
 
 
 def swap_features(records: Iterable[Record]) -> Iterator[Record]:
@@ -56,7 +83,7 @@ def terms_by_video(
     preparer, table = captioner.preparer, defaultdict(list)
     for video, published in records:
         if events := training_events(published, video.duration):
-            video = visible_video(video, events, captioner.bundle.recipe.needs_segments)
+            video = _as_served(captioner, video, events)
             example = preparer.inputs(video) | preparer.targets(video, events)
             batch = collate([example | {"seed": np.array(0)}], captioner.device)
             with torch.inference_mode():

@@ -1,19 +1,23 @@
 """Find what there is to caption, and check feature files against what a model was trained on."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from densecue.config.card import Card, load_card
-from densecue.data.annotations import read_speech
+from densecue.data.annotations import path_and_subset, read_speech
 from densecue.data.extracted import FeatureFolder, differences, read_manifest
-from densecue.data.features import FEATURE_SUFFIXES, matching_id, open_features
+from densecue.data.features import FEATURE_SUFFIXES, open_features
+from densecue.data.splits import Splits
 from densecue.data.video_files import VideoFile, files_under, is_video, with_subtitles
 from densecue.errors import InputError, raise_problems
-from densecue.schema import Event
+from densecue.identifiers import IdIndex
+from densecue.schema import Annotation, Event
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +41,12 @@ Input = VideoFile | StoredFeatures
 class Finder:
     """Gathers inputs. A bad feature file goes to `problems`, and the others are still found."""
 
-    def __init__(self, trained: Mapping[str, Any], fps: float | None = None) -> None:
-        self._trained, self._fps = trained, fps
+    def __init__(
+        self, trained: Mapping[str, Any], fps: float | None = None, duration: float | None = None
+    ) -> None:
+        self._trained, self._fps, self._duration = trained, fps, duration
         self._origins: dict[Path, _Origin] = {}
+        self._cards_in = cache(_cards_in)
         self.problems: list[str] = []
 
     def find(self, paths: Sequence[Path]) -> list[Input]:
@@ -51,13 +58,29 @@ class Finder:
             listed = _files(card.path(card.features.path) if card else path)
             files |= dict.fromkeys((file.absolute() for file in listed), card)
         inputs: list[Input] = [*with_subtitles(file for file in files if not _is_features(file))]
+        # Grouped by card, so that its annotations and speech are read once.
+        groups: dict[int, tuple[Card | None, list[StoredFeatures]]] = {}
         for file in filter(_is_features, files):
-            inputs += self._stored(file, files[file])
+            card = files[file] or self._card_above(file)
+            groups.setdefault(id(card), (card, []))[1].extend(self._stored(file, card))
+        for card, stored in groups.values():
+            inputs += _with_card(stored, card) if card else stored
         twice = {id_ for id_, count in Counter(item.id for item in inputs).items() if count > 1}
         places = [f"{item.id} in {item.path}" for item in inputs if item.id in twice]
         raise_problems("ids must differ, since they name the results", sorted(places))
-        self._state_assumptions()
+        if self._duration is not None and inputs:
+            inputs = [_with_duration(inputs, self._duration)]
+        self._state_assumptions(inputs)
         return inputs
+
+    def _card_above(self, file: Path) -> Card | None:
+        """The nearest card, in the file's folder or one above, whose features include it."""
+        places = [file.resolve(), (parent := file.parent.resolve()), *parent.parents]
+        for folder in file.parents:
+            for features, card in self._cards_in(folder):
+                if features in places:
+                    return card
+        return None
 
     def _stored(self, file: Path, card: Card | None) -> list[StoredFeatures]:
         try:
@@ -70,15 +93,65 @@ class Finder:
         # A file of one video is described by its folder, and a file of many by itself.
         place = file.parent if ids == [file.stem] else file
         if place not in self._origins:
-            self._origins[place] = origin = _Origin(place, card or _card_beside(file), self._fps)
+            self._origins[place] = origin = _Origin(place, card, self._fps)
             for source, described in origin.descriptions.items():
                 raise_problems(f"{place}, by {source}", differences(described, self._trained))
         return [self._origins[place].stored(id_, file) for id_ in ids]
 
-    def _state_assumptions(self) -> None:
+    def _state_assumptions(self, inputs: Sequence[Input]) -> None:
+        untimed = {i.path for i in inputs if isinstance(i, StoredFeatures) and i.duration is None}
+        untimed |= {file.parent for file in untimed}
+        places = defaultdict(list)
         for place, origin in self._origins.items():
-            if note := assumption(self._trained, origin.recorded):
-                logger.warning("For the features in %s, %s", place, note)
+            # The frame rate serves only to find a duration.
+            recorded = origin.recorded if place in untimed else {"fps": None, **origin.recorded}
+            if note := assumption(self._trained, recorded):
+                places[note].append(place)
+        for note, (first, *others) in places.items():
+            more = f" and {len(others)} more places" if others else ""
+            logger.warning("For the features in %s%s, %s", first, more, note)
+
+
+def _with_duration(inputs: Sequence[Input], duration: float) -> StoredFeatures:
+    if len(inputs) > 1:
+        raise InputError(
+            f"--duration is that of one video, and there are {len(inputs)}. Give --fps, or a card "
+            "whose annotations have their durations."
+        )
+    if isinstance(inputs[0], VideoFile):
+        raise InputError(f"--duration is for feature files, and {inputs[0].path} has its own")
+    return replace(inputs[0], duration=duration)
+
+
+def _with_card(stored: Sequence[StoredFeatures], card: Card) -> list[StoredFeatures]:
+    """With the durations and the speech that `evaluate` takes from the same card."""
+    ids = IdIndex(item.id for item in stored)
+    annotated = {
+        id_: (name, annotation.duration)
+        for name, annotation in _annotations(card).items()
+        if (id_ := ids.match(name))
+    }
+    speech = read_speech(card.path(card.speech)) if card.speech else {}
+    spoken, completed = IdIndex(speech), []
+    for item in stored:
+        name, duration = annotated.get(item.id, (item.id, None))
+        speech_id = spoken.match(name)
+        lines = speech[speech_id] if speech_id else () if card.speech else item.speech
+        duration = item.duration if duration is None else duration
+        completed.append(replace(item, duration=duration, speech=lines))
+    return completed
+
+
+def _annotations(card: Card) -> dict[str, Annotation]:
+    """Those of every split whose files are at hand: captioning needs no training data."""
+    present = {
+        split: [name for name in names if path_and_subset(card.path(name))[0].exists()]
+        for split, names in card.splits.items()
+    }
+    splits = Splits(card.model_copy(update={"splits": present, "max_videos": None}))
+    for problem in splits.problems:
+        logger.warning("Warning: the card %s gives no durations from %s", card.name, problem)
+    return {id_: found for split in present for id_, found in splits.videos(split).items()}
 
 
 def assumption(trained: Mapping[str, Any], recorded: Mapping[str, Any]) -> str | None:
@@ -99,7 +172,6 @@ class _Origin:
     def __init__(self, place: Path, card: Card | None, fps: float | None) -> None:
         recipe = read_manifest(place)
         self._folder = FeatureFolder(place, recipe) if recipe else None
-        self._speech = read_speech(card.path(card.speech)) if card and card.speech else {}
         self.descriptions: dict[str, dict[str, Any]] = {
             "--fps": {"fps": fps},
             "its card": card.features.to_json() if card else {},
@@ -114,9 +186,7 @@ class _Origin:
 
     def stored(self, video_id: str, file: Path) -> StoredFeatures:
         record = self._folder.record(video_id) if self._folder else None
-        speech_id = matching_id(video_id, self._speech)
-        speech = self._speech[speech_id] if speech_id else record.speech if record else ()
-        duration = record.duration if record else None
+        duration, speech = (record.duration, record.speech) if record else (None, ())
         return StoredFeatures(video_id, file, self.recorded.get("fps"), duration, speech)
 
 
@@ -135,14 +205,10 @@ def _files(path: Path) -> list[Path]:
     return found
 
 
-def _card_beside(file: Path) -> Card | None:
-    """A card in the features' folder, or the one above, that names these features."""
-    for folder in file.parents[:2]:
-        for path in sorted(p for suffix in _CARD_SUFFIXES for p in folder.glob(f"*{suffix}")):
-            try:
-                card = load_card(str(path))
-            except InputError:
-                continue  # Most YAML files are not cards.
-            if card.path(card.features.path).resolve() in (file.resolve(), file.parent.resolve()):
-                return card
-    return None
+def _cards_in(folder: Path) -> list[tuple[Path, Card]]:
+    """Each card in the folder, after the place of its features."""
+    cards = []
+    for path in sorted(p for suffix in _CARD_SUFFIXES for p in folder.glob(f"*{suffix}")):
+        with suppress(InputError):  # Most YAML files are not cards.
+            cards.append(load_card(str(path)))
+    return [(card.path(card.features.path).resolve(), card) for card in cards if card.has_features]

@@ -16,7 +16,7 @@ from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
 from densecue.inference.inputs import Input, StoredFeatures
-from densecue.schema import Event
+from densecue.schema import Event, Video
 
 if TYPE_CHECKING:
     from densecue.video.extractor import Extractor
@@ -46,6 +46,11 @@ def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) 
 
 def knows_speech(bundle: Bundle) -> bool:
     return bool(bundle.features.get("trained_with_speech", bundle.recipe.dataset.speech))
+
+
+def misses_speech(bundle: Bundle, video: Video) -> bool:
+    """Whether the model learned to rely on speech, and the video has none."""
+    return bundle.recipe.reads_speech and knows_speech(bundle) and not video.speech
 
 
 class Reader:

@@ -4,15 +4,20 @@ Windows overlap by half, so that an event cut by one window's edge lies whole in
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from densecue.config.recipe import Recipe
+from densecue.data.shards import Shards, read_rows
 from densecue.schema import Event, Video
 
 _FAR_LONGER = 2
 _FEWEST_FRAMES = 4
+# For bundles that record neither a frame rate nor how many frames their videos had.
+_ASSUMED_FRAMES = 32
 # Two windows describe one event if their spans share this much of the shorter.
 _SAME_EVENT = 0.5
 
@@ -24,14 +29,37 @@ class Window:
     """With times from the window's start."""
 
 
-def is_long(video: Video, seconds: float) -> bool:
-    return video.segments is None and video.duration > _FAR_LONGER * seconds
+@dataclass(frozen=True)
+class WindowSize:
+    """The length of a long training video. A window has at least its seconds and its frames."""
+
+    seconds: float
+    frames: int
+
+    @classmethod
+    def of(cls, features: Mapping[str, Any]) -> "WindowSize":
+        """From the feature recipe of a bundle, or of the shards that it was trained on."""
+        seconds, fps = features.get("long_duration"), features["fps"]
+        if seconds is None:
+            return cls(math.inf, _FEWEST_FRAMES)
+        frames = round(seconds * fps) if fps else features.get("long_frames", _ASSUMED_FRAMES)
+        return cls(seconds, max(_FEWEST_FRAMES, frames))
+
+    def cuts(self, duration: float, frames: int) -> bool:
+        return duration > _FAR_LONGER * self.seconds and frames > _FAR_LONGER * self.frames
 
 
-def windows(video: Video, seconds: float) -> Iterator[Window]:
+def cuts_any(recipe: Recipe, shards: Shards) -> bool:
+    """Whether a model trained on these shards sees a video of its reporting split in windows."""
+    size, files = WindowSize.of(shards.feature_recipe), shards.files(recipe.validation.split)
+    rows = (row for file in files for row in read_rows(file, ["duration", "frames"]))
+    return not recipe.needs_segments and any(size.cuts(**row) for row in rows)
+
+
+def windows(video: Video, seconds: float, fewest_frames: int = _FEWEST_FRAMES) -> Iterator[Window]:
     frames = len(video.features)
     step = video.duration / frames
-    size = min(frames, max(_FEWEST_FRAMES, round(seconds / step)))
+    size = min(frames, max(fewest_frames, round(seconds / step)))
     count = math.ceil(2 * (frames - size) / size) + 1
     for first in np.linspace(0, frames - size, count).round().astype(int).tolist():
         start, length = first * step, size * step
@@ -68,7 +96,7 @@ def _sighting(window: Window, event: Event, duration: float) -> _Sighting:
     before = event.start if window.start > 0 else math.inf
     after = window.video.duration - event.end if not math.isclose(end, duration) else math.inf
     first, last = (min(duration, window.start + time) for time in (event.start, event.end))
-    return _Sighting(Event(first, last, event.sentence), window.start, min(before, after))
+    return _Sighting(replace(event, start=first, end=last), window.start, min(before, after))
 
 
 def _with(known: list[_Sighting], new: _Sighting) -> list[_Sighting]:
@@ -77,7 +105,9 @@ def _with(known: list[_Sighting], new: _Sighting) -> list[_Sighting]:
     same = [s for s in known if s.event.sentence == sentence and _shared(s.event, new.event) > 0]
     if same:
         parts = [*same, new]
-        whole = Event(min(s.event.start for s in parts), max(s.event.end for s in parts), sentence)
+        surest = max((seen.event for seen in parts), key=lambda event: event.confidence or 0)
+        start, end = min(s.event.start for s in parts), max(s.event.end for s in parts)
+        whole = replace(surest, start=start, end=end)
         new = _Sighting(whole, new.window, max(seen.margin for seen in parts))
         known = [seen for seen in known if seen not in same]
     rivals = [

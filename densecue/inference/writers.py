@@ -1,17 +1,48 @@
-"""Events as subtitle files. A caption stays text: no player may take any of it for markup."""
+"""Events as files. A caption stays text: no player may take any of it for markup."""
 
+import errno
 import html
+import os
 import re
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from densecue.data.cleaning import valid_text
 from densecue.data.predictions import write_predictions
-from densecue.files import atomic_file
+from densecue.files import atomic_file, fingerprint
 from densecue.schema import Event
 
 # SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
 _SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
+# A percent sign is escaped only where it would read as an escape, so no two ids share a name.
+_ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
+# File systems allow 255, of which the suffix and the scratch file's marks take 23.
+_LONGEST_NAME_BYTES = 232
+
+
+def file_name(video_id: str, form: str) -> str:
+    """Ids inside a feature file may hold anything, and must not lead out of the folder."""
+    name = _ESCAPED_IN_NAMES.sub(lambda found: f"%{ord(found[0]):02X}", video_id)
+    encoded = os.fsencode(name)
+    if len(encoded) > _LONGEST_NAME_BYTES:
+        mark = f"-{fingerprint(video_id)}"
+        name = encoded[: _LONGEST_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
+    return f"{name}.{form}"
+
+
+def require_writable(files: Sequence[Path]) -> None:
+    """Raise now the OSError that writing these files of one folder would raise after the work."""
+    if not files:
+        return
+    if folder := next(filter(Path.is_dir, files), None):
+        raise IsADirectoryError(errno.EISDIR, f"{folder.name} is a folder")
+    longest = max(files, key=lambda file: len(os.fsencode(file.name)))
+    # Only a real write tells: permissions say nothing of a full disk, a quota or a name's length.
+    trial = longest.with_name(uuid.uuid4().hex[:8].ljust(len(os.fsencode(longest.name)), "_"))
+    with atomic_file(trial) as scratch:
+        scratch.write_text("\n")
+    trial.unlink()
 
 
 def write_events(path: Path, form: str, video_id: str, events: Sequence[Event]) -> None:

@@ -1,4 +1,8 @@
-"""Predict the validation split on all ranks, and score it once."""
+"""Predict the validation split on all ranks, and score it once.
+
+Each video is seen whole, as in training. Where the served model would cut one into windows, a job
+predicts its reporting split again at its end.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
