@@ -12,16 +12,7 @@ os.environ.pop("RAY_ADDRESS", None)
 # OpenMP's long spinning makes small models crawl on a busy machine.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-
-def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the tests that take minutes")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        long = [item for item in items if item.get_closest_marker("long")]
-        config.hook.pytest_deselected(items=long)
-        items[:] = [item for item in items if item not in long]
+pytest_plugins = ["tests.tiers"]
 
 
 @pytest.fixture(scope="session")
@@ -49,8 +40,15 @@ def sentence_model():
 
 
 @pytest.fixture(scope="session")
-def trained_mccl(shared_output):
-    """The reports and best bundle of the demo recipe, trained to full length."""
-    from tests.local import make_job, train
+def common_folder(tmp_path_factory):
+    """One folder for all the processes of a test run, each of which has its own within it."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
-    return train(make_job("mccl-demo", shared_output, name="trained-mccl"))
+
+@pytest.fixture(scope="session")
+def trained_mccl(common_folder):
+    """The reports and best bundle of the demo recipe, trained to full length. Do not change it."""
+    from tests.local import train_once
+
+    return train_once("mccl-demo", common_folder / "trained")

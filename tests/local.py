@@ -3,6 +3,7 @@
 import json
 
 import torch
+from filelock import FileLock
 
 from densecue.cli import main
 from densecue.data.prepare import locate, prepare_shards
@@ -30,6 +31,15 @@ def train(job):
     """The epochs' reports, and the folder of the best bundle."""
     reports = list(Loop(job, CPU).epochs())
     return reports, bundle_folder(job.folder, reports[-1].best_epoch)
+
+
+def train_once(recipe_name, output):
+    """As `train`, for a recipe as it stands. Other processes find it done, by its checkpoint."""
+    with FileLock(output / f"{recipe_name}.lock"):
+        job = make_job(recipe_name, output, name=recipe_name)
+        loop = Loop(job, CPU)
+        list(loop.epochs())
+    return loop.history, bundle_folder(job.folder, loop.history[-1].best_epoch)
 
 
 def batch_of(job, rows):

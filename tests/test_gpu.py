@@ -32,7 +32,7 @@ def test_cpu_and_gpu_give_the_same_losses(shared_output, family):
 @pytest.mark.parametrize("family", NAMES)
 def test_cpu_and_gpu_predict_the_same_events(shared_output, family):
     # Trained, since a new model's words are near ties that rounding would decide.
-    recipe = {"mccl": "mccl-demo", "sali4vid": "sali4vid-demo-stage1"}[family]
+    recipe = {"sali4vid": "sali4vid-demo-stage1"}.get(family, f"{family}-demo")
     job = make_job(recipe, shared_output, {"train.epochs": 8}, f"cpu-{family}")
     bundle = Bundle.open(train(job)[1])
     videos = [video for video, _ in Shards.open(job.shards).records("val")][:16]

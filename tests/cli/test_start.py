@@ -1,14 +1,15 @@
 """The command line as a user starts it, up to the point where Ray would."""
 
 import os
+import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+HEAVY = {"torch", "ray", "mlflow", "transformers", "faiss"}
 
 
 def python(*arguments, cwd=ROOT, **environment):
@@ -38,10 +39,12 @@ def python(*arguments, cwd=ROOT, **environment):
         (["ui"], "there is no mlflow.db"),
     ],
 )
-def test_wrong_input_fails_within_seconds_with_one_message(tmp_path, arguments, cause):
-    started = time.monotonic()
-    result = python("-m", "densecue", *arguments, cwd=tmp_path, PATH="", JAVA_HOME="")
-    assert time.monotonic() - started < 10
+def test_wrong_input_fails_with_one_message_before_anything_heavy_loads(tmp_path, arguments, cause):
+    command = ["-X", "importtime", "-m", "densecue", *arguments]
+    result = python(*command, cwd=tmp_path, PATH="", JAVA_HOME="")
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", result.stderr, re.MULTILINE))
+    assert "densecue" in imported
+    assert imported & HEAVY == set()
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
@@ -70,6 +73,6 @@ def test_checking_settings_imports_nothing_heavy():
         "import sys, densecue.cli.tune, densecue.training.preflight as p;"
         "from densecue.families import NAMES, load_recipe;"
         "[p.check_recipe(load_recipe(f'{name}-demo')) for name in NAMES];"
-        "print(sorted({'torch', 'ray', 'mlflow', 'transformers', 'faiss'} & set(sys.modules)))"
+        f"print(sorted({HEAVY} & set(sys.modules)))"
     )
     assert python("-c", code).stdout.strip() == "[]"

@@ -10,6 +10,7 @@ from tests.cluster.manifests import containers, environment, one
 from tests.end_to_end.commands import BIN, ROOT, finish, start, without_network
 
 
+@pytest.mark.slow
 def test_the_server_answers_to_its_service_name_and_keeps_artifacts(rendered, tmp_path):
     if not without_network():
         pytest.skip("needs a network namespace, where the manifest's port is free")

@@ -8,6 +8,8 @@ import pytest
 
 from tests.end_to_end.commands import BIN, ROOT, as_arguments, mlflow_client, run, without_network
 
+pytestmark = pytest.mark.slow
+
 # One script, so that the head and its clients share one network namespace.
 SCRIPT = """
 set -euo pipefail

@@ -34,6 +34,8 @@ from tests.end_to_end.commands import (
 )
 from tests.local import densecue_json, make_job, train
 
+pytestmark = pytest.mark.slow
+
 # The first trial's rate lies far above most of the range, so most others learn too slowly to stay.
 SPACE = """
 recipe: mccl-demo

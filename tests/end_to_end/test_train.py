@@ -3,7 +3,6 @@ import json
 import re
 import shutil
 import signal
-import time
 
 import psutil
 import pytest
@@ -12,6 +11,7 @@ from tests.end_to_end import commands
 from tests.end_to_end.commands import DENSECUE, as_arguments, mlflow_client, run
 from tests.local import SMALL_DEMO, make_job, train
 
+pytestmark = pytest.mark.slow
 SETTINGS = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
 
 
@@ -65,12 +65,12 @@ def test_nothing_beyond_loopback_is_contacted_or_listened_on(two_workers, call):
     assert [address for address in addresses if not address.is_loopback] == []
 
 
-def test_resources_that_can_never_be_met_fail_within_seconds(tmp_path):
-    started = time.monotonic()
+def test_resources_that_can_never_be_met_are_refused_before_any_wait_or_work(tmp_path):
     result = run([*DENSECUE, "tune", "resources.cpus_per_worker=4096"], tmp_path)
-    assert time.monotonic() - started < 30
     assert result.returncode == 2
     assert "the run needs 1 worker with 4096 CPU" in result.stderr
+    assert "have room for 0" in result.stderr
+    assert "start_timeout" not in result.stderr
     assert "Traceback" not in result.stderr
     assert list((tmp_path / "runs").iterdir()) == []
 

@@ -14,6 +14,8 @@ from densecue.metrics.meteor import meteor
 from densecue.metrics.meteor_process import MeteorProcess
 from densecue.schema import Event
 
+pytestmark = pytest.mark.slow
+
 
 def has_ended(pid, within=0.0):
     deadline = time.monotonic() + within

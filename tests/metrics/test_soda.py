@@ -11,6 +11,7 @@ from tests.metrics.reference import best_ordered_matching
 WORDS = ["a", "man", "cuts", "the", "onion", "slowly"]
 
 
+@pytest.mark.slow
 def test_finds_the_best_matching_that_keeps_the_order(meteor_process):
     rng = random.Random(0)
 

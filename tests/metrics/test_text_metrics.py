@@ -27,6 +27,7 @@ def test_bleu_rouge_and_cider_equal_pycocoevalcaps(pairs, repeated):
     assert ours == pytest.approx(caption_scores(pairs), rel=1e-9, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_meteor_equals_the_jars_own_arithmetic(meteor_process):
     rng = random.Random(0)
     phrases = ["a man", "the guy", "runs", "running", "is able to", "can", "big", "large", "?!"]

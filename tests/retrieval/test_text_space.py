@@ -80,6 +80,7 @@ def random_clip(tmp_path_factory):
     path.unlink()
 
 
+@pytest.mark.slow
 def test_open_clip_embeddings_are_the_text_towers(random_clip, tmp_path):
     settings, expected = random_clip
     ((video, events),) = examples(512)
@@ -89,6 +90,7 @@ def test_open_clip_embeddings_are_the_text_towers(random_clip, tmp_path):
     assert not space.centre.any()
 
 
+@pytest.mark.slow
 def test_a_text_tower_of_another_width_is_refused(random_clip, tmp_path):
     with pytest.raises(InputError, match="512 wide, but the features are 768 wide"):
         TextSpace.fit(random_clip[0], examples(768), tmp_path)

@@ -154,6 +154,7 @@ def test_assets_targets_and_counts_of_a_tiny_data_set(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_true_segments_variant_describes_exactly_the_given_spans(shared_output):
     settings = {"model.true_segments": True, "train.epochs": 4}
     job = make_job("mccl-demo", shared_output, settings, name="true-segments")

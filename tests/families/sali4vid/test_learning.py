@@ -26,6 +26,7 @@ def demo(output):
     return job, Captioner(Bundle.open(train(job)[1]), "cpu")
 
 
+@pytest.mark.slow
 def test_the_demo_model_uses_the_features(demo):
     job, captioner = demo
     videos, events = zip(*Shards.open(job.shards).records("val"), strict=True)
@@ -39,6 +40,7 @@ def test_the_demo_model_uses_the_features(demo):
     assert true_cider > max(2 * swapped_cider, 80)
 
 
+@pytest.mark.slow
 def test_predictions_do_not_change_with_the_validation_labels(demo, output, tmp_path):
     job, captioner = demo
     labels = json.loads((Path(job.recipe.dataset.root) / "val.json").read_text())
@@ -60,6 +62,7 @@ def test_predictions_do_not_change_with_the_validation_labels(demo, output, tmp_
     assert cider_before > cider_after == 0
 
 
+@pytest.mark.slow
 def test_a_small_model_learns_real_videos_from_their_speech_alone(real_data, tmp_path):
     # The frames are all alike, and the model is not told the duration.
     card = spoken_videos(real_data, tmp_path / "data", 4, lambda: np.ones((1, 8)), events=4)

@@ -41,6 +41,7 @@ def save_t5(folder, tokenizer, own_output_layer=False):
     return t5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["full", "training"])
 def test_the_real_t5_keeps_its_tokens_and_its_predictions(output, tokenizer, kind):
     text = {"t5": T5_SMALL, "vocabulary": kind, "time_bins": 100}
