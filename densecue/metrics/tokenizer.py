@@ -1,7 +1,7 @@
 """NLTK's Treebank tokenizer, brought close to the one that the reference scorers use.
 
 The rules added here come from comparing outputs with pycocoevalcap's jar, run as a black box.
-`benchmarks/tokenizer.py` repeats that comparison.
+`benchmarks/tokenizer_agreement.py` repeats that comparison.
 """
 
 import re

@@ -9,11 +9,16 @@ from densecue.metrics import Scorer
 from densecue.scoring import load_references
 
 
+# The expected values have four decimals.
+@pytest.mark.slow
+@pytest.mark.parametrize(("tokenizer", "tolerance"), [("nltk", 0.01), ("stanford", 1e-4)])
 @pytest.mark.parametrize("protocol", ["activitynet", "vid2seq"])
 @pytest.mark.parametrize(
     "name", ["youcook2_pdvc", "youcook2_timechat", "youcook2_perturbed", "activitynet_perturbed"]
 )
-def test_every_value_equals_the_reference_scorers(real_data, warm_meteor, name, protocol):
+def test_every_value_equals_the_reference_scorers(
+    real_data, warm_meteor, name, protocol, tokenizer, tolerance
+):
     [expected] = [
         case
         for case in json.loads((real_data / "scoring/expected.json").read_bytes())
@@ -22,11 +27,10 @@ def test_every_value_equals_the_reference_scorers(real_data, warm_meteor, name, 
     references = [load_references(real_data / path) for path in expected["references"]]
     predictions = read_predictions(real_data / expected["predictions"])
 
-    scores = Scorer(references, protocol).score(predictions).to_json()
+    scores = Scorer(references, protocol, tokenizer=tokenizer).score(predictions).to_json()
 
-    # The expected values have four decimals.
     for metric, value in expected["scores"].items():
-        assert scores[metric] == pytest.approx(value, abs=1e-4), metric
+        assert scores[metric] == pytest.approx(value, abs=tolerance), metric
     for table in ("by_threshold", "by_start_distance"):
         for metric, values in expected.get(table, {}).items():
-            assert scores[table][metric] == pytest.approx(values, abs=1e-4), (table, metric)
+            assert scores[table][metric] == pytest.approx(values, abs=tolerance), (table, metric)
