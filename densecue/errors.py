@@ -28,7 +28,7 @@ class HaltError(DensecueError):
 
 
 class DamageError(HaltError, InputError):
-    """A shard or a cache is not as it was written. The next start builds it again."""
+    """A file that a job rests on is gone, unreadable or changed. No trial is to blame."""
 
 
 class CrashError(DensecueError):

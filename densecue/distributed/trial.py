@@ -3,16 +3,15 @@
 import json
 from collections.abc import Generator
 from pathlib import Path
-from traceback import format_exc
 from typing import Any
 
 from ray import tune
 
 from densecue.distributed.mailbox import Message, StageEnded, StageStarted
 from densecue.distributed.stages import Workshop
-from densecue.errors import CrashError, DensecueError, InputError
+from densecue.errors import DensecueError, InputError
 from densecue.families import parse_recipe
-from densecue.training.faults import named_fault
+from densecue.training.faults import trial_fault
 from densecue.training.job import EpochReport
 
 EPOCH = "epoch"
@@ -38,8 +37,7 @@ class Trial(tune.Trainable):
         except Exception as error:
             self._workshop.crew.dismiss()
             # Not raised: to Tune a failure means that this process was lost, and it starts another.
-            unnamed = CrashError(f"{error!r}\n{format_exc()}")
-            self._tell_driver(named_fault(error, self._folder) or unnamed)
+            self._tell_driver(trial_fault(error, self._folder))
             return {"done": True}
 
     def _tell_driver(self, message: Message | Exception) -> None:

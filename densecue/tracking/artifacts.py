@@ -4,7 +4,7 @@ from pathlib import Path
 
 from densecue.errors import DensecueError
 from densecue.tracking.location import Location
-from densecue.tracking.runs import connect, describe
+from densecue.tracking.runs import Run, connect, describe
 
 
 def log_file(location: Location, run_id: str, path: Path) -> None:
@@ -12,7 +12,7 @@ def log_file(location: Location, run_id: str, path: Path) -> None:
     location.require_existing()
     client = connect(location)
     try:
-        client.log_artifact(run_id, str(path))
+        Run(client, run_id).log_file(path)
     except Exception as error:  # HTTP, SQL and storage errors share no base class.
         raise DensecueError(
             f"{location.shown} did not take {path.name}: {describe(error)}"

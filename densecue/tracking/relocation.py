@@ -29,6 +29,8 @@ def relocate(output: Path) -> None:
         return
     try:
         with closing(sqlite3.connect(path, timeout=60)) as database, database:
+            if not database.execute("PRAGMA table_info(experiments)").fetchall():
+                return  # MLflow has yet to fill it.
             found = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
             for name, old in found:
                 if new := _new_address(name, old or "", output):

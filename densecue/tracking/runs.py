@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -13,6 +14,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from densecue import __version__, storage
 from densecue.config.card import Card
@@ -20,6 +22,7 @@ from densecue.config.recipe import Recipe
 from densecue.config.settings import flatten
 from densecue.data.shards import Shards
 from densecue.errors import InputError, without_secrets
+from densecue.files import write_json
 from densecue.results.ledger import Status
 from densecue.tracking.location import ARTIFACTS, Location
 from densecue.tracking.relocation import relocate
@@ -83,7 +86,9 @@ class Run:
         self.log_settings(settings)
 
     def log_json(self, name: str, content: dict[str, Any]) -> None:
-        self._client.log_dict(self.id, content, name)
+        with tempfile.TemporaryDirectory() as scratch:
+            write_json(Path(scratch, name), content)
+            self.log_file(Path(scratch, name))
 
     def log_epoch(self, report: EpochReport, recipe: Recipe) -> None:
         values = {
@@ -107,7 +112,13 @@ class Run:
         self._client.log_batch(self.id, [Metric(k, v, when, step) for k, v in values.items()])
 
     def log_file(self, path: Path) -> None:
-        self._client.log_artifact(self.id, str(path))
+        # The client remembers a run's address by its id alone, which a copied store shares.
+        address = self._client.get_run(self.id).info.artifact_uri
+        artifacts = get_artifact_repository(address, tracking_uri=self._client.tracking_uri)
+        if path.is_dir():
+            artifacts.log_artifacts(str(path), path.name)
+        else:
+            artifacts.log_artifact(str(path))
 
     def tag(self, name: str, value: str) -> None:
         self._client.set_tag(self.id, name, value[:_LONGEST_VALUE])

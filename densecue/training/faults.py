@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from densecue.errors import CrashError, DensecueError, HaltError, TransientError
+from densecue.errors import (
+    CrashError,
+    DamageError,
+    DensecueError,
+    HaltError,
+    InputError,
+    TransientError,
+)
 
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")
 _FILE_SYSTEM = tuple(
@@ -66,6 +73,14 @@ def worker_fault(error: BaseException, folder: Path) -> DensecueError:
     summary = f"a worker failed with {type(error).__name__}: {error}"
     trace = "".join(traceback.format_exception(error))
     return (TransientError if may_pass else CrashError)(f"{summary}\n{trace}")
+
+
+def trial_fault(error: BaseException, folder: Path) -> DensecueError:
+    """Our error for whatever ended a trial. Only a `HaltError` does not count against it."""
+    if isinstance(error, InputError) and any(sign in str(error) for sign in _FILE_SYSTEM):
+        return DamageError(str(error))
+    trace = "".join(traceback.format_exception(error))
+    return named_fault(error, folder) or CrashError(f"{error!r}\n{trace}")
 
 
 def _with_causes(error: BaseException | None) -> str:

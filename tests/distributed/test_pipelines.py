@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from tests.end_to_end.commands import ROOT, run
 from tests.local import SMALL_DEMO, make_job
 
@@ -34,6 +36,7 @@ print(json.dumps({"same": same, "idle_cpu": min(shares)}))
 """
 
 
+@pytest.mark.slow
 def test_the_stream_gives_the_rows_in_order_and_rests_while_it_waits(shared_output):
     job = make_job("mccl-demo", shared_output, SMALL_DEMO)
     result = run([sys.executable, "-c", STREAM, job.examples], ROOT)

@@ -1,7 +1,9 @@
 import csv
 import io
+import re
 
 import pytest
+from markdown_it import MarkdownIt
 
 from densecue import InputError
 from densecue.families import stages
@@ -80,3 +82,34 @@ def test_wrong_grids_are_named(overrides, message):
     with pytest.raises(InputError) as error:
         plan_search("sali4vid-table7", overrides)
     assert message in str(error.value)
+
+
+LABELS = [
+    "<script>alert(1)</script> &amp; <b>",
+    "![x](http://host/x.png) *a* _b_ `c` ~~d~~ N_K",
+    "one\ntwo\r\n| three \\| four",
+    *("\t=1+1", "=1+1", "a\t=1+1", "\r@A1", " +1", "a;=1+1", "a\n-1"),
+]
+
+
+def row_with(label):
+    scores = {"soda_c": {"mean": -1.0, "sd": None}}
+    return [{"row": label, "scores": scores, "seeds": 1, "note": label}]
+
+
+@pytest.mark.parametrize("label", LABELS)
+def test_markdown_shows_a_label_as_its_text(label):
+    parser = MarkdownIt().enable(["table", "strikethrough"])
+    cells = [
+        t.children for t in parser.parse(grid.as_markdown(row_with(label), label)) if t.children
+    ]
+    assert {token.type for cell in cells for token in cell} == {"text"}
+    shown, text = ["".join(t.content for t in cell) for cell in cells], " ".join(label.split())
+    assert shown == [text, "row", "soda_c", "seeds", "note", text, "-1.00", "1", text]
+
+
+@pytest.mark.parametrize("label", LABELS)
+def test_no_label_is_a_formula_whichever_separator_a_spreadsheet_takes(label):
+    _, line = grid.as_csv(row_with(label), {}).splitlines()
+    cells = [cell.strip('" ') for cell in re.split("[,;\t]", line)]
+    assert [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))] == ["-1.0"]

@@ -9,7 +9,10 @@ import pytest
 from densecue import InputError, storage
 from densecue.errors import HaltError
 from densecue.storage import bucket, claims
+from densecue.storage.mirror import remote_of
+from densecue.training.examples import Examples
 from tests.hosts import private_network
+from tests.local import SMALL_DEMO, make_job
 from tests.servers import BUCKET, start_s3
 
 
@@ -33,6 +36,7 @@ def nodes(s3, tmp_path, monkeypatch):
     return paths
 
 
+@pytest.mark.slow
 def test_a_node_sees_each_new_version_and_no_removed_one(nodes):
     ours, theirs = (node / "state" for node in nodes)
     assert not storage.fetch(theirs)
@@ -44,6 +48,7 @@ def test_a_node_sees_each_new_version_and_no_removed_one(nodes):
     assert not storage.fetch(theirs)
 
 
+@pytest.mark.slow
 def test_a_folder_is_built_once_and_never_seen_in_part(nodes):
     built = []
 
@@ -60,6 +65,34 @@ def test_a_folder_is_built_once_and_never_seen_in_part(nodes):
     assert len(built) == 1
 
 
+@pytest.mark.parametrize("damage", ["changed", "missing", "listing"])
+@pytest.mark.slow
+def test_a_cache_that_is_damaged_in_the_store_is_built_again(nodes, damage):
+    def build(folder):
+        (folder / "file").write_text("whole")
+
+    stored = remote_of(storage.cached(nodes[0] / "key", build))
+    if damage == "missing":
+        (stored / "file").delete()
+    else:
+        (stored / ("file" if damage == "changed" else ".whole")).write(b"who")
+    assert (storage.cached(nodes[1] / "key", build) / "file").read_text() == "whole"
+    assert (stored / "file").read()[0] == b"whole"
+
+
+@pytest.mark.slow
+def test_examples_reach_another_node_and_damage_there_has_them_rebuilt(nodes):
+    ours = Examples(make_job("mccl-demo", nodes[0], SMALL_DEMO).examples)
+    theirs = Examples(nodes[1] / ours.folder.relative_to(nodes[0])).fetched()
+    assert theirs.is_prepared
+    (theirs.assets / "words.json").write_text("{")
+    with pytest.raises(HaltError, match=r"assets/words\.json has changed"):
+        theirs.fetched()
+    assert not ours.is_prepared
+    make_job("mccl-demo", nodes[0], SMALL_DEMO)
+    assert theirs.fetched().is_prepared
+
+
 def hold(folder, held):
     bucket._client.cache_clear()
     with storage.claim(folder):
@@ -67,6 +100,7 @@ def hold(folder, held):
         time.sleep(60)
 
 
+@pytest.mark.slow
 def test_a_claim_excludes_other_machines_until_its_holder_dies(nodes, monkeypatch):
     monkeypatch.setattr(claims, "_RENEWAL_SECONDS", 0.2)
     monkeypatch.setattr(claims, "_EXPIRY_SECONDS", 4)
@@ -89,6 +123,7 @@ def test_a_claim_excludes_other_machines_until_its_holder_dies(nodes, monkeypatc
             check()
 
 
+@pytest.mark.slow
 def test_wrong_keys_get_a_remedy_and_are_not_shown(nodes, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-right-secret")
     bucket._client.cache_clear()

@@ -1,5 +1,6 @@
 """Delivery to a real MLflow server that goes down and comes back."""
 
+import pytest
 from mlflow import MlflowClient
 
 from densecue.data.prepare import prepare_shards
@@ -14,6 +15,7 @@ from tests.results.made_up import report
 from tests.servers import start_mlflow
 
 
+@pytest.mark.slow
 def test_what_happens_in_an_outage_arrives_later_and_once(shared_output, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@{SERVICES_ADDRESS}:5000")
     recipe = load_recipe("mccl-demo", SMALL_DEMO)

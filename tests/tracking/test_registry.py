@@ -19,6 +19,7 @@ from densecue.tracking.registry import register
 from densecue.tracking.runs import Tracker
 
 
+@pytest.mark.slow
 def test_the_champion_changes_only_for_a_better_comparable_score(
     trained_mccl, shared_output, tmp_path
 ):

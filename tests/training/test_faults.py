@@ -1,14 +1,17 @@
 """A full disk and a lack of memory, as the libraries really report them."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from densecue.errors import HaltError, TransientError, without_secrets
-from densecue.training.faults import named_fault
+from densecue.errors import CrashError, HaltError, InputError, TransientError, without_secrets
+from densecue.files import fingerprint_path
+from densecue.training.faults import named_fault, trial_fault, worker_fault
 from densecue.training.job import CHECKPOINT
 from densecue.training.loop import Loop
 from tests.end_to_end.commands import ROOT
@@ -46,6 +49,7 @@ print(json.dumps([errors, epochs, loop.history[-1].losses["total"]]))
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_no_epoch(shared_output, tmp_path):
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=24m none "$0" && exec "$@"']
     if subprocess.run([*mounted, tmp_path, "true"], capture_output=True).returncode:
@@ -67,6 +71,35 @@ def test_no_memory_fails_the_run_without_a_restart_or_a_halt(tmp_path):
     assert str(fault).startswith("out of memory. Raise train.accumulation")
     assert not isinstance(fault, TransientError | HaltError)
     assert named_fault(RuntimeError("Connection closed by peer"), tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (IndexError("list index out of range"), CrashError),
+        (RuntimeError("mat1 and mat2 shapes cannot be multiplied"), CrashError),
+        (ImportError("cannot import name 'x'"), CrashError),
+        (
+            RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer"),
+            TransientError,
+        ),
+        (torch.distributed.DistNetworkError("failed to recv, got 0 bytes"), TransientError),
+        (ConnectionRefusedError(), TransientError),
+        *(
+            (OSError(code, os.strerror(code), "file"), HaltError)
+            for code in (errno.EACCES, errno.EIO, errno.EROFS, errno.EMFILE)
+        ),
+    ],
+)
+def test_only_what_can_pass_is_restarted(tmp_path, error, kind):
+    assert type(worker_fault(error, tmp_path)) is kind
+
+
+def test_a_users_file_that_goes_missing_is_no_fault_of_the_trial(tmp_path):
+    with pytest.raises(InputError) as error:
+        fingerprint_path(tmp_path / "captions.txt")
+    assert isinstance(trial_fault(error.value, tmp_path), HaltError)
+    assert not isinstance(trial_fault(InputError("k exceeds the store"), tmp_path), HaltError)
 
 
 def test_a_damaged_checkpoint_is_named(shared_output):
