@@ -5,7 +5,9 @@ source: |
   The folder needs Vid2Seq's release of it, which https://github.com/antoyang/VidChapters links to:
   train.json, dev.json and test.json in the ActivityNet layout, and one .pth file of OpenAI CLIP ViT-L/14
   features at 1 frame a second.
-  Transcripts are optional: dataset.speech=FILE, a JSON of {id: {start, end, text}}.
+  HiCM²'s README links the features too, and the checkpoint vid2seq_htmchapters.pth (Geppa/HiCM2 on
+  Hugging Face). We could not open those links, so their files are untried.
+  Sali4Vid's recipe needs the released transcripts: dataset.speech=subtitles_align_proc.pkl.
 root: data/vitt
 splits:
   train: train.json

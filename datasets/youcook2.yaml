@@ -7,7 +7,9 @@ source: |
   features are one .pth file. For a folder of <id>.npy, set dataset.features.path.
   https://github.com/ttengwang/PDVC has the annotations too. The publisher's own file works as
   dataset.splits.train=youcookii_annotations_trainval.json#training, and #validation for val.
-  Transcripts are optional: dataset.speech=FILE, a JSON of {id: {start, end, text}}.
+  HiCM²'s README links the features too, and the checkpoint vid2seq_htmchapters.pth (Geppa/HiCM2 on
+  Hugging Face). We could not open those links, so their files are untried.
+  Sali4Vid's recipe needs the released transcripts: dataset.speech=youcook2_asr_align_proc.pkl.
 root: data/youcook2
 splits:
   train: train.json

@@ -7,10 +7,14 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from densecue.errors import InputError
+
+_PIECE_BYTES = 2**20
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
@@ -76,7 +80,9 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
                 return stream.read()
             # A pipe states no size, so the reading is bounded too.
             fits = os.fstat(stream.fileno()).st_size <= limit
-            content = stream.read(limit + 1) if fits else b""
+            # In pieces, since one read sets aside all that it is asked for.
+            pieces = iter(partial(stream.read, _PIECE_BYTES), b"")
+            content = b"".join(islice(pieces, limit // _PIECE_BYTES + 1)) if fits else b""
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if not fits or len(content) > limit:

@@ -82,6 +82,7 @@ def test_the_function_says_what_it_takes(predictions):
         densecue.score(predictions, TRUTH)
 
 
+@pytest.mark.slow
 def test_a_decimal_comma_and_a_read_only_install_change_nothing(real_data, tmp_path):
     if missing := unavailable_metrics(METRICS):
         pytest.skip(missing["meteor"])

@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 from densecue import __version__, stopping
+from densecue.cli.terminal import LogHandler, printable
 from densecue.errors import DensecueError, InputError, without_secrets
 
 # Each is a module here with `add_arguments(parser)` and `run(args) -> Result`.
@@ -32,12 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr), _showing_progress():
             result = import_module(f"densecue.cli.{command}").run(args)
     except (DensecueError, OSError) as error:
-        print(f"densecue {command}: error: {without_secrets(str(error))}", file=sys.stderr)
+        message = printable(without_secrets(str(error)))
+        print(f"densecue {command}: error: {message}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print(f"densecue {command}: interrupted", file=sys.stderr)
         return 128 + stopping.signal_received()
-    text = json.dumps(result.data, indent=1) if args.json else result.text
+    text = json.dumps(result.data, indent=1) if args.json else printable(result.text)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
@@ -64,7 +66,7 @@ def _parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
 def _showing_progress() -> Iterator[None]:
     logger = logging.getLogger("densecue")
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
+    logger.handlers, logger.propagate = [LogHandler(sys.stderr)], False
     logger.setLevel(logging.INFO)
     try:
         yield

@@ -4,9 +4,10 @@ import argparse
 import logging
 import os
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from densecue import storage
+from densecue.config.file_format import Columns, FileFormat, TimeUnit
 from densecue.errors import InputError
 from densecue.schema import ScoringTokenizer
 
@@ -24,6 +25,40 @@ def add_tokenizer(parser: argparse.ArgumentParser) -> None:
         default="nltk",
         help="stanford is the reference scorers' own and needs Java (default: %(default)s)",
     )
+
+
+def add_file_format(parser: argparse.ArgumentParser, title: str, prefix: str = "") -> None:
+    add = parser.add_argument_group(f"how to read {title}").add_argument
+    add(
+        f"--{prefix}column",
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help=f"a column, by name or number; the roles are {', '.join(Columns.model_fields)}."
+        " With video=none, the file is one video",
+    )
+    add(f"--{prefix}time-unit", choices=get_args(TimeUnit), help="of bare numbers")
+    add(f"--{prefix}frame-rate", type=float, metavar="FPS", help="for times in frames")
+    add(f"--{prefix}encoding", metavar="NAME", help="such as cp1250 (default: detected)")
+
+
+def file_format_settings(args: argparse.Namespace, prefix: str = "") -> dict[str, Any]:
+    """What the flags of `add_file_format` say, as a card would say it."""
+    prefix = prefix.replace("-", "_")
+    columns: dict[str, str | int] = {}
+    for argument in getattr(args, f"{prefix}column"):
+        role, _, name = argument.partition("=")
+        if role not in Columns.model_fields or not name or role in columns:
+            roles = ", ".join(Columns.model_fields)
+            raise InputError(f"expected ROLE=NAME at most once for each of {roles}: {argument!r}")
+        columns[role] = int(name) if name.isdecimal() else name
+    given = {name: getattr(args, prefix + name) for name in ("time_unit", "frame_rate", "encoding")}
+    given["columns"] = columns or None
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def file_format(args: argparse.Namespace, prefix: str = "") -> FileFormat:
+    return FileFormat.parse(file_format_settings(args, prefix), "the command line")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -3,12 +3,13 @@
 import argparse
 import logging
 
+from densecue.cli import arguments
 from densecue.cli.result import Result
 from densecue.data.annotations import (
     OPEN_END,
     annotations_to_json,
     path_and_subset,
-    read_annotation_sets,
+    read_annotation_file,
 )
 from densecue.schema import Event
 
@@ -19,10 +20,14 @@ _VIDEOS_SHOWN = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="an annotation file, FILE#SUBSET, or a folder of subtitles")
+    arguments.add_file_format(parser, "the file")
 
 
 def run(args: argparse.Namespace) -> Result:
-    annotations, *others = read_annotation_sets(*path_and_subset(args.file))
+    file = read_annotation_file(*path_and_subset(args.file), arguments.file_format(args))
+    annotations, *others = file.sets
+    for line in file.columns if args.json else ():
+        logger.info("%s", line)
     if others:
         logger.info(
             "%d videos have several annotation sets, up to %d. The first of each is shown.",
@@ -30,7 +35,7 @@ def run(args: argparse.Namespace) -> Result:
             1 + len(others),
         )
     events = sum(len(annotation.events) for annotation in annotations.values())
-    lines = [f"{args.file}: {len(annotations)} videos, {events} events"]
+    lines = [f"{args.file}: {len(annotations)} videos, {events} events", *file.columns]
     for video_id, annotation in list(annotations.items())[:_VIDEOS_SHOWN]:
         duration = "no duration" if annotation.duration is None else f"{annotation.duration:g} s"
         lines.append(f"\n{video_id} ({duration})")

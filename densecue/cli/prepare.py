@@ -14,8 +14,10 @@ from densecue.cli import arguments, batches
 from densecue.cli.result import Result
 from densecue.config import catalog
 from densecue.config.card import Card, load_card
+from densecue.config.settings import merge
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
+from densecue.identifiers import VIDEO_SUFFIXES, pair_ids
 
 if TYPE_CHECKING:
     from densecue.data.video_files import VideoFile
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the events of a folder of videos (default: the one table in it)",
     )
+    arguments.add_file_format(parser, "the annotations")
     batches.add_options(parser)
     arguments.add_output(parser)
 
@@ -39,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     overrides = catalog.parse_overrides(args.settings)
     changes = {key.removeprefix("dataset."): value for key, value in overrides.items()}
+    if flags := arguments.file_format_settings(args):
+        changes = merge(changes, {"annotation_format": flags})
     if _names_folder(args.card):
         return _prepare_folder(args, changes)
     if args.annotations:
@@ -62,6 +67,7 @@ def _names_folder(name: str) -> bool:
 
 def _prepare_folder(args: argparse.Namespace, changes: dict[str, Any]) -> Result:
     from densecue.data.own_card import OwnCard, annotations_within
+    from densecue.data.sources import warn_of_mismatches
 
     arguments.require_local_output(args, "extracted features")
     folder, output = user_path(args.card), arguments.output_folder(args)
@@ -69,6 +75,7 @@ def _prepare_folder(args: argparse.Namespace, changes: dict[str, Any]) -> Result
     videos = _videos(own.card)
     own.require_free_name()
     if not own.is_annotated:
+        warn_of_mismatches(own.card)
         raise_problems(str(folder), _extract(args, own.card, list(videos.values())))
         features = own.card.path(own.card.features.path)
         text = f"Features of {len(videos)} videos: {features}\nTo train, add --annotations FILE."
@@ -87,11 +94,11 @@ def _shards(args: argparse.Namespace, card: Card) -> Result:
 
     shards = prepare_shards(card, arguments.output_folder(args))
     folder = storage.address(shards.folder)
-    return Result({"folder": folder, **shards.manifest}, f"{shards.describe()}\nShards: {folder}")
+    lines = [*shards.manifest.get("columns", ()), shards.describe(), f"Shards: {folder}"]
+    return Result({"folder": folder, **shards.manifest}, "\n".join(lines))
 
 
 def _videos(card: Card) -> dict[str, VideoFile]:
-    from densecue.data.ids import VIDEO_SUFFIXES
     from densecue.data.video_files import find_videos
 
     assert card.videos is not None
@@ -103,7 +110,6 @@ def _videos(card: Card) -> dict[str, VideoFile]:
 
 
 def _annotated_videos(card: Card) -> list[VideoFile]:
-    from densecue.data.features import matching_id
     from densecue.data.own_card import annotated_by_subtitles
     from densecue.data.sources import first_few, require_files
     from densecue.data.splits import Splits
@@ -116,12 +122,14 @@ def _annotated_videos(card: Card) -> list[VideoFile]:
             "answers as speech. Leave `files` out of dataset.videos.speech."
         )
     splits, videos = Splits(card), _videos(card)
-    names = {id_: matching_id(id_, videos) for id_ in splits.ids}
-    wanted = dict.fromkeys(name for name in names.values() if name)
+    names = pair_ids(splits.ids, videos)
+    wanted = dict.fromkeys(names.values())
     # Said now, since extraction can take hours. They are listed again with all the others.
     problems = [*splits.problems, *splits.overlaps()[:5]]
-    if absent := [id_ for id_, name in names.items() if name is None]:
+    if absent := [id_ for id_ in splits.ids if id_ not in names]:
         problems.append(f"{len(absent)} annotated videos have no file: {first_few(absent)}")
+    for line in splits.columns:
+        logger.info("%s", line)
     for problem in problems if wanted else ():
         logger.warning("Warning: %s", problem)
     if unused := [name for name in videos if name not in wanted and splits.ids]:

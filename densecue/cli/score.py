@@ -13,7 +13,9 @@ from densecue.schema import METRICS, ScoringProtocol
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", type=Path, help="a file in the challenge's format")
+    parser.add_argument(
+        "predictions", type=Path, help="a file in the challenge's format, or a table"
+    )
     parser.add_argument(
         "--references",
         type=Path,
@@ -43,16 +45,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OTHER",
         help="other predictions: show each difference with a paired bootstrap interval",
     )
+    arguments.add_file_format(parser, "the references")
+    arguments.add_file_format(parser, "the predictions", "prediction-")
 
 
 def run(args: argparse.Namespace) -> Result:
     from densecue.metrics import Scorer
     from densecue.metrics.comparison import compare
-    from densecue.scoring import load_reference_sets
+    from densecue.scoring import cider_notes, load_reference_sets
 
     paths = [path for path in (args.predictions, args.compare) if path is not None]
-    predictions = [read_predictions(path) for path in paths]
-    references, notes = load_reference_sets(args.references, predictions)
+    predicted_format = arguments.file_format(args, "prediction-")
+    predictions = [read_predictions(path, predicted_format) for path in paths]
+    references, notes = load_reference_sets(
+        args.references, predictions, arguments.file_format(args), [str(path) for path in paths]
+    )
+    last_notes = cider_notes(references, args.metrics)
     results = []
     with Scorer(references, args.protocol, args.metrics, args.tokenizer) as scorer:
         for path, predicted in zip(paths, predictions, strict=True):
@@ -60,6 +68,6 @@ def run(args: argparse.Namespace) -> Result:
                 scores = scorer.score(predicted)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-            results.append(replace(scores, notes=(*notes, *scores.notes)))
+            results.append(replace(scores, notes=(*notes, *scores.notes, *last_notes)))
     outcome = results[0] if args.compare is None else compare(*results)
     return Result(outcome.to_json(), outcome.format())

@@ -1,5 +1,6 @@
 """Data set cards: where annotations, features and speech are, and what they are."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from densecue.config import catalog
+from densecue.config.file_format import AS_FOUND, FileFormat
 from densecue.config.settings import Count, Positive, Seed, Settings, merge
 from densecue.files import user_path
 
@@ -14,6 +16,8 @@ TRAIN_SPLIT = "train"
 HELD_OUT_SPLIT = "val"
 TIMM = "timm/"
 """Starts the name of a timm encoder. Any other is open_clip's `MODEL/WEIGHTS`."""
+# Those fine-tuned on labels (`_ft_`) are no longer CLIP models.
+_TIMM_CLIP = re.compile(rf"{TIMM}(?!.*_ft_).*clip.*", re.IGNORECASE)
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
 NO_FEATURES = "none"
 """The encoder of a card with speech alone."""
@@ -36,6 +40,8 @@ ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
 class Features(Settings):
     path: str = "features"
     """A folder with a file for each video, or one file of them all."""
+    suffix: str = ""
+    """What follows the id in the names of a folder's files, such as `_clip`. Others are left."""
     encoder: str = "unknown"
     width: Count | None = None
     fps: Positive | None = None
@@ -97,9 +103,11 @@ class Card(Settings):
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the videos that goes to `val`, where it names the same files as `train`."""
+    annotation_format: FileFormat = AS_FOUND
     videos: Videos | None = None
     features: Features = Features()
     speech: str | None = None
+    speech_format: FileFormat = AS_FOUND
     text_encoder: TextEncoder = TextEncoder()
     missing_features: Literal["error", "skip"] = "error"
     max_videos: Count | None = None
@@ -182,6 +190,24 @@ class Card(Settings):
                 f"features.encoder={encoder}. Set dataset.text_encoder.kind=aligned."
             )
         return self
+
+    def mismatches(self, recorded_encoder: str | None = None) -> list[str]:
+        """What is probably wrong with the encoders. No error, since stored models hold cards."""
+        encoder, text, found = recorded_encoder or self.features.encoder, self.text_encoder, []
+        tower = f"{text.clip_model}/{text.clip_weights}"
+        if text.kind == "open_clip" and encoder not in (tower, "unknown", NO_FEATURES):
+            found.append(
+                f"the text encoder {tower} does not belong to the features, which are of "
+                f"{encoder}, so captions would be retrieved at random. Set dataset.text_encoder's "
+                "clip_model and clip_weights to match, or its kind to aligned."
+            )
+        if _TIMM_CLIP.fullmatch(encoder):
+            found.append(
+                f"{encoder} is a CLIP model, but as timm/NAME it lacks CLIP's projection: its "
+                "features are not the published ones, nor in the space of CLIP's text. Name it as "
+                f"open_clip does, such as {DEFAULT_ENCODER}."
+            )
+        return found
 
     @property
     def has_features(self) -> bool:

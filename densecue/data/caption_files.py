@@ -6,9 +6,10 @@ from densecue.data.annotations import read_annotation_sets
 from densecue.data.cleaning import valid_text
 from densecue.data.formats.charades import is_charades
 from densecue.data.formats.delimited import delimited_table
+from densecue.data.formats.header import is_header
 from densecue.data.formats.layouts import is_json_lines
 from densecue.data.formats.problems import shown
-from densecue.data.formats.table import is_header
+from densecue.data.formats.records import is_records, records_table
 from densecue.data.formats.text import limited_json, read_text
 from densecue.errors import InputError
 
@@ -40,13 +41,16 @@ def _bare_captions(path: Path) -> list[str] | None:
     if suffix == ".json":
         return None if is_json_lines(text) else _from_json(text, path)
     lines = text.split("\n")
-    if is_header(delimited_table(text, path).header) or any(map(is_charades, lines[:5])):
+    is_table = is_header(delimited_table(text, path).header)
+    if is_table or any(map(is_charades, lines[:5])):
         return None
     return [line.split("\t")[0] if suffix == ".tsv" else line for line in lines]
 
 
 def _from_json(text: str, path: Path) -> list[str] | None:
     content = limited_json(text, str(path))
+    if is_records(content) and is_header(records_table(content).header):
+        return None
     if isinstance(content, dict) and isinstance(content.get("annotations"), list):
         content = [e.get("caption") if isinstance(e, dict) else e for e in content["annotations"]]
     if not isinstance(content, list):

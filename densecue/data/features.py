@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,9 @@ import numpy as np
 
 from densecue.data.formats.arrays import ARRAY_FILES, BARE, ArrayFile
 from densecue.data.formats.problems import Problems
-from densecue.data.ids import matching_id
+from densecue.data.video_files import files_under
 from densecue.errors import InputError
+from densecue.identifiers import matching_id
 
 __all__ = [
     "FEATURE_SUFFIXES",
@@ -66,14 +67,23 @@ class FeatureSource(ABC):
 
 
 class _Folder(FeatureSource):
+    def __init__(self, path: Path, suffix: str) -> None:
+        super().__init__(path)
+        self._suffix = suffix
+
     @cached_property
     def ids(self) -> dict[str, list[Path]]:
+        """A file's name is its id. Where several subfolders have that name, its path is."""
         files = defaultdict(list)
-        for file in sorted(self.path.iterdir()):
-            # macOS leaves a `._` file beside each one that it copies.
-            if file.suffix.lower() in ARRAY_FILES and not file.name.startswith("._"):
-                files[file.stem].append(file)
-        return dict(files)
+        for file in files_under(self.path):
+            name = file.stem.removesuffix(self._suffix)
+            if file.suffix.lower() in ARRAY_FILES and name + self._suffix == file.stem:
+                files[file.parent.relative_to(self.path), name].append(file)
+        places = Counter(name for _, name in files)
+        return {
+            name if places[name] == 1 else (folder / name).as_posix(): found
+            for (folder, name), found in files.items()
+        }
 
     def read(self, video_id: str) -> np.ndarray:
         file, *others = self.ids[video_id]
@@ -83,7 +93,7 @@ class _Folder(FeatureSource):
         return _features_among(arrays, list(arrays.dimensions))
 
     def stamp(self) -> list[Any]:
-        return [_stamp(file) for files in self.ids.values() for file in files if file.exists()]
+        return [(id_, _stamp(f)) for id_, files in self.ids.items() for f in files if f.exists()]
 
 
 class _File(FeatureSource):
@@ -151,9 +161,10 @@ def _stamp(file: Path) -> tuple[str, int, int]:
     return file.name, status.st_size, status.st_mtime_ns
 
 
-def open_features(path: Path) -> FeatureSource:
+def open_features(path: Path, suffix: str = "") -> FeatureSource:
+    """Of a folder, only the files whose names end in `suffix`, which is no part of their ids."""
     if path.is_dir():
-        return _Folder(path)
+        return _Folder(path, suffix)
     if path.suffix.lower() in ARRAY_FILES:
         return _File(path)
     raise InputError(f"{path} is neither a folder nor a file of features: {', '.join(ARRAY_FILES)}")

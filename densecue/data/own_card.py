@@ -10,6 +10,7 @@ import yaml
 
 from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card
 from densecue.config.catalog import read_yaml
+from densecue.config.file_format import FileFormat
 from densecue.config.settings import merge
 from densecue.data.annotations import read_annotation_sets
 from densecue.data.extracted import Extraction
@@ -60,7 +61,11 @@ class OwnCard:
                 "with a folder, set dataset.splits.NAME and dataset.videos.NAME singly"
             )
         self.is_annotated = bool(annotations or splits)
-        values = merge(_division(annotations, splits), values)
+        written = values.get("annotation_format", {})
+        file_format = FileFormat.parse(
+            written if isinstance(written, dict) else {}, "card", "dataset.annotation_format."
+        )
+        values = merge(_division(annotations, splits, file_format), values)
 
         # Paths on a command line start at the working directory, and a card's at its own folder.
         given = Card.parse({"root": ".", **values}, "card", prefix="dataset.")
@@ -86,22 +91,26 @@ class OwnCard:
             scratch.write_text(_HEADING + text, encoding="utf-8")
 
 
-def _division(files: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+def _division(
+    files: Sequence[str], given: Mapping[str, Any], file_format: FileFormat
+) -> dict[str, Any]:
     """The given splits, then a lone file's own. What still lacks `val` has it held out."""
     # A card must name some file. Without annotations it is neither read nor written.
     splits: dict[str, Any] = {TRAIN_SPLIT: list(files or ["none"])}
-    if len(files) == 1 and _subset(files[0], TRAIN_SPLIT):
-        splits = {name: [part] for name in _SPLIT_NAMES if (part := _subset(files[0], name))}
+    if len(files) == 1 and _subset(files[0], TRAIN_SPLIT, file_format):
+        splits = {
+            name: [part] for name in _SPLIT_NAMES if (part := _subset(files[0], name, file_format))
+        }
     splits |= given
     if HELD_OUT_SPLIT in splits:
         return {"splits": splits}
     return {"splits": {**splits, HELD_OUT_SPLIT: splits[TRAIN_SPLIT]}, "holdout": _HOLDOUT}
 
 
-def _subset(file: str, split: str) -> str | None:
+def _subset(file: str, split: str, file_format: FileFormat) -> str | None:
     for name in (form(n) for n in _SPLIT_NAMES[split] for form in (str.lower, str.title)):
         with suppress(InputError):
-            read_annotation_sets(user_path(file), name)
+            read_annotation_sets(user_path(file), name, file_format)
             return f"{file}#{name}"
     return None
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card
 from densecue.config.recipe import TUNING_SPLIT
-from densecue.data.annotations import path_and_subset, read_annotation_sets
-from densecue.data.ids import matching_id, without_video_suffix
+from densecue.data.annotations import path_and_subset, read_annotation_file
 from densecue.errors import InputError
+from densecue.identifiers import IdIndex, without_video_suffix
 from densecue.schema import Annotation
 
 Annotations = dict[str, Annotation]
@@ -44,6 +44,8 @@ class Splits:
     def __init__(self, card: Card) -> None:
         self._card = card
         self.problems: list[str] = []
+        self.columns: list[str] = []
+        """A line for each table that says which columns were taken."""
         self.counts: dict[str, Counter[str]] = {split: Counter() for split in card.splits}
         names = dict.fromkeys(name for files in card.splits.values() for name in files)
         sets = {name: self._read(name) for name in names}
@@ -53,11 +55,14 @@ class Splits:
             self.problems.append(f"the split name {TUNING_SPLIT} is reserved for searches")
 
     def _read(self, name: str) -> list[Annotations]:
+        path, subset = path_and_subset(self._card.path(name))
         try:
-            return read_annotation_sets(*path_and_subset(self._card.path(name)))
+            file = read_annotation_file(path, subset, self._card.annotation_format)
         except InputError as error:
             self.problems.append(str(error).replace("\n", "\n    "))
             return []
+        self.columns += [line for line in file.columns if line not in self.columns]
+        return file.sets
 
     def _gather(self, split: str, sets: dict[str, list[Annotations]]) -> list[Annotations]:
         card, counts = self._card, self.counts[split]
@@ -95,6 +100,7 @@ class Splits:
         problems = [f"video {id_} is in train twice" for id_, n in training.items() if n > 1]
         videos = {split: self.videos(split) for split in self.annotations}
         for first, second in combinations(videos, 2):
-            shared = (id_ for id_ in videos[second] if matching_id(id_, videos[first]))
+            known = IdIndex(videos[first])
+            shared = (id_ for id_ in videos[second] if known.candidates(id_))
             problems += [f"video {id_} is in both {first} and {second}" for id_ in shared]
         return problems

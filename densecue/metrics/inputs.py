@@ -27,7 +27,7 @@ def align_references(files: Sequence[EventsByVideo]) -> tuple[list[EventsByVideo
         known.update(aligned[-1])
     if empty := sorted({video for file in aligned for video in file if not file[video]}):
         notes.append(f"Reference videos with no event score 0: {_listing(empty)}.")
-    notes += _reversal_notes("reference", aligned)
+    notes += _reversal_notes("reference", aligned) + _script_notes("reference", aligned)
     return aligned, notes
 
 
@@ -54,7 +54,8 @@ def align_predictions(
             f"Warning: only a video's first {MAX_PREDICTIONS:,} predictions count. "
             f"Videos with more: {_listing(capped)}."
         )
-    return aligned, notes + _reversal_notes("predicted", [aligned])
+    notes += _reversal_notes("predicted", [aligned])
+    return aligned, notes + _script_notes("predicted", [aligned])
 
 
 def _checked(subject: str, videos: EventsByVideo) -> dict[str, list[Event]]:
@@ -77,8 +78,8 @@ def _respelling_notes(side: str, matches: Mapping[str, str]) -> list[str]:
     if not changes:
         return []
     return [
-        f"Some {side} ids were matched by ignoring the v_ prefix or a video file extension: "
-        f"{_listing(changes)}."
+        f"Some {side} ids were matched by ignoring the v_ prefix or a video file extension, a "
+        f"folder or the like: {_listing(changes)}."
     ]
 
 
@@ -96,6 +97,30 @@ def _reversal_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
         f"Warning: reversed {side} spans (end before start): {len(owners)}. As in the reference "
         f"scorers, they count but overlap nothing. Videos: {_listing(sorted(set(owners)))}."
     ]
+
+
+def _script_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
+    owners = [
+        video
+        for file in files
+        for video, events in file.items()
+        for event in events
+        if _is_mostly_unscorable(event.sentence)
+    ]
+    if not owners:
+        return []
+    return [
+        f"Warning: {side} captions with few or no scorable words: {len(owners)}. The protocols "
+        "read only ASCII, so the caption scores of other scripts mean nothing, and two such "
+        f"captions can match perfectly. Videos: {_listing(sorted(set(owners)))}."
+    ]
+
+
+def _is_mostly_unscorable(sentence: str) -> bool:
+    if sentence.isascii():
+        return False
+    kept = [character.isascii() for character in sentence if character.isalpha()]
+    return 2 * sum(kept) <= len(kept)
 
 
 def _listing(names: Collection[str]) -> str:

@@ -41,7 +41,7 @@ def test_extra_keys_quoted_numbers_and_a_missing_wrapper_are_accepted(tmp_path):
         ([{"timestamp": ["soon", 9], "sentence": "x"}], "the start of event 1 is 'soon'"),
         ([{"timestamp": [1], "sentence": "x"}], "the timestamp of event 1"),
         ([{"timestamp": [0, 1], "sentence": None}], "the text of event 1 is None"),
-        ([{"timestamp": [0, 1], "caption": "x"}], 'event 1 has no "sentence"'),
+        ([{"timestamp": [0, 1], "words": "x"}], 'event 1 has no "sentence"'),
         (["x"], "event 1 is not of the form"),
         (None, "expected a list"),
     ],

@@ -220,7 +220,11 @@ def test_charades_loads_as_published(real_data, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "files"), [("youcook2", ["val"]), ("activitynet", ["val_1", "val_2"])]
+    ("name", "files"),
+    [
+        ("youcook2", ["val"]),
+        pytest.param("activitynet", ["val_1", "val_2"], marks=pytest.mark.slow),
+    ],
 )
 def test_published_annotations_load_with_generated_features(real_data, tmp_path, name, files):
     paths = [real_data / name / f"{file}.json" for file in ("train", *files)]

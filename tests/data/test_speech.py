@@ -104,7 +104,7 @@ def test_a_folder_of_subtitles(tmp_path):
     files = {"a.srt": srt(rows), "a.vtt": vtt(rows), "b.en.VTT": vtt(rows), "._a.srt": "\0"}
     for name, text in {**files, "a.mp4": ""}.items():
         (tmp_path / name).write_text(text)
-    assert list(read_annotations(tmp_path)) == ["a", "b.en"]
+    assert list(read_annotations(tmp_path)) == ["a", "b"]
     assert read_speech(tmp_path) == {"a": events, "b": events, "b.en": events}
     (tmp_path / "b.de.srt").write_text(srt(rows))
     with pytest.raises(InputError, match="subtitles for b in 2 languages"):

@@ -28,6 +28,7 @@ def noted(scores, text):
 
 
 @both_protocols
+@pytest.mark.slow
 def test_an_empty_list_scores_zero_and_counts(warm_meteor, protocol):
     scores = score({"v_a": STORY, "v_b": []}, protocol=protocol, metrics=METRICS)
     assert scores.values == pytest.approx(dict.fromkeys(METRICS, 50) | {"cider": 500})
@@ -35,12 +36,14 @@ def test_an_empty_list_scores_zero_and_counts(warm_meteor, protocol):
 
 
 @both_protocols
+@pytest.mark.slow
 def test_nothing_but_empty_lists_scores_zero(warm_meteor, protocol):
     scores = score({"v_a": []}, protocol=protocol, metrics=METRICS)
     assert scores.values == dict.fromkeys(METRICS, 0)
 
 
 @pytest.mark.parametrize(("protocol", "expected"), [("activitynet", 50), ("vid2seq", 100)])
+@pytest.mark.slow
 def test_an_absent_video_scores_zero_or_is_left_out(warm_meteor, protocol, expected):
     scores = score({"v_a": STORY, "other": STORY}, protocol=protocol, metrics=METRICS)
     assert scores.values == pytest.approx(
@@ -53,6 +56,7 @@ def test_an_absent_video_scores_zero_or_is_left_out(warm_meteor, protocol, expec
 
 
 @both_protocols
+@pytest.mark.slow
 def test_only_the_first_thousand_predictions_count(warm_meteor, protocol):
     # The 1,000th finds the second event. The 1,001st starts earliest, and would find the first.
     thousand = [Event(100, 110, "nothing")] * 999 + [STORY[1]]
@@ -90,6 +94,7 @@ def test_precision_and_recall_each_take_their_best_file():
 
 
 @both_protocols
+@pytest.mark.slow
 def test_the_order_of_reference_files_changes_no_digit(real_data, warm_meteor, protocol):
     files = [load_references(real_data / f"activitynet/val_{n}.json") for n in (1, 2)]
     files = [{video: file[video] for video in sorted(file)[:60]} for file in files]
@@ -99,6 +104,7 @@ def test_the_order_of_reference_files_changes_no_digit(real_data, warm_meteor, p
     assert min(forward.values.values()) > 0
 
 
+@pytest.mark.slow
 def test_soda_leaves_out_a_reference_file_with_no_predicted_video(warm_meteor):
     scores = score({"a": STORY}, [{"a": STORY}, {"b": STORY}], metrics=["soda_c"])
     assert scores.values == {"soda_c": pytest.approx(100)}
@@ -115,6 +121,7 @@ def test_soda_leaves_out_a_reference_file_with_no_predicted_video(warm_meteor):
         ("", "."),
     ],
 )
+@pytest.mark.slow
 def test_odd_captions_do_not_disturb_the_others(warm_meteor, odd, plain):
     def with_caption(caption):
         odd_video = [Event(0, 10, caption), STORY[1]]
@@ -127,6 +134,7 @@ def test_odd_captions_do_not_disturb_the_others(warm_meteor, odd, plain):
     assert scores._by_video["meteor"][-1].tolist() == [100] * 4
 
 
+@pytest.mark.slow
 def test_a_reversed_span_overlaps_nothing_and_draws_a_warning(warm_meteor):
     reversed_span, far_away = (
         score({"v_a": [Event(*span, STORY[0].sentence), STORY[1]]}, metrics=METRICS)
@@ -208,12 +216,14 @@ def test_unknown_names_are_an_error():
 
 
 @pytest.mark.parametrize("name", METRICS)
+@pytest.mark.slow
 def test_a_metric_alone_is_what_it_is_among_all(warm_meteor, name):
     predictions = {"v_a": [Event(1, 9, "a man cuts an apple"), Event(18, 27, "he fries it")]}
     everything = score(predictions, metrics=METRICS).values
     assert score(predictions, metrics=[name]).values == {name: everything[name]}
 
 
+@pytest.mark.slow
 def test_java_runs_only_when_needed_and_only_until_close(java):
     before = set(psutil.Process().children())
     with Scorer([TWO_VIDEOS], "activitynet", NO_JAVA) as scorer:
@@ -236,6 +246,7 @@ def test_without_java_its_metrics_are_unavailable_not_zero(monkeypatch, tmp_path
     assert "install a Java runtime" in scores.format()
 
 
+@pytest.mark.slow
 def test_a_java_that_cannot_start_counts_as_missing(java, monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:+NoSuchOption")
     assert "-version` fails" in unavailable_metrics(["meteor"])["meteor"]

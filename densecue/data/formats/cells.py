@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
+from densecue.data.cleaning import valid_text
 from densecue.data.formats.times import NumberStyle, video_time
 from densecue.errors import InputError
 
 RETYPE = "format the column as Text and type it again"
 
 _SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|NUM!|N/A)")
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ def cell_text(cell: Cell, name: str) -> str:
     if _SPREADSHEET_ERROR.fullmatch(cell):
         raise InputError(f"{name} is {cell}, a spreadsheet's error; {RETYPE}")
     return cell
+
+
+def cell_id(cell: Cell) -> str:
+    text = cell_text(cell, "the video")
+    if _ROUNDED_NUMBER.fullmatch(text):
+        raise InputError(
+            f"the video is {text}: Excel has rounded a long id, so several may have become one; "
+            + RETYPE
+        )
+    if valid_text(text) != text:
+        raise InputError("the video is not valid Unicode")
+    return text
 
 
 def cell_seconds(cell: Cell, name: str, unit: Decimal, style: NumberStyle) -> float:

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
+from decimal import Decimal
 from pathlib import Path
 
 from densecue.data.formats.problems import Problems, shown
-from densecue.data.formats.times import check_event_count, checked_event
+from densecue.data.formats.times import SECOND, check_event_count, checked_event
 from densecue.errors import InputError
 from densecue.schema import Annotation, Event
 
@@ -17,7 +18,7 @@ def is_charades(line: str) -> bool:
     return bool(mark and _HEAD.search(head))
 
 
-def charades_annotations(text: str, path: Path) -> dict[str, Annotation]:
+def charades_annotations(text: str, path: Path, unit: Decimal = SECOND) -> dict[str, Annotation]:
     events: dict[str, list[Event]] = defaultdict(list)
     problems = Problems(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -30,7 +31,7 @@ def charades_annotations(text: str, path: Path) -> dict[str, Annotation]:
         with problems.at(f"line {number}"):
             if not mark or len(fields) != 3:
                 raise InputError(f"expected ID START END##sentence, not {shown(line)}")
-            event = checked_event(fields[1], fields[2], sentence.strip(), "the event")
+            event = checked_event(fields[1], fields[2], sentence.strip(), "the event", unit)
             events[fields[0]].append(event)
         if fields and fields[0] in events:
             check_event_count(len(events[fields[0]]), f"{path}: video {fields[0]}")

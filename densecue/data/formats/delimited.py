@@ -7,31 +7,37 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from densecue.data.formats.columns import roles_named
-from densecue.data.formats.table import Rows, Table, find_header, is_header
+from densecue.config.file_format import UNNAMED, Columns
+from densecue.data.formats.columns import is_positional, roles_named
+from densecue.data.formats.header import Rows, Table, find_header, is_header
 from densecue.errors import InputError
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS, _RAREST_FIRST = ",;\t|", "\t|;,"
 _HEAD = 2**16
 # The formula by which exports keep Excel from turning 00607 into a number.
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
 
 
-def delimited_table(text: str, path: Path) -> Table:
+def delimited_table(text: str, path: Path, named: Columns = UNNAMED) -> Table:
     head = text[:_HEAD]
     declared = re.match(r'"?sep=([^\w\n"])"?.*\n', head, re.IGNORECASE)
+    # With no names to go by, the delimiter that captions are least likely to hold wins a tie.
+    delimiters = (_RAREST_FIRST if is_positional(named) else _DELIMITERS) + (
+        declared[1] if declared else ""
+    )
     # Line by line, so that a stray quote in a title does not hide the header.
-    headers = {
-        delimiter: find_header(_single_lines(head, delimiter))
-        for delimiter in _DELIMITERS + (declared[1] if declared else "")
-    }
-    delimiter = max(headers, key=lambda delimiter: len(roles_named(headers[delimiter])))
+    headers = {mark: find_header(_single_lines(head, mark), named) for mark in delimiters}
+    delimiter = max(
+        headers,
+        key=lambda mark: (len(roles_named(headers[mark], named)), len(headers[mark]) > 1),
+    )
     header = headers[delimiter]
-    if not is_header(header):
-        return Table(header, iter(()))
+    if not is_header(header, named):
+        return Table(header, iter(()), delimiter=delimiter)
     above = next(number for number, row in _single_lines(head, delimiter) if row == header)
     body = "".join(text.split("\n", above)[above:])
-    return Table(header, _rows(body, above, delimiter, len(header), path), delimiter=delimiter)
+    rows = _rows(body, above, delimiter, len(header), path)
+    return Table(header, rows, delimiter=delimiter, header_number=above)
 
 
 def _reader(text: str, delimiter: str, **options: Any) -> Iterator[list[str]]:

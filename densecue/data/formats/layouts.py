@@ -1,20 +1,34 @@
-"""The JSON layouts: ActivityNet's, YouCook2's, ViTT's, and that of transcripts."""
+"""The published JSON layouts: ActivityNet's, YouCook2's, ViTT's, and that of transcripts."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from densecue.config.file_format import FileFormat
 from densecue.data.cleaning import valid_text
+from densecue.data.formats.advice import unknown_layout
 from densecue.data.formats.problems import Problems, shown
 from densecue.data.formats.text import limited_json
 from densecue.data.formats.times import (
     MILLISECOND,
+    SECOND,
     check_event_count,
     checked_event,
     checked_text,
     video_time,
+)
+from densecue.data.formats.units import (
+    FRAME_COUNT_NAMES,
+    RATE_NAMES,
+    Frames,
+    frames_resolved,
+    named_unit,
+    positive_number,
+    with_fitting_duration,
 )
 from densecue.errors import InputError, suggest
 from densecue.schema import Annotation, Event
@@ -24,6 +38,8 @@ OPEN_END = math.inf
 
 _Record = TypeVar("_Record")
 _VITT = "{id, annotations: [{timestamp, tag}]}"
+_STEP_LISTS = ("annotations", "annotation")
+CAPTION_KEYS = ("sentence", "caption", "description", "text", "label")
 
 
 def require_subset(path: Path, subset: str | None, known: Collection[str] = ()) -> None:
@@ -33,17 +49,36 @@ def require_subset(path: Path, subset: str | None, known: Collection[str] = ()) 
         raise InputError(f"{path} has no subset {subset}. {suggest(subset, sorted(known))}")
 
 
-def json_annotations(text: str, path: Path, subset: str | None) -> list[dict[str, Annotation]]:
+def parse_json_or_lines(text: str, path: Path) -> tuple[Any, list[str]]:
+    """The content, and where each of its entries is if it is a list. JSON lines become a list."""
     # ViTT's own file has the suffix .json, though it holds one object a line.
-    if is_json_lines(text):
+    if not is_json_lines(text):
+        content = limited_json(text, str(path))
+        count = len(content) if isinstance(content, list) else 1
+        return content, [f"entry {number}" for number in range(1, count + 1)]
+    entries, problems = {}, Problems(path)
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            with problems.at(place := f"line {number}"):
+                entries[place] = limited_json(line, "it")
+    problems.raise_any()
+    return list(entries.values()), list(entries)
+
+
+def is_vitt(content: Any) -> bool:
+    entries = list(filter(_is_vitt, content if isinstance(content, list) else [content]))
+    tags = [tag for entry in entries for tag in entry["annotations"]]
+    return bool(entries) and (not tags or any(first_key(t, ("timestamp", "tag")) for t in tags))
+
+
+def layout_annotations(
+    content: Any, places: list[str], path: Path, subset: str | None, file_format: FileFormat
+) -> list[dict[str, Annotation]]:
+    if is_vitt(content):
         require_subset(path, subset)
-        lines = ((f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
-        return _vitt(path, lines, lambda line: limited_json(line, "it"))
-    content = limited_json(text, str(path))
-    entries = content if isinstance(content, list) else [content]
-    if entries and _is_vitt(entries[0]):
-        require_subset(path, subset)
-        return _vitt(path, ((f"entry {n}", e) for n, e in enumerate(entries, 1)), lambda e: e)
+        entries = content if isinstance(content, list) else [content]
+        unit = named_unit(file_format) if file_format.time_unit else MILLISECOND
+        return _vitt(path, zip(places, entries, strict=True), unit)
 
     database = content.get("database") if isinstance(content, dict) else None
     if not isinstance(database, dict) or "timestamps" in database:
@@ -51,16 +86,63 @@ def json_annotations(text: str, path: Path, subset: str | None) -> list[dict[str
         results = content.get("results") if isinstance(content, dict) else None
         if isinstance(results, dict) and "timestamps" not in results:
             raise InputError(f"{path} holds predictions, not annotations")
-        return [by_video(path, content, _activitynet, "{id: {duration, timestamps, sentences}}")]
+        _require_layout(path, content, ("timestamps", "sentences"))
+        layout = "{id: {duration, timestamps, sentences}}"
+        return [_videos(path, content, _activitynet, layout, file_format)]
+    _require_layout(path, database, _STEP_LISTS)
     if subset is not None:
         subsets = {id_: str(v.get("subset")) for id_, v in database.items() if isinstance(v, dict)}
         require_subset(path, subset, set(subsets.values()))
         database = {id_: v for id_, v in database.items() if subsets.get(id_, subset) == subset}
-    return [by_video(path, database, _youcook2, "{id: {duration, annotations}}")]
+    return [_videos(path, database, _youcook2, "{id: {duration, annotations}}", file_format)]
 
 
-def transcripts(content: Any, path: Path) -> dict[str, tuple[Event, ...]]:
-    return by_video(path, content, _transcript, "{id: {start, end, text}}")
+def first_key(entry: Any, keys: Iterable[str]) -> str | None:
+    return next((key for key in keys if key in entry), None) if isinstance(entry, dict) else None
+
+
+def _require_layout(path: Path, content: Any, keys: Collection[str]) -> None:
+    """A file of another layout has one fault, not one for each entry."""
+    if isinstance(content, list) and content:
+        raise unknown_layout(path)
+    entries = content.values() if isinstance(content, dict) else ()
+    has_structure = any(isinstance(entry, dict | list | str) for entry in entries)
+    if has_structure and not any(first_key(entry, keys) for entry in entries):
+        raise unknown_layout(path)
+
+
+def _videos(
+    path: Path,
+    content: Any,
+    parse: Callable[[dict[str, Any], FileFormat], Annotation],
+    layout: str,
+    file_format: FileFormat,
+) -> dict[str, Annotation]:
+    if file_format.time_unit and isinstance(content, dict):
+        # Asked once, so that a missing frame rate is one fault.
+        named_unit(file_format, next(filter(None, map(_rate, content.values())), None))
+    videos = by_video(path, content, lambda entry: parse(entry, file_format), layout)
+    if file_format.time_unit:
+        return videos
+    frames = {
+        video_id: Frames(file_format.frame_rate or rate, _number(entry, FRAME_COUNT_NAMES))
+        for video_id, entry in content.items()
+        if (rate := _rate(entry))
+    }
+    return frames_resolved(videos, frames, path)
+
+
+def _number(entry: Any, keys: Iterable[str]) -> float | None:
+    return positive_number(entry[key]) if (key := first_key(entry, keys)) else None
+
+
+def _rate(entry: Any) -> float | None:
+    return _number(entry, RATE_NAMES)
+
+
+def transcripts(content: Any, path: Path, unit: Decimal = SECOND) -> dict[str, tuple[Event, ...]]:
+    _require_layout(path, content, ("start", "end", "text"))
+    return by_video(path, content, partial(_transcript, unit=unit), "{id: {start, end, text}}")
 
 
 def by_video(
@@ -90,28 +172,31 @@ def _checked_id(video_id: Any) -> str:
     return video_id
 
 
-def _activitynet(entry: dict[str, Any]) -> Annotation:
+def _activitynet(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
     spans, sentences = _parallel_lists(entry, "timestamps", "sentences")
-    duration, events = _duration(entry), []
+    unit = named_unit(file_format, _rate(entry))
+    duration, events = _duration(entry, min(unit, SECOND)), []
     for number, (span, sentence) in enumerate(zip(spans, sentences, strict=True), 1):
         if not isinstance(span, list) or len(span) != 2:
             raise InputError(f"timestamp {number} is {shown(span)}, not [start, end]")
         # This is how `inspect` writes an open end.
         is_open = span[1] is None and duration is None and number == len(spans)
-        event = checked_event(span[0], 0 if is_open else span[1], sentence, f"event {number}")
+        event = checked_event(span[0], 0 if is_open else span[1], sentence, f"event {number}", unit)
         events.append(Event(event.start, OPEN_END, sentence) if is_open else event)
-    return Annotation(duration, tuple(events))
+    count = _number(entry, FRAME_COUNT_NAMES)
+    if duration is None and count and file_format.time_unit == "frames":
+        return Annotation(video_time(count, "duration", unit), tuple(events))
+    return with_fitting_duration(Annotation(duration, tuple(events)), unit)
 
 
-def _youcook2(entry: dict[str, Any]) -> Annotation:
-    steps = _annotations(entry, "a segment and a sentence")
-    return _activitynet(
-        {
-            "duration": entry.get("duration"),
-            "timestamps": [step.get("segment") for step in steps],
-            "sentences": [step.get("sentence") for step in steps],
-        }
-    )
+def _youcook2(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
+    """COIN's file and ActivityNet's own differ from it only in their keys."""
+    steps = _annotations(entry, "a segment and a sentence", first_key(entry, _STEP_LISTS))
+    named = file_format.columns.caption
+    keys = [named] if isinstance(named, str) else CAPTION_KEYS
+    key = next((key for key in keys if any(key in step for step in steps)), "")
+    spans, sentences = ([step.get(name) for step in steps] for name in ("segment", key))
+    return _activitynet(entry | {"timestamps": spans, "sentences": sentences}, file_format)
 
 
 def is_json_lines(text: str) -> bool:
@@ -129,18 +214,17 @@ def _is_vitt(entry: Any) -> bool:
 
 
 def _vitt(
-    path: Path, entries: Iterable[tuple[str, Any]], parse: Callable[[Any], Any]
+    path: Path, entries: Iterable[tuple[str, Any]], unit: Decimal
 ) -> list[dict[str, Annotation]]:
     """A video's first entry goes to the first set, its second to the second, and so on."""
     sets: list[dict[str, Annotation]] = []
     seen: Counter[str] = Counter()
     problems = Problems(path)
-    for place, written in entries:
+    for place, entry in entries:
         with problems.at(place):
-            entry = parse(written)
             if not _is_vitt(entry):
                 raise InputError(f"expected ViTT's layout {_VITT}")
-            video_id, annotation = _checked_id(entry["id"]), _timeline(entry)
+            video_id, annotation = _checked_id(entry["id"]), _timeline(entry, unit)
             if seen[video_id] == len(sets):
                 sets.append({})
             sets[seen[video_id]][video_id] = annotation
@@ -149,10 +233,10 @@ def _vitt(
     return sets
 
 
-def _timeline(entry: dict[str, Any]) -> Annotation:
+def _timeline(entry: dict[str, Any], unit: Decimal) -> Annotation:
     tags = [
         (
-            video_time(tag.get("timestamp"), f"timestamp {number}", MILLISECOND),
+            video_time(tag.get("timestamp"), f"timestamp {number}", unit),
             checked_text(tag.get("tag"), f"tag {number}"),
         )
         for number, tag in enumerate(_annotations(entry, "a timestamp and a tag"), 1)
@@ -164,20 +248,21 @@ def _timeline(entry: dict[str, Any]) -> Annotation:
     return Annotation(duration, tuple(events))
 
 
-def _transcript(entry: dict[str, Any]) -> tuple[Event, ...]:
+def _transcript(entry: dict[str, Any], unit: Decimal) -> tuple[Event, ...]:
     lines = zip(*_parallel_lists(entry, "start", "end", "text"), strict=True)
     return tuple(
-        checked_event(start, end, text, f"line {number}")
+        checked_event(start, end, text, f"line {number}", unit)
         for number, (start, end, text) in enumerate(lines, 1)
     )
 
 
-def _duration(entry: dict[str, Any]) -> float | None:
-    return None if entry.get("duration") is None else video_time(entry["duration"], "duration")
+def _duration(entry: dict[str, Any], unit: Decimal = SECOND) -> float | None:
+    written = entry.get("duration")
+    return None if written is None else video_time(written, "duration", unit)
 
 
-def _annotations(entry: dict[str, Any], needs: str) -> list[dict[str, Any]]:
-    (items,) = _parallel_lists(entry, "annotations")
+def _annotations(entry: dict[str, Any], needs: str, key: str | None = None) -> list[dict[str, Any]]:
+    (items,) = _parallel_lists(entry, key or "annotations")
     if not all(isinstance(item, dict) for item in items):
         raise InputError(f'each of "annotations" needs {needs}')
     return items

@@ -119,7 +119,7 @@ def video_time(
     if abs(seconds) > MAX_VIDEO_SECONDS:
         raise InputError(
             f"{name} is {seconds:g} s, past the limit of {MAX_VIDEO_SECONDS // 3600} hours for a "
-            "video. Is it in another unit?"
+            "video. Is it in another unit? Name that with --time-unit, or a card's time_unit."
         )
     return seconds
 
@@ -130,10 +130,10 @@ def checked_text(sentence: Any, name: str) -> str:
     return sentence
 
 
-def checked_event(start: Any, end: Any, sentence: Any, name: str) -> Event:
+def checked_event(start: Any, end: Any, sentence: Any, name: str, unit: Decimal = SECOND) -> Event:
     return Event(
-        video_time(start, f"the start of {name}"),
-        video_time(end, f"the end of {name}"),
+        video_time(start, f"the start of {name}", unit),
+        video_time(end, f"the end of {name}", unit),
         checked_text(sentence, name),
     )
 

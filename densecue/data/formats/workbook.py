@@ -9,17 +9,19 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
+from densecue.config.file_format import UNNAMED, Columns
 from densecue.data.formats.cells import RETYPE, Cell, Number, Unusable
-from densecue.data.formats.table import Rows, Table, find_header, is_header
+from densecue.data.formats.header import Rows, Table, find_header, is_header
 from densecue.data.limits import MAX_WORKBOOK_BYTES
 from densecue.errors import InputError
 
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
 _COLUMNS_READ = 256
+_UNSAVED = Unusable("empty: a formula with no saved value; open the file in Excel and save it")
 
 
-def workbook_tables(content: bytes, path: Path) -> list[Table]:
+def workbook_tables(content: bytes, path: Path, named: Columns = UNNAMED) -> list[Table]:
     """One table for each visible sheet. A formula gives the value that was last saved with it."""
     import openpyxl
 
@@ -31,37 +33,48 @@ def workbook_tables(content: bytes, path: Path) -> list[Table]:
                     "a workbook; save it as CSV"
                 )
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it drops.
-            book = openpyxl.load_workbook(
-                io.BytesIO(content), read_only=True, data_only=True, keep_links=False
+            # A cell shows either its value or its formula, so the book is opened both ways.
+            values, formulas = (
+                openpyxl.load_workbook(
+                    io.BytesIO(content), read_only=True, data_only=data_only, keep_links=False
+                ).worksheets
+                for data_only in (True, False)
             )
-            return [_table(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            sheets = zip(values, formulas, strict=True)
+            return [_table(pair, named) for pair in sheets if pair[0].sheet_state == "visible"]
     except InputError:
         raise
     except Exception as error:  # A damaged archive can raise almost anything.
         raise InputError(f"{path} is not a readable xlsx workbook: {error}") from None
 
 
-def _table(sheet: Any) -> Table:
-    # Some programs state a wrong size, to which the rows would be cut.
-    sheet.reset_dimensions()
-    header = find_header(_rows(sheet, _COLUMNS_READ))
-    if not is_header(header):
-        return Table(header, iter(()), sheet.title)
-    header = header[: max(index for index, cell in enumerate(header, 1) if cell)]
-    below = dropwhile(lambda row: row[1] != header, _rows(sheet, len(header)))
+def _table(sheets: tuple[Any, Any], named: Columns) -> Table:
+    title = sheets[0].title
+    for sheet in sheets:
+        # Some programs state a wrong size, to which the rows would be cut.
+        sheet.reset_dimensions()
+    header = find_header(_rows(sheets, _COLUMNS_READ), named)
+    if not is_header(header, named):
+        return Table(header, iter(()), title)
+    filled = (index for index, cell in enumerate(header, 1) if cell)
+    header = header[: max(*filled, *(place for _, place in named if isinstance(place, int)), 1)]
+    from_header = dropwhile(lambda row: row[1] != header, _rows(sheets, len(header)))
     # Read now, while the archive's errors are still caught.
-    return Table(header, iter([row for row in below if any(row[1])]), sheet.title)
+    (number, _), *rows = (row for row in from_header if any(row[1]))
+    return Table(header, iter(rows), title, header_number=number)
 
 
-def _rows(sheet: Any, width: int) -> Rows:
-    for number, row in enumerate(islice(sheet.iter_rows(max_col=width), _EXCEL_ROWS), 1):
-        yield number, [_cell(cell) for cell in row]
+def _rows(sheets: tuple[Any, Any], width: int) -> Rows:
+    pairs = zip(*(sheet.iter_rows(max_col=width) for sheet in sheets), strict=True)
+    for number, (values, formulas) in enumerate(islice(pairs, _EXCEL_ROWS), 1):
+        yield number, [_cell(*cells) for cells in zip(values, formulas, strict=True)]
 
 
-def _cell(cell: Any) -> Cell:
+def _cell(cell: Any, as_written: Any) -> Cell:
     value = cell.value
     if value is None:
-        return ""
+        # A formula that gave empty text has the type of text.
+        return _UNSAVED if as_written.data_type == "f" and cell.data_type == "n" else ""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
@@ -84,10 +97,11 @@ def _as_shown(value: float, number_format: str) -> str | Unusable:
 
 
 def _span(value: timedelta, number_format: str) -> timedelta | Unusable:
-    """Excel takes a typed `1:30` for an hour and a half, and then shows no seconds."""
+    """Excel takes a typed `1:30` for an hour and a half, whatever the cell's format then shows."""
     minutes, seconds = divmod(value.total_seconds(), 60)
-    shows_seconds = "s" in re.sub(r'\[\$.*?\]|".*?"', "", number_format).lower()
-    if shows_seconds or seconds or not minutes:
+    shown = re.sub(r'\[\$.*?\]|".*?"', "", number_format).lower()
+    hides_hours = minutes >= 60 and "h" not in shown and "[m" not in shown
+    if seconds or not minutes or ("s" in shown and not hides_hours):
         return value
     typed = f"{minutes // 60:.0f}:{minutes % 60:02.0f}"
     return Unusable(
