@@ -12,7 +12,7 @@ os.environ.pop("RAY_ADDRESS", None)
 # OpenMP's long spinning makes small models crawl on a busy machine.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-pytest_plugins = ["tests.tiers"]
+pytest_plugins = ["pytester", "tests.tiers"]
 
 
 @pytest.fixture(scope="session")
