@@ -2,12 +2,15 @@
 
 import argparse
 import logging
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from densecue.errors import InputError
 
@@ -60,7 +63,9 @@ def work_through(
     else:
         from densecue.distributed.actors import map_in_actors
 
-        outcomes = map_in_actors(make_worker, items, workers, shared)
+        outcomes = _logged_here(
+            map_in_actors(partial(_Recorded, make_worker), items, workers, shared)
+        )
     first = shown = 0.0
     # Closed at once on an error, so that Ray stops.
     with closing(outcomes):
@@ -73,4 +78,29 @@ def work_through(
                 estimate = f", about {timedelta(seconds=left)} left" if left else ""
                 logger.info("  %d of %d%s", done, len(items), estimate)
                 shown = now
+            yield outcome
+
+
+class _Recorded(Generic[Item, Outcome]):
+    """A worker that returns its warnings too, since nobody reads an actor's log."""
+
+    def __init__(self, make_worker: Callable[[], Callable[[Item], Outcome]]) -> None:
+        self._worker, self._records = make_worker(), BufferingHandler(sys.maxsize)
+        self._records.setLevel(logging.WARNING)
+        own = logging.getLogger("densecue")
+        own.handlers, own.propagate = [self._records], False
+
+    def __call__(self, item: Item) -> tuple[Outcome, list[str]]:
+        self._records.flush()
+        outcome = self._worker(item)
+        return outcome, [record.getMessage() for record in self._records.buffer]
+
+
+def _logged_here(
+    recorded: Generator[tuple[Outcome, list[str]], None, None],
+) -> Generator[Outcome, None, None]:
+    with closing(recorded):
+        for outcome, warnings in recorded:
+            for warning in warnings:
+                logger.warning("%s", warning)
             yield outcome

@@ -7,9 +7,9 @@ from typing import Any
 
 from densecue.config.card import Card
 from densecue.data.extracted import Extracted, Extraction, FeatureFolder, differences, read_manifest
-from densecue.data.features import matching_id
 from densecue.data.video_files import VideoFile, find_videos
 from densecue.errors import InputError
+from densecue.identifiers import IdIndex
 
 
 def _advice(card: Card) -> str:
@@ -53,15 +53,23 @@ class Footage:
         return [f"{self._path}: {problem}" for problem in found]
 
     def record(self, video_id: str) -> Extracted | None:
-        name = matching_id(video_id, self._recorded)
+        name = self._recorded_ids.match(video_id)
         return self._folder.record(name) if name and self._folder else None
 
     @cached_property
     def _recorded(self) -> dict[str, Path]:
         return self._folder.record_files() if self._folder else {}
 
+    @cached_property
+    def _recorded_ids(self) -> IdIndex:
+        return IdIndex(self._recorded)
+
+    @cached_property
+    def _file_ids(self) -> IdIndex:
+        return IdIndex(self._files)
+
     def awaits_extraction(self, video_id: str) -> bool:
-        name = matching_id(video_id, self._files)
+        name = self._file_ids.match(video_id)
         return bool(name and self._folder and not self._folder.current(self._files[name]))
 
     def stamp(self) -> list[Any]:

@@ -2,17 +2,17 @@
 
 import hashlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-from densecue.data.ids import VIDEO_SUFFIXES
+from densecue.data.subtitle_names import Tags, language_code, readings
 from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import InputError, raise_problems
+from densecue.identifiers import VIDEO_SUFFIXES
 
-_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(-\w+)?")
 _SAMPLE_BYTES = 2**16
 
 
@@ -20,15 +20,32 @@ _SAMPLE_BYTES = 2**16
 class VideoFile:
     path: Path
     subtitles: tuple[Path, ...] = ()
-    """`NAME.srt` or `NAME.vtt` first, and then those with a language, such as `NAME.en.srt`."""
+    """`NAME.srt` or `NAME.vtt` first, and then those with tags, such as `NAME.en.srt`."""
 
     @property
     def id(self) -> str:
         return self.path.stem
 
     def subtitle_file(self, language: str | None) -> Path | None:
-        wanted = (file for file in self.subtitles if file.stem.startswith(f"{self.id}.{language}"))
-        return next(wanted, self.subtitles[0] if self.subtitles else None)
+        """One in the language, or else one that names none. Never forced subtitles."""
+        wanted = language and (language_code(language) or language)
+        fitting = {
+            file: tags.language
+            for file, tags in self.subtitle_tags.items()
+            if not tags.is_forced and (not wanted or tags.language in (wanted, None))
+        }
+        # Between `pt-BR` and `pt-PT`, the name as it was given decides.
+        named = (file for file in fitting if file.stem.startswith(f"{self.id}.{language}"))
+        same = (file for file, code in fitting.items() if wanted and code)
+        return next(chain(named, same, fitting), None)
+
+    @property
+    def subtitle_tags(self) -> dict[Path, Tags]:
+        found = {file: readings(file.stem) for file in self.subtitles}
+        return {
+            file: tags.get(self.path.name) or tags.get(self.id, Tags())
+            for file, tags in found.items()
+        }
 
     def stamp(self) -> str:
         """A hash of the size and three samples. Unlike the file's time, it survives a copy."""
@@ -64,7 +81,9 @@ def is_video(path: Path) -> bool:
 def with_subtitles(paths: Iterable[Path]) -> list[VideoFile]:
     paths = list(paths)
     beside = {folder: _subtitles_in(folder) for folder in {path.parent for path in paths}}
-    return [VideoFile(path, tuple(beside[path.parent].get(path.stem, ()))) for path in paths]
+    # Some transcribers keep the video's suffix, as in `clip.mp4.srt`.
+    own = ([*beside[p.parent].get(p.stem, ()), *beside[p.parent].get(p.name, ())] for p in paths)
+    return [VideoFile(path, tuple(files)) for path, files in zip(paths, own, strict=True)]
 
 
 def _subtitles_in(folder: Path) -> dict[str, list[Path]]:
@@ -73,12 +92,9 @@ def _subtitles_in(folder: Path) -> dict[str, list[Path]]:
     except OSError:
         return {}
     found = defaultdict(list)
-    for file in files:
-        found[file.stem].append(file)
-    for file in files:
-        name = Path(file.stem)
-        if _LANGUAGE_TAG.fullmatch(name.suffix):
-            found[name.stem].append(file)
+    for file in sorted(files, key=lambda file: file.stem.count(".")):
+        for video_id in readings(file.stem):
+            found[video_id].append(file)
     return found
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from densecue import __version__
+from densecue.config.decoding import CONSENSUS_ONLY
 from densecue.config.recipe import Recipe
+from densecue.config.settings import flatten, merge
 from densecue.errors import InputError
 from densecue.families import parse_recipe
 from densecue.files import atomic_folder, read_versioned, write_json
@@ -32,7 +33,7 @@ class Bundle:
     """The feature recipe: encoder, width, frame rate and normalisation; `extraction`, if densecue
     made them; and what the training videos were like."""
     training: dict[str, Any]
-    """The epoch of these weights, their scores and the fingerprints of the data."""
+    """The epoch of these weights, their scores, the data's fingerprints and its usual events."""
 
     @classmethod
     def open(cls, folder: Path) -> Bundle:
@@ -48,6 +49,29 @@ class Bundle:
     @property
     def assets(self) -> Path:
         return self.folder / _ASSETS
+
+    def with_decoding(self, changes: Mapping[str, Any]) -> Bundle:
+        """The same model under other decoding settings, which have their dotted names."""
+        if not changes:
+            return self
+        allowed = tuple(f"{name}." for name in self.recipe.DECODING)
+        for name in flatten(changes):
+            if name == "decoding.fit" or not f"{name}.".startswith(allowed):
+                raise InputError(
+                    f"{name} is fixed by the model. What may change after training is under "
+                    f"{', '.join(self.recipe.DECODING)}."
+                )
+        recipe = parse_recipe(merge(self.recipe.to_json(), changes), "decoding")
+        if recipe.decoding.needs_prior and "prior" not in self.training:
+            raise InputError(
+                "this model does not record its training split's usual events, so it cannot "
+                "take decoding.span_prior or decoding.count_prior. Train it again."
+            )
+        if recipe.decoding.method == "native" and (
+            idle := [name for name in flatten(changes) if name in CONSENSUS_ONLY]
+        ):
+            raise InputError(f"{idle[0]} has no effect without decoding.method=consensus")
+        return replace(self, recipe=recipe)
 
     def weights(self) -> dict[str, Tensor]:
         from safetensors import SafetensorError
@@ -73,12 +97,5 @@ class Bundle:
             save_file(dict(weights), scratch / _WEIGHTS)
             # safetensors makes its files private, and a bundle is for sharing.
             shutil.copymode(scratch / INDEX, scratch / _WEIGHTS)
-            shutil.copytree(assets, scratch / _ASSETS, copy_function=_link_or_copy)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    # Assets never change, and a caption store can be larger than the weights.
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
+            # Copied, not linked: damage to the cache must not reach a finished model.
+            shutil.copytree(assets, scratch / _ASSETS)

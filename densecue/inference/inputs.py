@@ -33,6 +33,8 @@ class StoredFeatures:
     fps: float | None
     duration: float | None = None
     speech: tuple[Event, ...] = ()
+    key: str | None = None
+    """What the file calls the video, where a card gives it another id."""
 
 
 Input = VideoFile | StoredFeatures
@@ -55,16 +57,22 @@ class Finder:
         files: dict[Path, Card | None] = {}
         for path in paths:
             card = load_card(str(path)) if path.suffix in _CARD_SUFFIXES else None
+            if card and not card.has_features:
+                raise InputError(f"{path} has speech alone, and caption needs features or videos")
             listed = _files(card.path(card.features.path) if card else path)
             files |= dict.fromkeys((file.absolute() for file in listed), card)
         inputs: list[Input] = [*with_subtitles(file for file in files if not _is_features(file))]
+        named = {path.absolute() for path in paths}
         # Grouped by card, so that its annotations and speech are read once.
         groups: dict[int, tuple[Card | None, list[StoredFeatures]]] = {}
         for file in filter(_is_features, files):
             card = files[file] or self._card_above(file)
-            groups.setdefault(id(card), (card, []))[1].extend(self._stored(file, card))
+            if file in named or not _is_left_out(file, card):
+                groups.setdefault(id(card), (card, []))[1].extend(self._stored(file, card))
         for card, stored in groups.values():
             inputs += _with_card(stored, card) if card else stored
+        if not inputs and not self.problems:
+            raise InputError("no feature file's name ends in the card's features.suffix")
         twice = {id_ for id_, count in Counter(item.id for item in inputs).items() if count > 1}
         places = [f"{item.id} in {item.path}" for item in inputs if item.id in twice]
         raise_problems("ids must differ, since they name the results", sorted(places))
@@ -91,12 +99,17 @@ class Finder:
             self.problems.append(str(error))
             return []
         # A file of one video is described by its folder, and a file of many by itself.
-        place = file.parent if ids == [file.stem] else file
+        is_in_folder = card is not None and card.path(card.features.path).is_dir()
+        place = file.parent if ids == [file.stem] or (is_in_folder and len(ids) == 1) else file
         if place not in self._origins:
             self._origins[place] = origin = _Origin(place, card, self._fps)
             for source, described in origin.descriptions.items():
                 raise_problems(f"{place}, by {source}", differences(described, self._trained))
-        return [self._origins[place].stored(id_, file) for id_ in ids]
+        origin = self._origins[place]
+        if card and is_in_folder and len(ids) == 1:
+            video_id = file.stem.removesuffix(card.features.suffix)
+            return [replace(origin.stored(video_id, file), key=ids[0])]
+        return [origin.stored(id_, file) for id_ in ids]
 
     def _state_assumptions(self, inputs: Sequence[Input]) -> None:
         untimed = {i.path for i in inputs if isinstance(i, StoredFeatures) and i.duration is None}
@@ -131,7 +144,7 @@ def _with_card(stored: Sequence[StoredFeatures], card: Card) -> list[StoredFeatu
         for name, annotation in _annotations(card).items()
         if (id_ := ids.match(name))
     }
-    speech = read_speech(card.path(card.speech)) if card.speech else {}
+    speech = read_speech(card.path(card.speech), card.speech_format) if card.speech else {}
     spoken, completed = IdIndex(speech), []
     for item in stored:
         name, duration = annotated.get(item.id, (item.id, None))
@@ -192,6 +205,13 @@ class _Origin:
 
 def _is_features(path: Path) -> bool:
     return path.suffix.lower() in FEATURE_SUFFIXES
+
+
+def _is_left_out(file: Path, card: Card | None) -> bool:
+    """A card may take `ID_clip.npy` from a folder that has `ID_fps.npy` too."""
+    if card is None or file.stem.endswith(card.features.suffix):
+        return False
+    return card.path(card.features.path).is_dir()
 
 
 def _files(path: Path) -> list[Path]:

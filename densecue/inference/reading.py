@@ -12,6 +12,7 @@ import torch
 from densecue.config.card import SpeechSource, is_extractable
 from densecue.data.extracted import Extraction
 from densecue.data.features import FeatureSource, open_features
+from densecue.data.speech_checks import warn_of_late_lines
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
@@ -78,7 +79,10 @@ class Reader:
             features = self._stored(item)
             duration = item.duration or (len(features) / item.fps if item.fps else None)
             wanted = knows_speech(self._bundle) if self._speech is None else self._speech
-            return features, duration, item.speech if wanted else ()
+            speech = item.speech if wanted else ()
+            if duration:
+                warn_of_late_lines(f"the speech of {item.id}", speech, duration)
+            return features, duration, speech
         source = item.path if isinstance(item, VideoFile) else item
         features, duration = self._extractor.features(source)
         return features, duration, self._extractor.speech(item, duration)[0] if with_speech else ()
@@ -88,6 +92,6 @@ class Reader:
         if self._open is None or self._open.path != item.path:
             self._open = open_features(item.path)
         try:
-            return self._open.read(item.id)
+            return self._open.read(item.key or item.id)
         except InputError as error:
             raise BadFileError(f"{item.path}, video {item.id}: {error}") from None

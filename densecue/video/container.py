@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -26,7 +26,7 @@ _SELF_CONTAINED = {
 @contextmanager
 def open_video(source: Source) -> Iterator[InputContainer]:
     """Whatever FFmpeg raises within the block becomes an error that names the video."""
-    name = "the video" if isinstance(source, bytes) else str(source)
+    name = name_of(source)
     try:
         with ExitStack() as stack:
             yield stack.enter_context(_container(stack.enter_context(_stream(source))))
@@ -57,11 +57,8 @@ def _container(stream: BinaryIO) -> InputContainer:
         ) from None
 
 
-def seconds_from_start(container: InputContainer, item: Any) -> float | None:
-    """The time of a packet or frame as a player shows it, where the first is at 0."""
-    if item.pts is None or item.time_base is None:
-        return None
-    return float(item.pts * item.time_base) - (container.start_time or 0) / av.time_base
+def name_of(source: Source) -> str:
+    return "the video" if isinstance(source, bytes) else str(source)
 
 
 def require_within_limit(seconds: float) -> None:

@@ -1,5 +1,6 @@
 """Apply a recipe to a video, the same way for training and for captioning."""
 
+import logging
 from functools import cached_property
 from pathlib import Path
 
@@ -8,15 +9,18 @@ import torch
 
 from densecue.data.cleaning import training_events
 from densecue.data.extracted import Extracted, Extraction, FeatureFolder
+from densecue.data.speech_checks import is_telemetry, warn_of_late_lines, warn_of_telemetry
 from densecue.data.subtitles import read_subtitles
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
 from densecue.schema import Event
-from densecue.video.container import Source, open_video
+from densecue.video.container import Source, name_of, open_video
 from densecue.video.encoder import FrameEncoder
 from densecue.video.frames import FrameSampler
-from densecue.video.speech import embedded_subtitles
+from densecue.video.speech import embedded_subtitles, warn_of_languages
 from densecue.video.whisper import Whisper
+
+logger = logging.getLogger(__name__)
 
 
 class Extractor:
@@ -49,22 +53,42 @@ class Extractor:
         source = video if isinstance(video, bytes) else video.path
         for kind in self.recipe.speech:
             lines: tuple[Event, ...] = ()
+            origin = f"the subtitles in {name_of(source)}"
             if kind == "embedded":
-                lines = embedded_subtitles(source)
+                lines = embedded_subtitles(source, self.recipe.language)
             elif kind == "whisper":
-                lines = self._whisper.transcribe(source)
-            elif isinstance(video, VideoFile):
-                lines = _subtitles(video.subtitle_file(self.recipe.language))
+                lines, origin = self._whisper.transcribe(source), f"the sound of {name_of(source)}"
+            elif isinstance(video, VideoFile) and (file := _sidecar(video, self.recipe.language)):
+                lines, origin = _spoken_lines(file), file.name
+            warn_of_late_lines(origin, lines, duration)
             if lines := training_events(lines, duration):
                 return lines, kind
         return (), None
 
 
-def _subtitles(file: Path | None) -> tuple[Event, ...]:
+def _sidecar(video: VideoFile, language: str | None) -> Path | None:
+    file, tags = video.subtitle_file(language), video.subtitle_tags
+    found = sorted({each.language for each in tags.values() if each.language})
+    if file is None and tags:
+        logger.warning(
+            "Warning: %s is not read as speech, being forced subtitles%s",
+            ", ".join(path.name for path in tags),
+            f" or not in {language}" if language else "",
+        )
+    elif file and not language and tags[file].language and len(found) > 1:
+        warn_of_languages(str(video.path), found, tags[file].language)
+    return file
+
+
+def _spoken_lines(file: Path) -> tuple[Event, ...]:
     try:
-        return read_subtitles(file) if file else ()
+        lines = read_subtitles(file)
     except InputError as error:
         raise BadFileError(str(error)) from None
+    if is_telemetry(lines):
+        warn_of_telemetry(file.name, lines)
+        return ()
+    return lines
 
 
 class FolderFiller:

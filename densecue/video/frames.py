@@ -1,22 +1,28 @@
 """Sample a video's frames by the clock, as a player would show them."""
 
+import logging
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 from PIL.Image import Image
 
 from densecue.data.video_files import BadFileError
-from densecue.video.container import (
-    Source,
-    open_video,
-    require_within_limit,
+from densecue.video.clock import (
+    TimedFrame,
+    continuous_packets,
+    length_of,
+    may_restart,
     seconds_from_start,
+    without_strays,
 )
+from densecue.video.container import Source, name_of, open_video, require_within_limit
+from densecue.video.picture import Display, high_dynamic_range
+
+logger = logging.getLogger(__name__)
 
 # Twice an 8K frame.
 _MAX_PIXELS = 2**26
@@ -24,7 +30,7 @@ _DAMAGED_SHARE = 0.02
 
 
 class FrameSampler:
-    """For each 1/fps seconds, the frame on screen at its middle. Holds one frame at a time.
+    """For each 1/fps seconds, the frame on screen at its middle. Holds a few frames at a time.
 
     Iterating gives each such frame once, with the number of samples that it stands for.
     """
@@ -37,12 +43,19 @@ class FrameSampler:
     def __iter__(self) -> Iterator[tuple[Image, int]]:
         with open_video(self._source) as container:
             stream = _picture_stream(container)
-            aspect = stream.sample_aspect_ratio or Fraction(1)
+            if kind := high_dynamic_range(stream):
+                logger.warning(
+                    "Warning: %s is HDR (%s), which is not tone-mapped, so the encoder sees "
+                    "washed-out colours. Convert it to SDR first.",
+                    name_of(self._source),
+                    kind,
+                )
+            display = Display(stream)
             shown, taken = None, 0
-            for time, frame in self._decode(container, stream):
+            for time, frame in self._timed_frames(container, stream):
                 due = self._samples_before(time)
                 if shown is not None and due > taken:
-                    yield _upright(shown, aspect), due - taken
+                    yield display.image(shown), due - taken
                     taken = due
                 shown = frame
             if shown is None or self.duration <= 0:
@@ -50,42 +63,21 @@ class FrameSampler:
             # Even half a second has a frame.
             due = max(1, self._samples_before(self.duration))
             if due > taken:
-                yield _upright(shown, aspect), due - taken
+                yield display.image(shown), due - taken
 
-    def _decode(
-        self, container: InputContainer, stream: VideoStream
-    ) -> Iterator[tuple[float, av.VideoFrame]]:
-        declared = (container.duration or 0) / av.time_base
+    def _timed_frames(self, container: InputContainer, stream: VideoStream) -> Iterator[TimedFrame]:
+        # Where the clock may restart, the header's duration is only last time less first.
+        declared = 0 if may_restart(container) else (container.duration or 0) / av.time_base
         require_within_limit(declared)
-        stream.codec_context.options = {"max_pixels": str(_MAX_PIXELS)}
-        stream.thread_type = "AUTO"
         usual_length = float(1 / (stream.guessed_rate or 25))
-        following, furthest, packets, damaged = 0.0, 0.0, 0, 0
-        for packet in container.demux():
-            if (start := seconds_from_start(container, packet)) is not None:
-                end = start + float((packet.duration or 0) * (packet.time_base or 0))
-                furthest = max(furthest, end)
-                if packet.stream.type == "audio":
-                    # A still picture stays on screen for as long as its sound lasts.
-                    self._lasts_until(end)
-            if packet.stream is not stream:
-                continue
-            packets += 1
-            try:
-                frames = stream.decode(packet)
-            except av.InvalidDataError:
-                damaged += 1
-                continue
-            for frame in frames:
-                time = seconds_from_start(container, frame)
-                time = following if time is None else time
-                length = float((frame.duration or 0) * (frame.time_base or 0))
-                following = time + (length or usual_length)
-                self._lasts_until(following)
-                yield time, frame
-        if damaged > _DAMAGED_SHARE * packets:
-            raise BadFileError(f"is damaged: {damaged} of {packets} frames cannot be decoded")
-        furthest = max(furthest, self.duration)
+        ends: dict[Stream, float] = {}
+        decoded = _decode(container, stream, usual_length, ends)
+        for time, frame in without_strays(decoded, usual_length, declared or math.inf):
+            self._lasts_until(time + (length_of(frame) or usual_length))
+            yield time, frame
+        # A still picture stays on screen for as long as its sound lasts.
+        self._lasts_until(max((end for s, end in ends.items() if s.type == "audio"), default=0))
+        furthest = max([self.duration, *ends.values()])
         # Matroska counts its duration from 0, and the others from their first frame.
         if furthest + max(0, container.start_time or 0) / av.time_base < 0.9 * declared - 1:
             raise BadFileError(f"is cut short: it ends at {furthest:.1f} of {declared:.1f} s")
@@ -106,7 +98,30 @@ def _picture_stream(container: InputContainer) -> VideoStream:
     return max(streams, key=lambda s: (s.disposition & Disposition.default, s.width * s.height))
 
 
-def _upright(frame: av.VideoFrame, pixel_aspect: Fraction) -> Image:
-    stretch = min(4.0, max(0.25, float(pixel_aspect)))
-    image: Image = frame.to_image(width=max(1, round(frame.width * stretch)), height=frame.height)
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+def _decode(
+    container: InputContainer, stream: VideoStream, usual_length: float, ends: dict[Stream, float]
+) -> Iterator[TimedFrame]:
+    """`ends` receives where each stream ends."""
+    stream.codec_context.options = {"max_pixels": str(_MAX_PIXELS)}
+    stream.thread_type = "AUTO"
+    following, packets, damaged = 0.0, 0, 0
+    for packet in continuous_packets(container):
+        if (start := seconds_from_start(container, packet)) is not None:
+            # Sound comes in order, so its last packet is its end, whatever time a stray one has.
+            earlier = 0 if packet.stream.type == "audio" else ends.get(packet.stream, 0)
+            ends[packet.stream] = max(earlier, start + length_of(packet))
+        if packet.stream is not stream:
+            continue
+        packets += 1
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            damaged += 1
+            continue
+        for frame in frames:
+            time = seconds_from_start(container, frame)
+            time = following if time is None else time
+            following = time + (length_of(frame) or usual_length)
+            yield time, frame
+    if damaged > _DAMAGED_SHARE * packets:
+        raise BadFileError(f"is damaged: {damaged} of {packets} frames cannot be decoded")

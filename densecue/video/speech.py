@@ -1,74 +1,154 @@
 """The text and the sound that a video file holds."""
 
-import re
-from collections.abc import Iterator
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import av
 import numpy as np
-from av.stream import Disposition
+from av.container import InputContainer
+from av.stream import Disposition, Stream
+from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
+from densecue.data.rolling import Cue, cue_events
+from densecue.data.speech_checks import is_telemetry, warn_of_telemetry
+from densecue.data.subtitle_names import language_code
 from densecue.schema import Event
-from densecue.video.container import Source, open_video, require_within_limit, seconds_from_start
+from densecue.video.clock import continuous_packets, length_of, seconds_from_start
+from densecue.video.container import Source, name_of, open_video, require_within_limit
+
+logger = logging.getLogger(__name__)
 
 SAMPLE_RATE = 16_000
 _TEXT_CODECS = ("mov_text", "srt", "subrip", "webvtt", "ass", "ssa", "text")
+_SIDE_TRACK = Disposition.forced | Disposition.comment | Disposition.visual_impaired
+_SIDE_TITLES = ("forced", "signs", "commentary")
+_OPPOSITE_PHASE = -0.5
+
+Track = TypeVar("Track", bound=Stream)
 
 
-def embedded_subtitles(source: Source) -> tuple[Event, ...]:
-    """The default stream of text, or else the first. Subtitles made of pictures are passed over."""
+def embedded_subtitles(source: Source, language: str | None = None) -> tuple[Event, ...]:
+    """The text stream that best holds the speech. Subtitles made of pictures are passed over."""
+    name = name_of(source)
     with open_video(source) as container:
-        streams = [
-            stream
-            for stream in container.streams.subtitles
-            if stream.codec_context is not None and stream.codec_context.name in _TEXT_CODECS
-        ]
-        if not streams:
+        tracks = _text_tracks(container)
+        for stream in [stream for stream, lines in tracks.items() if is_telemetry(lines)]:
+            warn_of_telemetry(f"the text track of {name}", tracks.pop(stream))
+        if not tracks:
             return ()
-        stream = max(streams, key=lambda stream: stream.disposition & Disposition.default)
-        lines = []
-        for packet in container.demux(stream):
-            start = seconds_from_start(container, packet)
-            if start is None or not packet.size:
-                continue
-            parts = (p.dialogue for p in stream.decode(packet) if isinstance(p, AssSubtitle))
-            text = re.sub(r"\s+", " ", b" ".join(parts).decode(errors="replace")).strip()
-            length = float((packet.duration or 0) * (packet.time_base or 0))
-            if text:
-                lines.append(Event(start, start + length, text))
-        return tuple(lines)
+        wanted = language and language_code(language)
+        fitting = [s for s in tracks if not wanted or _language(s) in (wanted, None)]
+        found = sorted({code for stream in tracks if (code := _language(stream))})
+        if not fitting:
+            logger.warning(
+                "Warning: %s has subtitles in %s and not in %s, so they are not read",
+                *(name, ", ".join(found), language),
+            )
+            return ()
+        stream = _main_track(fitting, wanted)
+        if _is_side_track(stream):
+            logger.warning(
+                "Warning: the subtitles of %s are marked as forced or as a commentary, and may "
+                "lack most of the speech",
+                name,
+            )
+        elif not wanted and len(found) > 1:
+            warn_of_languages(name, found, _language(stream))
+        return tracks[stream]
 
 
-def sound(source: Source, piece_seconds: int) -> Iterator[tuple[float, np.ndarray]]:
+def warn_of_languages(name: str, found: Sequence[str], taken: str | None) -> None:
+    logger.warning(
+        "Warning: %s has subtitles in %s. Taking %s; dataset.videos.language chooses.",
+        *(name, ", ".join(found), taken or "those that name no language"),
+    )
+
+
+def _text_tracks(container: InputContainer) -> dict[SubtitleStream, tuple[Event, ...]]:
+    """The lines of each stream that has any."""
+    streams = [
+        stream
+        for stream in container.streams.subtitles
+        if stream.codec_context is not None and stream.codec_context.name in _TEXT_CODECS
+    ]
+    cues = defaultdict(list)
+    for packet in container.demux(streams) if streams else ():
+        start = seconds_from_start(container, packet)
+        if start is None or not packet.size:
+            continue
+        parts = (p.dialogue for p in packet.decode() if isinstance(p, AssSubtitle))
+        rows = b"\n".join(parts).decode(errors="replace").splitlines()
+        lines = [line for row in rows if (line := " ".join(row.split()))]
+        cues[packet.stream.index].append(Cue(start, start + length_of(packet), lines))
+    return {stream: lines for stream in streams if (lines := cue_events(cues[stream.index]))}
+
+
+def _language(stream: Stream) -> str | None:
+    return language_code(stream.language or "")
+
+
+def _is_side_track(stream: Stream) -> bool:
+    title = stream.metadata.get("title", "").lower()
+    return bool(stream.disposition & _SIDE_TRACK) or any(word in title for word in _SIDE_TITLES)
+
+
+def _main_track(streams: Sequence[Track], language: str | None) -> Track:
+    return max(
+        streams,
+        key=lambda stream: (
+            not _is_side_track(stream),
+            language is not None and _language(stream) == language,
+            bool(stream.disposition & Disposition.default),
+        ),
+    )
+
+
+def sound(
+    source: Source, piece_seconds: int, language: str | None = None
+) -> Iterator[tuple[float, np.ndarray]]:
     """Pieces of mono sound at 16 kHz, each with its start. None for a video without sound."""
     with open_video(source) as container:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
             return
-        stream = max(streams, key=lambda stream: stream.disposition & Disposition.default)
+        stream = _main_track(streams, language_code(language or ""))
         resampler, form = av.AudioResampler(), None
         parts: list[np.ndarray] = []
         start, samples = 0.0, 0
-        for packet in container.demux(stream):
+        for packet in continuous_packets(container):
             try:
-                frames = stream.decode(packet)
+                frames = stream.decode(packet) if packet.stream is stream else []
             except av.InvalidDataError:
                 continue
             for frame in frames:
                 # A broadcast may change from stereo to surround, and a resampler takes one form.
                 if form != (form := (frame.format.name, frame.layout.name, frame.rate)):
-                    resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
+                    resampler = av.AudioResampler("fltp", "stereo", SAMPLE_RATE)
                 reached = start + samples / SAMPLE_RATE
                 time = seconds_from_start(container, frame)
                 time = reached if time is None else time
                 require_within_limit(time)
                 if parts and (samples >= piece_seconds * SAMPLE_RATE or abs(time - reached) > 1):
-                    yield start, np.concatenate(parts)
+                    yield start, _mono(parts)
                     parts, samples = [], 0
                 if not parts:
                     start = time
                 for resampled in resampler.resample(frame):
-                    parts.append(resampled.to_ndarray()[0])
+                    parts.append(resampled.to_ndarray())
                     samples += resampled.samples
         if parts:
-            yield start, np.concatenate(parts)
+            yield start, _mono(parts)
+
+
+def _mono(stereo_parts: list[np.ndarray]) -> np.ndarray:
+    """A miswired microphone puts one channel in opposite phase, so that their sum is silence."""
+    left, right = np.concatenate(stereo_parts, axis=1)
+    for first in range(0, len(left), SAMPLE_RATE):
+        a, b = left[first : first + SAMPLE_RATE], right[first : first + SAMPLE_RATE]
+        if a @ b < _OPPOSITE_PHASE * np.linalg.norm(a) * np.linalg.norm(b):
+            b *= -1
+    # FFmpeg's own weight, which gives a mono track back at its level.
+    return np.asarray((left + right) * 0.5**0.5)

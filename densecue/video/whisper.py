@@ -1,7 +1,7 @@
 """Transcribe a video's sound with Whisper."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,11 @@ from densecue.errors import InputError
 from densecue.schema import Event
 from densecue.video.container import Source
 from densecue.video.speech import SAMPLE_RATE, sound
+from densecue.video.voices import Passage, VoiceDetector
 
 # Whisper moves through a piece by its own timestamps. The pieces only bound the memory.
 _PIECE_SECONDS = 600
 _WINDOW_SECONDS = 30
-# Whisper invents words for silence. This is 60 dB below full scale.
-_SILENT = 1e-3
 # The thresholds of Whisper's paper, for sound without speech and for a phrase stuck in a loop.
 _NO_SPEECH = {"no_speech_threshold": 0.6, "logprob_threshold": -1.0}
 _LOOPING = 2.4
@@ -35,6 +34,7 @@ class Whisper:
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the Whisper model {name}: {error}") from None
         self._model = model.to(device).eval()
+        self._language, self._voices = language, VoiceDetector()
         self._task: dict[str, Any] = {}
         if getattr(model.generation_config, "is_multilingual", False):
             if language and f"<|{language}|>" not in model.generation_config.lang_to_id:
@@ -42,26 +42,45 @@ class Whisper:
             self._task = {"task": "transcribe", "language": language}
 
     def transcribe(self, source: Source) -> tuple[Event, ...]:
-        pieces = sound(source, _PIECE_SECONDS)
-        return tuple(line for start, samples in pieces for line in self._lines(start, samples))
+        lines: list[Event] = []
+        for start, samples in sound(source, _PIECE_SECONDS, self._language):
+            # Whisper invents words for silence and music, so it hears only what has a voice.
+            passages = self._voices.passages(samples)
+            task = self._task_for(passages)
+            for passage in passages:
+                offset = start + passage.start
+                for line in self._lines(passage.samples, task):
+                    if span := passage.voiced_part(line.start, line.end):
+                        lines.append(Event(offset + span[0], offset + span[1], line.sentence))
+        return tuple(lines)
 
-    def _lines(self, offset: float, samples: np.ndarray) -> Iterator[Event]:
-        if np.abs(samples).max(initial=0) < _SILENT:
-            return
-        length = len(samples) / SAMPLE_RATE
-        inputs = self._processor(
+    def _task_for(self, passages: Sequence[Passage]) -> dict[str, Any]:
+        """A word or two cannot tell the language, so it is judged by several passages at once."""
+        if not self._task or self._language or len(passages) < 2:
+            return self._task
+        heard = np.concatenate([passage.samples for passage in passages])
+        inputs = self._inputs(heard[: _WINDOW_SECONDS * SAMPLE_RATE])
+        with torch.inference_mode():
+            token = self._model.detect_language(inputs.input_features)
+        return {**self._task, "language": self._processor.decode(token)}
+
+    def _inputs(self, samples: np.ndarray) -> Any:
+        return self._processor(
             samples,
             sampling_rate=SAMPLE_RATE,
             truncation=False,
-            padding="longest" if length > _WINDOW_SECONDS else "max_length",
+            padding="longest" if len(samples) > _WINDOW_SECONDS * SAMPLE_RATE else "max_length",
             return_attention_mask=True,
             return_tensors="pt",
         ).to(self._model.device)
+
+    def _lines(self, samples: np.ndarray, task: dict[str, Any]) -> Iterator[Event]:
+        length = len(samples) / SAMPLE_RATE
         with torch.inference_mode():
             # No sampling at higher temperatures: a video must always give the same words.
             result = self._model.generate(
-                **inputs,
-                **self._task,
+                **self._inputs(samples),
+                **task,
                 **_NO_SPEECH,
                 temperature=0.0,
                 num_beams=1,
@@ -76,5 +95,5 @@ class Whisper:
                 zlib.compress(text.encode())
             )
             if text and start < end and not loops:
-                yield Event(offset + start, offset + end, text)
+                yield Event(start, end, text)
             before = text

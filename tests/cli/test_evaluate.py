@@ -12,6 +12,7 @@ from tests.local import SMALL_DEMO, densecue_json, make_job, train
 QUICK = ["--metrics", "cider", "f1"]
 
 
+@pytest.mark.slow
 def test_evaluate_gives_the_logged_scores_and_what_score_gives(trained_mccl, shared_output, capsys):
     bundle = Bundle.open(trained_mccl[1])
     evaluated = densecue_json(capsys, "evaluate", bundle.folder, "--output", shared_output)

@@ -157,3 +157,16 @@ def test_a_model_trained_with_speech_warns_when_it_gets_none(card, shared_output
     assert NO_SPEECH in capsys.readouterr().err
     assert main(["evaluate", bundle, f"dataset={card}", "--metrics", "f1", "--no-windows"]) == 0
     assert f"for all 3 videos, the model was {NO_SPEECH}" in capsys.readouterr().err
+
+
+def test_a_cards_suffix_picks_and_names_the_feature_files(card, trained_mccl, capsys):
+    command = ["--model", trained_mccl[1], "--to", "all.json"]
+    expected = densecue_json(capsys, "caption", "nested.yaml", *command)["results"]
+    for file in list(card.parent.rglob("*.npy")):
+        np.save(file.with_stem(f"{file.stem}_fps"), np.ones(1))
+        file.rename(file.with_stem(f"{file.stem}_clip"))
+    values = json.loads(card.with_name("nested.yaml").read_text())
+    values["features"]["suffix"] = "_clip"
+    card.with_name("nested.yaml").write_text(json.dumps(values))
+    for given in ("nested.yaml", "features"):
+        assert densecue_json(capsys, "caption", given, *command)["results"] == expected

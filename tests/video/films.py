@@ -1,7 +1,9 @@
 """Synthetic videos, rendered with PyAV: coloured shapes that drift over a grey ground."""
 
 import csv
+import json
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from densecue import Event
 
+CASES = Path(__file__).parents[1] / "cases"
 RESNET = "timm/resnet18.a1_in1k"
 SCENES = {
     "A red ball rolls along.": ("ellipse", (220, 30, 30)),
@@ -18,7 +21,11 @@ SCENES = {
 }
 
 
-def write_video(path, frames, end, *, rotation=0, aspect=None, sound=None, **options):
+def expected(name):
+    return json.loads((CASES / name).with_suffix(".expected.json").read_text())
+
+
+def write_video(path, frames, end, *, rotation=0, mirror=False, aspect=None, sound=None, **options):
     """`frames` are pairs of a time and an image, each on screen until the next or `end`."""
     frames = [(round(time * 1000), image) for time, image in frames]
     ends = [*(time for time, _ in frames[1:]), round(end * 1000)]
@@ -27,8 +34,8 @@ def write_video(path, frames, end, *, rotation=0, aspect=None, sound=None, **opt
         stream = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "20"})
         stream.width, stream.height = frames[0][1].size
         stream.codec_context.time_base = stream.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         audio = None if sound is None else container.add_stream("aac", 16_000, layout="mono")

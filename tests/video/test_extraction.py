@@ -143,8 +143,8 @@ def test_bad_files_are_named_together_while_the_good_ones_finish(prepare, folder
 
 
 def test_subtitles_that_are_the_annotations_are_not_also_speech(prepare, folder, capsys):
-    (folder / "1E5.en.srt").rename(folder / "1E5.srt")
-    (folder / "00607.srt").write_text(SRT)
+    for name in ("1E5.en.srt", "00607.srt"):
+        (folder / name).write_text(SRT.replace("00:09", "00:02"))
     result, _ = prepare("--annotations", str(folder))
     assert [video.speech for video in videos_of(result).values()] == [(), ()]
     assert main(["prepare", result["card"], "dataset.videos.speech=files"]) == 2
@@ -217,6 +217,7 @@ def test_clip_features_are_the_image_towers(tiny_clip, tmp_path):
         Extractor(recipe.model_copy(update={"weights": "other"})).features(file)
 
 
+@pytest.mark.slow
 def test_real_subtitles_and_whisper_hear_the_same(real_data, whisper, tiny_clip, tmp_path, capsys):
     (tmp_path / "nasa").mkdir()
     shutil.copy(real_data / "videos" / "nasa_13013.mp4", tmp_path / "nasa")
