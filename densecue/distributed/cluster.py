@@ -15,7 +15,7 @@ import psutil
 import ray
 
 from densecue import stopping
-from densecue.errors import InputError
+from densecue.errors import HaltError, InputError
 
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
@@ -122,12 +122,17 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
     os.environ.setdefault("RAY_enable_worker_prestart", "0")
     with _environment(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            runtime_env={"env_vars": workers, "worker_process_setup_hook": _SETUP_HOOK},
-            **options,
-        )
+        try:
+            ray.init(
+                "local",
+                include_dashboard=False,
+                runtime_env={"env_vars": workers, "worker_process_setup_hook": _SETUP_HOOK},
+                **options,
+            )
+        except Exception as error:  # Ray raises the base class when it runs out of time.
+            raise HaltError(
+                f"Ray did not start. On a very busy machine, repeat the command. {error}"
+            ) from None
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from densecue.files import fingerprint, fingerprint_path
 from densecue.training.damage import blame_damage, finished_stage, record_stage
 from densecue.training.examples import Examples, examples_folder, prepare_examples
 from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
+from densecue.training.limits import limit_warnings
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,10 @@ class Workshop:
 
     def _stage_key(self, recipe: Recipe, start_key: str | None) -> str:
         """A hash of all that decides a stage's weights, and of nothing else."""
-        settings = recipe.model_dump(
-            mode="json",
-            exclude={
-                **dict.fromkeys(("dataset", "resources", "init_from", "init_settings"), True),
-                "validation": {"metrics", "batch_size"},
-            },
-        )
+        settings = recipe.cache_key()
+        for name in ("dataset", "resources", "init_from", "init_settings"):
+            del settings[name]
+        del settings["validation"]["metrics"], settings["validation"]["batch_size"]
         examples = examples_folder(recipe, self.shards, self.output).name
         return fingerprint([settings, examples, start_key])
 
@@ -122,6 +120,7 @@ class Workshop:
             self._prepare(recipe)
         for what, count in examples.counts.items():
             yield Note(f"{count} {what}")
+        yield from map(Note, limit_warnings(recipe, self.shards, examples.counts))
         job = Job(recipe, self.shards.folder, examples.folder, folder, start)
         yield from self.crew.run(job)
 

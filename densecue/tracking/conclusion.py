@@ -27,8 +27,10 @@ def conclude(
         model = {**asdict(registration), "uri": registration.uri, "bundle": storage.address(folder)}
         whole = {**summary, "model": model}
         storage.write(path, json.dumps(whole, indent=1) + "\n")
-        top, blind = runs[TOP], summary["baseline"]["scores"][summary["reporting"]["split"]]
-        metrics = reporting_metrics("blind", blind, best)
+        top, baseline, split = runs[TOP], summary["baseline"], summary["reporting"]["split"]
+        metrics = reporting_metrics("blind", baseline["scores"][split], best)
+        if probe := (baseline.get("probe") or {}).get(split):
+            metrics |= reporting_metrics("probe", probe, best)
         if best.key != TOP:
             top.tag("best_run_id", runs[best.key].id)
             metrics |= reporting_metrics("reporting", summary["reporting"]["scores"], best)

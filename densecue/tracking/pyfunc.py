@@ -14,7 +14,7 @@ from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
 from densecue.inference.reading import Reader
-from densecue.schema import Event, Video
+from densecue.schema import Event, Video, event_to_json
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +58,12 @@ class CaptioningModel:
         events, warnings = self._captioner.describe(video)
         for warning in warnings:
             logger.warning("Warning: %s", warning)
-        return [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
+        return [event_to_json(event) for event in events]
 
     def _video(self, row: Any) -> Video:
         row = _given(row) if isinstance(row, Mapping) else {}
-        if len(set(row) & set(_CONTENT)) != 1 or set(row) - {*_CONTENT, *_OPTIONAL}:
+        allowed = (1,) if self._captioner.bundle.recipe.dataset.has_features else (0, 1)
+        if len(set(row) & set(_CONTENT)) not in allowed or set(row) - {*_CONTENT, *_OPTIONAL}:
             raise InputError(
                 "each video needs features, or video with a file's content, and may have "
                 + ", ".join(_OPTIONAL)
@@ -70,7 +71,7 @@ class CaptioningModel:
         features, duration, speech = (
             self._reader.read(_file(row["video"]), "speech" not in row)
             if "video" in row
-            else (row["features"], None, ())
+            else (row.get("features"), None, ())
         )
         segments = row.get("segments")
         if segments is not None and not isinstance(segments, list | tuple | np.ndarray):

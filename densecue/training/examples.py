@@ -151,7 +151,7 @@ def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
     family, settings = get_family(recipe.family), recipe.preparation()
     key = [
         _INDEX_VERSION,
-        [recipe.family, family.preparation_version, settings.to_json(), recipe.needs_segments],
+        [recipe.family, family.preparation_version, settings.cache_key(), recipe.needs_segments],
         [shards.fingerprint, recipe.validation.selection_split, text_encoder_key(recipe.dataset)],
         [fingerprint_path(path) for path in family.outside_files(settings)],
     ]

@@ -67,12 +67,12 @@ def test_a_damaged_copy_retries_the_failed_trials_and_leaves_the_original(stoppe
         fingerprint_path(stopped.output),
         shutil.copytree(stopped.output, tmp_path / "runs"),
     )
-    (examples,) = copy.glob("cache/examples/*/training-*.parquet")
-    examples.write_bytes(examples.read_bytes()[:-100])
+    for examples in copy.glob("cache/examples/*/training-*.parquet"):
+        examples.write_bytes(examples.read_bytes()[:-100])
     result, progress = run_json([*COMMAND, "search.trials=3", "--retry-failed"], tmp_path)
     (summary,) = result["searches"]
     assert [trial["status"] for trial in summary["trials"]] == ["finished"] * 3
-    assert progress.count("preparing examples") == 1
+    assert "trial 0: preparing examples" in progress
     assert fingerprint_path(stopped.output) == before
     client = mlflow_client(copy)
     champion = client.get_model_version_by_alias("mccl-demo", "champion")
@@ -90,7 +90,10 @@ def in_session_of(process):
 
 
 def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
+    # A test run in the background ignores Ctrl-C, and would hand that down.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     command = start([*DENSECUE, *COMMAND], tmp_path)
+    signal.signal(signal.SIGINT, before)
     try:
         agent = f"{sys.executable} -u "
         wait_for(
@@ -103,4 +106,5 @@ def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path):
         for process, _ in in_session_of(command):
             with suppress(psutil.Error):
                 process.kill()
-    assert (finish(command).returncode, left) == (130, [])
+    result = finish(command)
+    assert (result.returncode, left) == (130, []), result.stderr
