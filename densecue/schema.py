@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,6 +36,11 @@ class Event:
     sentence: str
     confidence: float | None = field(default=None, compare=False)
     """From 0 to 1, in a model's events. It ranks the events of one model, and is not calibrated."""
+
+
+def event_to_json(event: Event) -> dict[str, Any]:
+    content = {"timestamp": [float(event.start), float(event.end)], "sentence": event.sentence}
+    return content if event.confidence is None else {**content, "confidence": event.confidence}
 
 
 @dataclass(frozen=True, slots=True)

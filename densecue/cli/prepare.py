@@ -6,6 +6,7 @@ import argparse
 import logging
 import os
 import shlex
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from densecue import storage
 from densecue.cli import arguments, batches
 from densecue.cli.result import Result
 from densecue.config import catalog
-from densecue.config.card import Card, load_card
+from densecue.config.card import TRAIN_SPLIT, Card, load_card
 from densecue.config.settings import merge
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
@@ -84,18 +85,24 @@ def _prepare_folder(args: argparse.Namespace, changes: dict[str, Any]) -> Result
     # Only now, so that a wrong setting does not cost an earlier card.
     own.write()
     result = _shards(args, own.card)
-    command = f"densecue train mccl-own {shlex.quote(f'dataset={own.path}')}"
+    command = f"densecue tune auto {shlex.quote(f'dataset={own.path}')}"
     text = f"{result.text}\nCard: {own.path}\nNext: {command}"
     return Result({**result.data, "card": str(own.path)}, text)
 
 
 def _shards(args: argparse.Namespace, card: Card) -> Result:
     from densecue.data.prepare import prepare_shards
+    from densecue.data.profile import Profile
 
     shards = prepare_shards(card, arguments.output_folder(args))
     folder = storage.address(shards.folder)
-    lines = [*shards.manifest.get("columns", ()), shards.describe(), f"Shards: {folder}"]
-    return Result({"folder": folder, **shards.manifest}, "\n".join(lines))
+    data = {"folder": folder, **shards.manifest}
+    lines = [*shards.manifest.get("columns", ()), shards.describe()]
+    if TRAIN_SPLIT in card.splits:
+        profile = Profile.of(shards)
+        data["profile"] = asdict(profile)
+        lines.append(profile.describe())
+    return Result(data, "\n".join([*lines, f"Shards: {folder}"]))
 
 
 def _videos(card: Card) -> dict[str, VideoFile]:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.config.settings import Count, Positive, Seed, Settings, merge
+from densecue.config.settings import Count, Positive, Seed, Settings, added, merge
 from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
@@ -40,7 +40,7 @@ ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
 class Features(Settings):
     path: str = "features"
     """A folder with a file for each video, or one file of them all."""
-    suffix: str = ""
+    suffix: str = added("")
     """What follows the id in the names of a folder's files, such as `_clip`. Others are left."""
     encoder: str = "unknown"
     width: Count | None = None
@@ -103,11 +103,11 @@ class Card(Settings):
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the videos that goes to `val`, where it names the same files as `train`."""
-    annotation_format: FileFormat = AS_FOUND
+    annotation_format: FileFormat = added(AS_FOUND)
     videos: Videos | None = None
     features: Features = Features()
     speech: str | None = None
-    speech_format: FileFormat = AS_FOUND
+    speech_format: FileFormat = added(AS_FOUND)
     text_encoder: TextEncoder = TextEncoder()
     missing_features: Literal["error", "skip"] = "error"
     max_videos: Count | None = None
@@ -179,6 +179,8 @@ class Card(Settings):
         if self.videos is None:
             return self
         encoder, text = self.features.encoder, self.text_encoder
+        if self.features.suffix:
+            raise ValueError("features.suffix is for ready features, and cannot go with `videos`")
         if not is_extractable(encoder):
             raise ValueError(
                 f"features.encoder={encoder} must be timm/NAME, or open_clip's MODEL/WEIGHTS "

@@ -16,7 +16,7 @@ from densecue.data.formats.times import check_event_count, checked_text, to_seco
 from densecue.data.formats.units import named_unit
 from densecue.errors import InputError
 from densecue.files import write_json
-from densecue.schema import Event
+from densecue.schema import Event, event_to_json
 
 _EVENT_LAYOUT = '{"timestamp": [start, end], "sentence": text}'
 _LAYOUT = f'{{"results": {{id: [{_EVENT_LAYOUT}]}}}}'
@@ -59,13 +59,7 @@ def _from_table(file: EventFile) -> dict[str, list[Event]]:
 
 def write_predictions(path: Path, predictions: Mapping[str, Sequence[Event]]) -> None:
     """Times are not rounded, so that the file scores exactly as the events in memory do."""
-    results = {
-        video_id: [
-            {"timestamp": [float(event.start), float(event.end)], "sentence": event.sentence}
-            for event in events
-        ]
-        for video_id, events in predictions.items()
-    }
+    results = {id_: list(map(event_to_json, events)) for id_, events in predictions.items()}
     # The challenge's scorer refuses a file without these keys, though it reads neither.
     write_json(path, {"version": "VERSION 1.0", "external_data": {}, "results": results})
 

@@ -15,8 +15,9 @@ from densecue.data.extracted import read_manifest
 from densecue.data.features import BlankFeatures, open_features
 from densecue.data.footage import Footage, require_extracted
 from densecue.data.formats.advice import NAME_UNIT
-from densecue.data.plausibility import is_outside, mostly_outside, require_inside
+from densecue.data.plausibility import mostly_outside, require_inside
 from densecue.data.shards import Record
+from densecue.data.speech_checks import warn_of_late_lines
 from densecue.data.splits import Splits, annotation_files
 from densecue.errors import InputError
 from densecue.identifiers import in_other_folders, pair_ids, without_video_suffix
@@ -234,17 +235,12 @@ class Sources:
     def _check_speech(
         self, video_id: str, speech: tuple[Event, ...], duration: float, counts: Counter[str]
     ) -> None:
-        if not mostly_outside(speech, duration):
-            return
-        counts[_MISPLACED_SPEECH] += 1
-        if counts[_MISPLACED_SPEECH] <= _WARNINGS_OF_A_KIND:
-            outside = sum(is_outside(line, duration) for line in speech)
-            share = "all" if outside == len(speech) else f"{outside} of the"
-            logger.warning(
-                "Warning: %s %d lines of %s lie after the end of the %g s video %s. Do their times "
-                "start at 1:00:00, or are they in another unit (dataset.speech_format.time_unit)?",
-                *(share, len(speech), self.card.speech, duration, video_id),
-            )
+        if mostly_outside(speech, duration):
+            counts[_MISPLACED_SPEECH] += 1
+            if counts[_MISPLACED_SPEECH] <= _WARNINGS_OF_A_KIND:
+                name = str(self.card.speech)
+                origin = name if Path(name).stem == video_id else f"{video_id} in {name}"
+                warn_of_late_lines(origin, speech, duration)
 
     def _check_vectors(self, video_id: str, features: np.ndarray, counts: Counter[str]) -> None:
         width = features.shape[1]

@@ -1,7 +1,7 @@
 """Check references and predictions, bring them under the same ids, and say what was odd."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 
 from densecue.errors import InputError, raise_problems
@@ -83,14 +83,14 @@ def _respelling_notes(side: str, matches: Mapping[str, str]) -> list[str]:
     ]
 
 
+def _owners(files: Sequence[EventsByVideo], is_odd: Callable[[Event], bool]) -> list[str]:
+    """The video of each odd event."""
+    videos = (item for file in files for item in file.items())
+    return [video for video, events in videos for event in events if is_odd(event)]
+
+
 def _reversal_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
-    owners = [
-        video
-        for file in files
-        for video, events in file.items()
-        for event in events
-        if event.end < event.start
-    ]
+    owners = _owners(files, lambda event: event.end < event.start)
     if not owners:
         return []
     return [
@@ -100,13 +100,7 @@ def _reversal_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
 
 
 def _script_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
-    owners = [
-        video
-        for file in files
-        for video, events in file.items()
-        for event in events
-        if _is_mostly_unscorable(event.sentence)
-    ]
+    owners = _owners(files, lambda event: _is_mostly_unscorable(event.sentence))
     if not owners:
         return []
     return [

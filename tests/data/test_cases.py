@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,6 +126,21 @@ def test_speech_for_training_videos_only(tmp_path):
     # The card that `evaluate` and `report` prepare.
     shards = prepare_shards(split_card(card, {}, "val"), tmp_path)
     assert [(video.id, video.speech) for video, _ in shards.records("val")] == [("b", ())]
+
+
+def test_evaluate_and_report_a_split_that_has_no_speech(trained_mccl, tmp_path, capsys):
+    from densecue.inference.bundle import Bundle
+    from tests.report.test_command import as_run
+
+    root = Path(Bundle.open(trained_mccl[1]).recipe.dataset.root)
+    training_video = next(iter(json.loads((root / "train.json").read_bytes())))
+    speech = tmp_path / "speech.csv"
+    speech.write_text(f"video,start,end,text\n{training_video},0,1,hello\n")
+    arguments = [f"dataset.speech={speech}", "dataset.max_videos=2", "--output", tmp_path]
+    scores = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments, "--metrics", "f1")
+    assert scores["coverage"]["predicted_videos"] == 2
+    as_run(tmp_path / "run", trained_mccl[1])
+    assert densecue_json(capsys, "report", "run", *arguments)["videos"] == 2
 
 
 def test_speech_after_the_videos_end(tmp_path, capsys):

@@ -117,7 +117,11 @@ REFUSALS = {
     "should be an encoding": (table(ROWS), ["--encoding=klingon"]),
     "damaged ascii at byte": (table(), ["--encoding=ascii"]),
     "starts before the chapter above": ("0:00 a\n1:00 b\n0:30 c", []),
-    "record 2: the end is empty": (json.dumps([RECORDS[0], RECORDS[1] | {"end": None}]), []),
+    "record 2: the caption is missing": (
+        json.dumps([RECORDS[0], {"video": "a", "start": 0, "end": 1}]),
+        [],
+    ),
+    "line 1: expected a line such as": ("Intro 0:00\n0:10 a\n0:20 b", []),
 }
 
 

@@ -29,6 +29,9 @@ class Number:
     """What the cell shows, for where it is an id or a caption."""
 
 
+MISSING = Unusable("missing")
+"""Of a record that lacks the key, or has null for it."""
+
 Cell = str | Number | timedelta | Unusable
 
 

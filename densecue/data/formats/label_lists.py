@@ -10,6 +10,8 @@ from densecue.errors import InputError
 from densecue.schema import Event
 
 _CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?"
+_TIMED = re.compile(rf"^\d+[.,]\d|{_CLOCK}")
+"""A line above the first event is a title, unless it has this."""
 _LABEL = re.compile(r"(\d+[.,]\d+)\t(\d+[.,]\d+)(?:\t([^\t]*))?")
 _CHAPTER = re.compile(
     rf"(?:[-*•] |\d+\. )?[(\[]?({_CLOCK})(?:(?: ?[-–—] ?|\s)({_CLOCK}))?[)\]]?:?\s+"
@@ -45,7 +47,7 @@ def label_events(text: str, path: Path) -> tuple[Event, ...]:
                 if events and events[-1].end == OPEN_END:
                     events[-1] = _ended(events[-1], event.start)
                 events.append(event if end else Event(event.start, OPEN_END, event.sentence))
-            elif events or line[0].isdigit():
+            elif events or _TIMED.search(line):
                 raise InputError(f"expected a line such as '1:30 Chop', not {shown(line)}")
         check_event_count(len(events), str(path))
     problems.raise_any()

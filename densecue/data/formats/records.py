@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from densecue.data.formats.cells import Cell, Number, Unusable
+from densecue.data.formats.cells import MISSING, Cell, Number, Unusable
 from densecue.data.formats.header import Table
 from densecue.data.formats.problems import shown
 
@@ -32,7 +32,7 @@ def _with_span_apart(record: dict[str, Any]) -> dict[str, Any]:
 
 def _cell(value: Any) -> Cell:
     if value is None:
-        return ""
+        return MISSING
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, int | float) and not isinstance(value, bool):

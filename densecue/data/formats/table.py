@@ -11,7 +11,7 @@ from pathlib import Path
 
 from densecue.config.file_format import AS_FOUND, FileFormat
 from densecue.data.formats.advice import NAME_UNIT
-from densecue.data.formats.cells import Cell, Number, cell_id, cell_seconds, cell_text
+from densecue.data.formats.cells import MISSING, Cell, Number, cell_id, cell_seconds, cell_text
 from densecue.data.formats.columns import FRAME, REQUIRED, TIMES, Column, find_columns
 from densecue.data.formats.doubts import check_caption_column, check_video_column
 from densecue.data.formats.header import Rows, Table, is_header, missing_columns, with_first_row
@@ -150,6 +150,7 @@ class _TableReader:
     def _row(self, row: Sequence[Cell], place: str, style: NumberStyle) -> _Row:
         cells: dict[str, Cell] = {"video": self._problems.path.stem}
         cells |= {role: _at(row, column.index) for role, column in self._columns.items()}
+        cells |= {role: "" for role in ("duration", "subset") if cells.get(role) is MISSING}
         for role in ("video", "start", "end"):
             if cells[role] == "":
                 raise InputError(f"the {role} is empty; fill it in on every row")
