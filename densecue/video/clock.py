@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
@@ -34,7 +34,7 @@ def length_of(item: Any) -> float:
 
 def may_restart(container: InputContainer) -> bool:
     """MPEG streams and Ogg may be cut and joined as bytes, so their clocks start anew anywhere."""
-    return bool(container.format.flags & Flags.ts_discont.value)
+    return bool(container.format.flags & cast(int, Flags.ts_discont.value))
 
 
 def continuous_packets(container: InputContainer) -> Iterator[av.Packet[Any]]:

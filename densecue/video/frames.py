@@ -107,9 +107,10 @@ def _decode(
     following, packets, damaged = 0.0, 0, 0
     for packet in continuous_packets(container):
         if (start := seconds_from_start(container, packet)) is not None:
-            # Sound comes in order, so its last packet is its end, whatever time a stray one has.
-            earlier = 0 if packet.stream.type == "audio" else ends.get(packet.stream, 0)
-            ends[packet.stream] = max(earlier, start + length_of(packet))
+            earlier = ends.get(packet.stream, 0)
+            # Sound comes in order, so a packet far ahead of the next had a wrong time.
+            was_stray = packet.stream.type == "audio" and earlier > start + 1
+            ends[packet.stream] = max(0 if was_stray else earlier, start + length_of(packet))
         if packet.stream is not stream:
             continue
         packets += 1

@@ -81,9 +81,9 @@ def _text_tracks(container: InputContainer) -> dict[SubtitleStream, tuple[Event,
             continue
         parts = (p.dialogue for p in packet.decode() if isinstance(p, AssSubtitle))
         rows = b"\n".join(parts).decode(errors="replace").splitlines()
-        lines = [line for row in rows if (line := " ".join(row.split()))]
+        lines = [" ".join(row.split()) for row in rows if row.strip()]
         cues[packet.stream.index].append(Cue(start, start + length_of(packet), lines))
-    return {stream: lines for stream in streams if (lines := cue_events(cues[stream.index]))}
+    return {stream: events for stream in streams if (events := cue_events(cues[stream.index]))}
 
 
 def _language(stream: Stream) -> str | None:

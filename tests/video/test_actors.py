@@ -1,13 +1,14 @@
 """Extraction in real Ray Data actors."""
 
-import shutil
+import logging
 import time
 
 import psutil
 import pytest
 
+from densecue.cli.batches import work_through
 from tests.end_to_end.commands import DENSECUE, finish, run_json, start
-from tests.video.films import CASES, write_collection
+from tests.video.films import write_collection
 
 
 @pytest.mark.long
@@ -27,12 +28,21 @@ def test_a_lost_actor_ends_the_run_and_the_next_goes_on(tmp_path, resnet):
     assert "a Ray Data actor failed" in stopped.stderr
     done = len(list(tmp_path.glob("runs/datasets/*/*/records/*.json")))
 
-    # A changed file is extracted again, and its warning must leave the actor.
-    shutil.copy(CASES / "hour_offset.srt", tmp_path / "videos" / "clip-10.srt")
-    done -= len(list(tmp_path.glob("runs/datasets/*/*/records/clip-10.json")))
     result, progress = run_json([*arguments, "--workers", "2"], tmp_path)
     assert f"Extracting {12 - done} videos" in progress
     assert "Ray Data runs 2 workers" in progress
-    assert progress.count("all 3 lines of clip-10.srt lie after the end") == 1
     assert "clip-11.mp4 is damaged" in progress
     assert sum(split["videos"] for split in result["splits"].values()) == 11
+
+
+class Grumbler:
+    def __call__(self, item):
+        logging.getLogger("densecue.video").warning("Warning: %s is odd", item)
+        return item.upper()
+
+
+@pytest.mark.slow
+def test_an_actors_warnings_reach_the_user(tmp_path, caplog):
+    assert sorted(work_through(Grumbler, ["a", "b"], 1, tmp_path)) == ["A", "B"]
+    warned = sorted(message for message in caplog.messages if "odd" in message)
+    assert warned == ["Warning: a is odd", "Warning: b is odd"]

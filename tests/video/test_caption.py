@@ -55,7 +55,10 @@ def caption(trained_mccl, capsys):
 
 
 def plain(events):
-    return [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
+    return [
+        {"timestamp": [e.start, e.end], "sentence": e.sentence, "confidence": e.confidence}
+        for e in events
+    ]
 
 
 def test_feature_files_give_what_python_gives_and_the_assumption_is_stated(

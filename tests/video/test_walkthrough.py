@@ -24,6 +24,7 @@ def is_right(found, truth, seconds=1.0):
     )
 
 
+@pytest.mark.slow
 def test_in_small_and_without_ray(tmp_path, monkeypatch, capsys, resnet, sentence_model):
     monkeypatch.chdir(tmp_path)
     short = {"duration": 6, "most": 2}
