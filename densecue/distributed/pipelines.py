@@ -65,7 +65,7 @@ def execute(
     dataset = ray.data.from_items(
         [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
     ).map(
-        _attempt,
+        _attempt,  # type: ignore[arg-type]  # Ray's annotation leaves out fn_kwargs.
         fn_kwargs={"output": output},
         num_cpus=0 if borrows else cpus,
         num_gpus=allocation.gpus,
