@@ -7,9 +7,15 @@ import pytest
 
 # Each process takes a file at a time. If a long one came last, the other cores would stand idle.
 LONGEST_FIRST = (
+    "tests/end_to_end/test_search.py",
+    "tests/end_to_end/test_train.py",
     "tests/end_to_end/",
-    "tests/faults/",
+    "tests/families/sali4vid/test_learning.py",
+    # Together, since they share a METEOR process until another folder's test runs.
+    "tests/metrics/test_expected_scores.py",
+    "tests/metrics/",
     "tests/distributed/",
+    "tests/tracking/",
 )
 MOST_PROCESSES = 4
 

@@ -43,6 +43,7 @@ def test_the_sentence_encoder_knows_meaning_and_ignores_padding(sentence_model):
     np.testing.assert_allclose(encode(["chop"])[0], chop, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_aligned_retrieval_finds_related_captions_on_charades(real_data, tmp_path, sentence_model):
     settings = {"root": str(real_data / "charades"), "text_encoder.sentence_model": sentence_model}
     card = load_card("charades", settings)

@@ -33,8 +33,10 @@ def observe(job, pieces):
         seen["gradients"].append({n: p.grad.clone() for n, p in named if p.grad is not None})
         seen["losses"].append(stepper.take_losses())
     examples = Examples(job.examples)
-    validator = Validator(job.recipe.validation, Shards.open(job.shards), examples)
-    predictions = validator.predict(stepper.network, examples.read(validator.rows), CPU)
+    validator = Validator(job.recipe, Shards.open(job.shards), examples)
+    stream, fit = examples.read(validator.rows), job.recipe.decoding.fit
+    predictions = validator.predict(stepper.network, stream, CPU, fit)
+    seen["decoding"] = validator.decoding
     return {**seen, "rows": len(validator.rows), "predictions": predictions}
 
 
@@ -51,7 +53,11 @@ def jobs(shared_output):
     settings = {**SMALL_DEMO, "init_from": None}
     jobs = {family: make_job(f"{family}-demo", shared_output, settings) for family in NAMES}
     zeros = {"loss.semantic_weight": 0, "loss.count_weight": 0}
-    return jobs | {"zero weights": make_job("mccl-demo", shared_output, settings | zeros)}
+    fitted = {"decoding.fit": True, "validation.tuning_share": 0.33}
+    return jobs | {
+        "zero weights": make_job("mccl-demo", shared_output, settings | zeros),
+        "fitted": make_job("framewise-demo", shared_output, settings | fitted),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +95,7 @@ def test_the_ranks_have_unequal_event_counts(jobs):
     assert counts[0::2].sum() != counts[1::2].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*NAMES, "zero weights"])
 def test_two_workers_give_the_gradients_of_one(jobs, two_ranks, family):
     expected = observe(jobs[family], pieces=1)
@@ -101,6 +108,7 @@ def test_accumulation_gives_the_gradients_of_one_batch(jobs, family):
     assert_same_gradients(observe(jobs[family], pieces=3), observe(jobs[family], pieces=1))
 
 
+@pytest.mark.slow
 def test_an_odd_number_of_videos_are_each_predicted_once(jobs, two_ranks):
     expected = observe(jobs["mccl"], pieces=1)["predictions"]
     assert [seen["mccl"]["rows"] for seen in two_ranks] == [4, 3]
@@ -110,6 +118,12 @@ def test_an_odd_number_of_videos_are_each_predicted_once(jobs, two_ranks):
         for video_id, events in expected.items():
             assert [e.sentence for e in found[video_id]] == [e.sentence for e in events]
             assert [e.end for e in found[video_id]] == pytest.approx([e.end for e in events], 1e-4)
+
+
+def test_two_workers_fit_the_decoding_that_one_does(jobs, two_ranks):
+    expected = observe(jobs["fitted"], pieces=1)["decoding"]
+    assert not expected.fit
+    assert [seen["fitted"]["decoding"] for seen in two_ranks] == [expected] * 2
 
 
 if __name__ == "__main__":

@@ -1,0 +1,47 @@
+"""The shortest real searches: one command, on embedded Ray, to a registered model."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from densecue.inference.bundle import Bundle
+from tests.end_to_end.commands import as_arguments, mlflow_client, run_json
+from tests.stored.old_job import store_old_job
+from tests.stored.write_sample import SEARCH, settings_of
+
+
+def tune(folder, changes):
+    settings = settings_of("mccl") | SEARCH | changes
+    result, progress = run_json(["tune", "mccl-demo", *as_arguments(settings)], folder)
+    (summary,) = result["searches"]
+    return summary, progress
+
+
+def test_a_search_trains_its_trials_and_makes_the_best_the_champion(tmp_path):
+    summary, _ = tune(tmp_path, {"search.max_concurrent": 1})
+    trials = summary["trials"]
+    assert [(t["chosen_by"], t["status"], t["epochs"]) for t in trials] == [
+        ("first", "finished", 2),
+        ("random", "finished", 2),
+    ]
+    best = trials[summary["best_trial"]]
+    assert best["objective"] == max(trial["objective"] for trial in trials)
+    bundle = Bundle.open(Path(summary["model"]["bundle"]))
+    assert bundle.recipe.train.lr == best["settings"]["train.lr"]
+
+    client = mlflow_client(tmp_path / "runs")
+    assert client.get_model_version_by_alias("mccl-demo", "champion").run_id == best["run_id"]
+    losses = [client.get_run(trial["run_id"]).data.metrics["loss/total"] for trial in trials]
+    assert losses[0] != losses[1]
+
+
+@pytest.mark.slow
+def test_its_command_continues_a_search_that_an_old_release_began_on_another_processor(tmp_path):
+    folder = store_old_job(tmp_path / "runs")
+    stored = json.loads((folder / "summary.json").read_text())["trials"]
+    summary, progress = tune(tmp_path, {"search.trials": 3})
+    assert summary["folder"] == str(folder)
+    assert [t["objective"] for t in summary["trials"][:2]] == [t["objective"] for t in stored]
+    assert summary["trials"][2]["status"] == "finished"
+    assert [f"trial {number}: epoch" in progress for number in range(3)] == [False, False, True]
