@@ -10,10 +10,11 @@ from densecue import storage
 from densecue.config.card import TRAIN_SPLIT, Card
 from densecue.data.caption_files import read_captions
 from densecue.data.cleaning import training_events
-from densecue.data.features import checked_features, matching_id
+from densecue.data.features import checked_features
 from densecue.data.shards import Shards
 from densecue.errors import InputError
 from densecue.files import fingerprint, fingerprint_path
+from densecue.identifiers import IdIndex
 from densecue.retrieval.settings import StoreSettings
 from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.retrieval.text_space import TextSpace
@@ -92,7 +93,8 @@ class TrainingCorpus:
 
         rows = self._chosen_rows([owner for owner, _ in pairs], settings)
         captions = [pairs[row][1] for row in rows]
-        owners = [matching_id(pairs[row][0], self.captions) or "" for row in rows]
+        training = IdIndex(self.captions)
+        owners = [training.match(pairs[row][0]) or "" for row in rows]
         if ready is not None:
             return CaptionStore(captions, owners, ready[rows], np.zeros(self.feature_width))
         space = self.text_space
@@ -103,7 +105,8 @@ class TrainingCorpus:
         if settings.captions:
             for split in set(self._shards.manifest["splits"]) - {TRAIN_SPLIT}:
                 held_out.update(*self._shards.references(split))
-        rows = [row for row, owner in enumerate(owners) if not matching_id(owner, held_out)]
+        index = IdIndex(held_out)
+        rows = [row for row, owner in enumerate(owners) if not index.candidates(owner)]
         if not rows:
             raise InputError(f"{settings.captions} holds only captions of held-out videos")
         size = max(1, round(len(rows) * settings.fraction))
