@@ -58,12 +58,14 @@ def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(shared_outp
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_accumulation_keeps_the_loss_curve(shared_output):
     one, _ = train(make_job("mccl-demo", shared_output, SHORT, "one-piece"))
     three, _ = train(make_job("mccl-demo", shared_output, {**SHORT, "train.accumulation": 3}, "3"))
     assert curve(three) == pytest.approx(curve(one), rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_trains(shared_output, precision):
     exact, _ = train(make_job("mccl-demo", shared_output, SHORT, f"beside-{precision}"))
