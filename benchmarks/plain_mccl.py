@@ -97,7 +97,7 @@ def _caption_losses(
     return torch.stack(sums)
 
 
-def _best_captions(network: Any, memory: Tensor, last: Any, counts: Tensor) -> Captions:
+def _best_captions(network: Any, memory: Tensor, last: Any, counts: Tensor, _: Any) -> Captions:
     queries = torch.arange(last.queries.shape[1], device=memory.device)
     speak = _Speaker(network, memory, network._subjects(last, 0 * queries, queries))
     word, ended = torch.full_like(queries, END), queries < 0

@@ -59,7 +59,7 @@ def _cross_entropy(network: Any, seen: Memory, speech: Tensor, target: Tensor) -
 
 def plain_loss(network: Any, batch: Batch) -> Tensor:
     """The weighted sum of the caption and denoising losses, for a batch with some speech."""
-    seen = network._encode_video(batch, batch["saliency"] if network.training else None)
+    seen, _ = network._encode(batch, batch["saliency"] if network.training else None)
     caption = _cross_entropy(network, seen, batch["speech"], batch["target"])
     rows, pairs = [], []
     for row, length in enumerate(batch["speech_length"].tolist()):
@@ -80,7 +80,7 @@ def plain_search(network: Any, batch: Batch) -> Tensor:
     constrained = settings.min_events or not settings.allow_overlap
     rules = [EventRules(settings, network._vocabulary)] if constrained else []
     return network.t5.generate(
-        **_t5_inputs(network, network._encode_video(batch), batch["speech"]),
+        **_t5_inputs(network, network._encode(batch)[0], batch["speech"]),
         num_beams=settings.beams,
         max_new_tokens=settings.max_tokens,
         logits_processor=LogitsProcessorList(rules),

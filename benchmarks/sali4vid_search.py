@@ -35,12 +35,15 @@ def main() -> None:
             for row, ids in zip(rows, tokens, strict=True):
                 found[row] = ids[1 : ids.index(EOS)] if EOS in ids else ids[1:]
 
+    def own_search(batch: Batch) -> torch.Tensor:
+        return network.search(batch)[0]
+
     generate = partial(plain_search, network.eval())
     run(generate, by_length[:1], stock)
-    run(network.search, by_length[:1], own)
+    run(own_search, by_length[:1], own)
     contestants = {
         "transformers' generate": partial(run, generate, shuffled, stock),
-        "densecue": partial(run, network.search, by_length, own),
+        "densecue": partial(run, own_search, by_length, own),
     }
     compare(contestants, args)
     lengths, same = sorted(map(len, own.values())), sum(own[row] == stock[row] for row in own)

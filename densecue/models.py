@@ -3,10 +3,11 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from densecue import storage
 from densecue.errors import InputError
@@ -16,16 +17,20 @@ from densecue.tracking.location import Location
 
 
 def load(
-    model: str | PathLike[str], *, output: str | PathLike[str] = "runs", device: str | None = None
+    model: str | PathLike[str],
+    *,
+    output: str | PathLike[str] = "runs",
+    device: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Captioner:
     """Load a bundle folder, or an MLflow URI such as `models:/mccl-youcook2@champion`.
 
     A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
+    `settings` change the decoding, as in `{"decoding.method": "consensus"}`.
     """
     with ExitStack() as stack:
-        captioner = Captioner(
-            stack.enter_context(opened_bundle(model, storage.local_path(output))), device
-        )
+        bundle = stack.enter_context(opened_bundle(model, storage.local_path(output)))
+        captioner = Captioner(bundle.with_decoding(settings or {}), device)
         # Assets are read on first use, so the files must last as long as the captioner.
         weakref.finalize(captioner, stack.pop_all().close)
     return captioner

@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from densecue.cli import main
 from densecue.data.prepare import locate, prepare_shards
+from densecue.data.profile import Profile
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
 from densecue.families.network import collate
@@ -19,8 +20,12 @@ CPU = torch.device("cpu")
 SMALL_DEMO = {"dataset.generator.train_videos": 21, "dataset.generator.val_videos": 7}
 
 
+def profiler(output):
+    return lambda card: Profile.of(prepare_shards(card, output))
+
+
 def make_job(recipe_name, output, settings=None, name="run", start=None):
-    recipe = load_recipe(recipe_name, settings or {})
+    recipe = load_recipe(recipe_name, settings or {}, profile_of=profiler(output))
     recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
     shards = hold_out(prepare_shards(recipe.dataset, output), recipe.validation.tuning_share)
     examples = prepare_examples(recipe, shards, output)

@@ -1,5 +1,5 @@
 # densecue train mccl-activitynet dataset.root=FOLDER
-# The paper's settings for ActivityNet Captions, with PDVC's where it is silent.
+# The paper's settings for ActivityNet Captions, with PDVC's where it is silent, and one more loss term.
 family: mccl
 dataset: activitynet
 prepare:
@@ -13,6 +13,9 @@ model:
 loss:
   matching: cyclic
   giou_weight: 4
+  # The paper prints 0, with which the spans that inference returns are hardly trained, and with
+  # 100 queries not at all. mccl-table3 and mccl-table5 have that loss as a row.
+  location_giou_weight: 4
   caption_weight: 1
   semantic_weight: 0.5
   triplet_weight: 1

@@ -1,5 +1,5 @@
 # densecue train mccl-youcook2 dataset.root=FOLDER
-# The paper's settings for YouCook2, with PDVC's where it is silent.
+# The paper's settings for YouCook2, with PDVC's where it is silent, and one more loss term.
 extends: mccl-activitynet
 dataset: youcook2
 prepare:

@@ -13,4 +13,8 @@ parameters:
   loss.semantic_weight: {low: 0.1, high: 4, log: true}            # λ3
   loss.triplet_weight: {low: 0.1, high: 4, log: true}             # λ4
   loss.mil_weight: {low: 1e-3, high: 2, log: true}                # λ5
+  loss.location_giou_weight: {low: 1, high: 8, log: true}
+  loss.counter: {choices: [plain, softened]}
+  loss.overlap_weight: {choices: [0, 0.5]}                        # ROS-DVC
+  model.caption_queries: {choices: [false, true]}                 # ROS-DVC
   train.lr: {low: 3e-4, high: 4e-3, log: true}

@@ -6,3 +6,4 @@ rows:
   Semantic: {loss.matching: semantic}
   Location: {loss.matching: location}
   Cyclic: {loss.matching: cyclic}
+  Cyclic, as printed: {loss.matching: cyclic, loss.location_giou_weight: 0}

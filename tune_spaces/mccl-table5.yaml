@@ -12,3 +12,4 @@ rows:
   CyC: {prepare.retrieval.enabled: false, prepare.concepts.enabled: false}
   V2T and MCD: {loss.matching: location}
   All three: {}
+  All three, as printed: {loss.location_giou_weight: 0}

@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING, get_args
 from densecue.cli import arguments, batches
 from densecue.cli.result import Result, table
 from densecue.config.card import SpeechSource
+from densecue.config.catalog import parse_overrides
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
-from densecue.schema import Event
+from densecue.schema import Event, event_to_json
 
 if TYPE_CHECKING:
     from densecue.inference.bundle import Bundle
@@ -36,6 +37,13 @@ _VIDEOS_SHOWN = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="videos, feature files, folders or cards")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change the decoding, such as decoding.min_confidence=0.3; may be repeated",
+    )
     add("--model", required=True, help="a bundle folder, or a URI such as models:/NAME@champion")
     add("--format", choices=_FORMATS, help="default: the suffix of --to, or else json")
     add("--to", metavar="PATH", help="a folder, or one file (default: OUTPUT/captions)")
@@ -66,6 +74,7 @@ def run(args: argparse.Namespace) -> Result:
     with opened_bundle(args.model, arguments.output_path(args)) as bundle:
         if bundle.recipe.needs_segments:
             raise InputError("this model describes given segments. Give them from Python.")
+        bundle.with_decoding(parse_overrides(args.set))  # Fails now, not in each worker.
         finder = Finder(bundle.features, args.fps, args.duration)
         inputs = finder.find([user_path(name) for name in args.inputs])
         try:
@@ -118,7 +127,9 @@ def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> 
             output = arguments.output_folder(args)
             scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=output, prefix=".model-"))
             folder = shutil.copytree(folder, Path(scratch, "bundle"))
-        make_worker = partial(FileCaptioner, folder, args.device, speech, args.windows)
+        make_worker = partial(
+            FileCaptioner, folder, args.device, speech, args.windows, parse_overrides(args.set)
+        )
         yield from batches.work_through(make_worker, inputs, workers, folder.parent)
 
 
@@ -167,10 +178,7 @@ class _Target:
 
 def _result(results: dict[str, list[Event]], target: _Target) -> Result:
     data = {
-        "results": {
-            video_id: [{"timestamp": [e.start, e.end], "sentence": e.sentence} for e in events]
-            for video_id, events in results.items()
-        },
+        "results": {id_: [*map(event_to_json, events)] for id_, events in results.items()},
         "files": list(dict.fromkeys(str(target.file(video_id)) for video_id in results)),
     }
     rows = [

@@ -13,10 +13,10 @@ from densecue.cli import arguments, batches
 from densecue.cli.result import Result, table
 from densecue.config.card import Card, card_values
 from densecue.config.catalog import parse_overrides
-from densecue.config.settings import merge
+from densecue.config.settings import lookup, merge
 from densecue.errors import InputError, suggest
 from densecue.files import fingerprint, fingerprint_path
-from densecue.schema import METRICS, ScoringProtocol
+from densecue.schema import METRICS, Event, ScoringProtocol
 
 if TYPE_CHECKING:
     from densecue.data.shards import Shards
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a bundle folder, or a URI such as models:/NAME@champion")
-    arguments.add_settings(parser, "dataset.root=FOLDER or dataset=CARD")
+    arguments.add_settings(parser, "dataset.root=FOLDER, dataset=CARD or decoding.method=consensus")
     add = parser.add_argument
     add("--split", help="default: the recipe's validation.split")
     add("--protocol", choices=get_args(ScoringProtocol), help="default: the recipe's")
@@ -45,10 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    overrides = parse_overrides(args.settings)
+    given = parse_overrides(args.settings)
+    overrides = {key: value for key, value in given.items() if key.partition(".")[0] == "dataset"}
+    decoding = {key: value for key, value in given.items() if key not in overrides}
     for key in overrides:
-        if key.partition(".")[0] != "dataset" or key.startswith("dataset.text_encoder"):
-            raise InputError(f"{key} is fixed by the model; evaluate can change only the data")
+        if key.startswith("dataset.text_encoder"):
+            raise InputError(f"{key} is fixed by the model")
 
     from densecue.data.predictions import write_predictions
     from densecue.data.prepare import prepare_shards
@@ -60,7 +62,7 @@ def run(args: argparse.Namespace) -> Result:
     if args.tokenizer == "stanford":
         jar_command()  # Without Java, fail before the predictions are made.
     output = arguments.output_folder(args)
-    captioner = load(args.model, output=output, device=args.device)
+    captioner = load(args.model, output=output, device=args.device, settings=decoding)
     recipe = captioner.bundle.recipe
     split = args.split or recipe.validation.split
     card = split_card(recipe.dataset, overrides, split)
@@ -69,7 +71,8 @@ def run(args: argparse.Namespace) -> Result:
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
     predictions = evaluation.predict(captioner, shards.records(split), args.windows)
 
-    key = fingerprint([fingerprint_path(captioner.bundle.folder), shards.fingerprint])[:8]
+    parts = [fingerprint_path(captioner.bundle.folder), shards.fingerprint]
+    key = fingerprint([*parts, decoding] if decoding else parts)[:8]
     key += "" if args.windows else "-whole"
     path = args.predictions or output / "evaluations" / f"{recipe.model_name}-{split}-{key}.json"
     write_predictions(path, predictions)
@@ -82,7 +85,7 @@ def run(args: argparse.Namespace) -> Result:
     protocol = args.protocol or recipe.validation.protocol
     with Scorer(shards.references(split), protocol, args.metrics, args.tokenizer) as scorer:
         scores = scorer.score(predictions)
-        sections = []
+        sections = [_repetition(predictions)]
         if args.swap_features:
             sections.append(_swapped(captioner, shards, split, scorer, scores, args.windows))
     if args.diagnostics:
@@ -95,6 +98,7 @@ def run(args: argparse.Namespace) -> Result:
         "split": split,
         "true_segments": recipe.needs_segments,
         "windows": args.windows,
+        "decoding": {name: lookup(recipe.to_json(), name) for name in recipe.DECODING},
         "predictions": saved,
         **{name: value for section in sections for name, value in section.data.items()},
     }
@@ -113,6 +117,17 @@ def split_card(trained_on: Card, overrides: dict[str, Any], split: str) -> Card:
     if split not in card.splits:
         raise InputError(f"there is no split {split}. {suggest(split, list(card.splits))}")
     return card.model_copy(update={"splits": {split: card.splits[split]}})
+
+
+def _repetition(predictions: dict[str, list[Event]]) -> Result:
+    from densecue.report.repetition import repetition
+
+    found = repetition(list(predictions.values()))
+    text = (
+        f"{found.events_per_video:.1f} events a video, with {found.distinct} different captions. "
+        f"{found.rate:.0%} of the events repeat a caption of their video."
+    )
+    return Result({"repetition": asdict(found)}, text)
 
 
 def _swapped(

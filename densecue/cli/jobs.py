@@ -1,14 +1,23 @@
 """What `train` and `tune` share: their options, their name and their closing lines."""
 
+from __future__ import annotations
+
 import argparse
+import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from densecue.cli import arguments
 from densecue.cli.result import table
-from densecue.config.objective import objective_value
+from densecue.config.card import Card
 from densecue.errors import InputError
+
+if TYPE_CHECKING:
+    from densecue.data.profile import Profile
+    from densecue.families import Profiler
+
+logger = logging.getLogger(__name__)
 
 _RESERVED = ("artifacts", "cache", "captions", "datasets", "evaluations", "shards")
 _SPANS_SHOWN = 4
@@ -46,12 +55,15 @@ def heading(summary: dict[str, Any]) -> str:
 
 
 def reported_scores(summary: dict[str, Any], label: str) -> str:
-    """The model beside the blind guess, on the reporting split."""
+    """The model beside the baselines, on the reporting split."""
     reporting, baseline = summary["reporting"], summary["baseline"]
     split, scores = reporting["split"], reporting["scores"]
+    rivals = {"blind guess": baseline["scores"][split]}
+    if baseline["probe"]:
+        rivals["linear probe"] = baseline["probe"][split]
     rows = [
         [name, *(f"{values[metric]:.2f}" if metric in values else "-" for metric in scores)]
-        for name, values in ((label, scores), ("blind guess", baseline["scores"][split]))
+        for name, values in {label: scores, **rivals}.items()
     ]
     spans = ", ".join(f"{start:.0%} to {end:.0%}" for start, end in baseline["spans"])
     if len(baseline["spans"]) > _SPANS_SHOWN:
@@ -64,10 +76,33 @@ def reported_scores(summary: dict[str, Any], label: str) -> str:
         f"The blind guess sees no feature. It says {baseline['caption']!r} "
         f"at {spans or 'each true segment'} of every video.",
     ]
-    objective = summary["selection"]["objective"]
-    if objective_value(objective, scores) <= objective_value(objective, baseline["scores"][split]):
-        lines.append(f"The model does not beat it in {objective}.")
+    for rival, metrics in summary["loses_to"].items():
+        lines.append(f"The model does not beat the {rival} in {' or '.join(metrics)}.")
     return "\n".join(lines)
+
+
+def decoding(summary: dict[str, Any]) -> list[str]:
+    if not summary["fitted_decoding"]:
+        return []
+    settings = " ".join(f"decoding.{k}={v}" for k, v in summary["fitted_decoding"].items())
+    return [f"Fitted on {summary['selection']['split']}: {settings}"]
+
+
+def profiler(args: argparse.Namespace) -> Profiler:
+    """What sizes `auto` settings. It writes the shards, which the job then finds."""
+
+    profiles: dict[str, Profile] = {}
+
+    def profile_of(card: Card) -> Profile:
+        from densecue.data.prepare import prepare_shards
+        from densecue.data.profile import Profile
+
+        if (key := card.model_dump_json()) not in profiles:
+            profiles[key] = Profile.of(prepare_shards(card, arguments.output_folder(args)))
+            logger.info("%s", profiles[key].describe())
+        return profiles[key]
+
+    return profile_of
 
 
 def registration(summary: dict[str, Any]) -> str:

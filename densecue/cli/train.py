@@ -21,7 +21,9 @@ def run(args: argparse.Namespace) -> Result:
     from densecue.training.preflight import check_recipe
 
     jobs.check_name(args.name)
-    recipe = load_recipe(_at_hand(args.recipe), parse_overrides(args.settings))
+    recipe = load_recipe(
+        _at_hand(args.recipe), parse_overrides(args.settings), profile_of=jobs.profiler(args)
+    )
     check_recipe(recipe)
     output = arguments.output_folder(args)
 
@@ -32,7 +34,14 @@ def run(args: argparse.Namespace) -> Result:
 
         summary = train(recipe, output, args.name, Path(args.recipe).stem)
     scores = jobs.reported_scores(summary, f"epoch {summary['best_epoch']}")
-    lines = [jobs.heading(summary), "", scores, "", f"Bundle: {summary['bundle']}"]
+    lines = [
+        jobs.heading(summary),
+        *jobs.decoding(summary),
+        "",
+        scores,
+        "",
+        f"Bundle: {summary['bundle']}",
+    ]
     lines += [jobs.registration(summary), jobs.closing_line(output)]
     return Result(summary, "\n".join(lines))
 

@@ -7,8 +7,9 @@ from typing import Any
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result, table
 from densecue.config.catalog import parse_overrides
-from densecue.families import NAMES
 from densecue.families.trials import plan_search
+
+_DEMO_FAMILIES = ("mccl", "sali4vid")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +29,13 @@ def run(args: argparse.Namespace) -> Result:
     space, settings = args.space, args.settings
     if space and "=" in space:
         space, settings = None, [space, *settings]
-    spaces = [space] if space else [f"{family}-demo" for family in NAMES]
-    plans = [plan_search(name, parse_overrides(settings)) for name in spaces]
+    spaces = [space] if space else [f"{family}-demo" for family in _DEMO_FAMILIES]
+    plans = [plan_search(name, parse_overrides(settings), jobs.profiler(args)) for name in spaces]
     names = [args.name if space or not args.name else f"{args.name}-{p.name}" for p in plans]
     jobs.check_name(args.name)
     for plan in plans:
         rows = [row.settings for row in plan.rows if not row.missing_files]
-        check_recipe(*map(plan.trial_recipe, rows or [plan.first]))
+        check_recipe(*map(plan.trial_recipe, rows or plan.first_samples()))
     output = arguments.output_folder(args)
 
     from densecue.distributed.cluster import ray_session
@@ -52,10 +53,13 @@ def run(args: argparse.Namespace) -> Result:
 
 def _describe(summary: dict[str, Any]) -> str:
     parts = [jobs.heading(summary), _grid(summary) if summary["table"] else _trials(summary)]
+    if summary["spaces"]:
+        parts.append(_spaces(summary))
     if summary["reruns"]:
         parts.append(_reruns(summary))
     elif not summary["table"]:
         parts.append("No trial was rerun, so the winner's lead may be noise: see search.reruns.")
+    parts += jobs.decoding(summary)
     parts.append(jobs.reported_scores(summary, f"trial {summary['best_trial']}"))
     retrain = f"To train it on all of the training data: {summary['winner']['command']}"
     return "\n\n".join([*parts, f"{jobs.registration(summary)}\n{retrain}"])
@@ -67,6 +71,29 @@ def _grid(summary: dict[str, Any]) -> str:
     header, *rows = as_cells(summary["table"])
     files = f"{summary['folder']}/table.md and table.csv"
     return f"On {summary['reporting']['split']}, also in {files}:\n{table(header, rows)}"
+
+
+def _spaces(summary: dict[str, Any]) -> str:
+    selection, scores = summary["selection"], summary["reporting"]["scores"]
+    shown = [name for name in ("cider", "f1") if name in scores]
+    best = f"best {selection['objective']} on {selection['split']}"
+    firsts = [f"first trial's {name} on {summary['reporting']['split']}" for name in shown]
+    rows = [
+        [
+            row["space"],
+            str(row["trials"]),
+            *(
+                "-" if value is None else f"{value:.2f}"
+                for value in (
+                    row["best_objective"],
+                    *map((row["first_trial_reporting"] or {}).get, shown),
+                )
+            ),
+        ]
+        for row in summary["spaces"]
+    ]
+    winner = f"The best model is {summary['family']}, from trial {summary['best_trial']}."
+    return f"{table(['space', 'trials', best, *firsts], rows)}\n{winner}"
 
 
 def _reruns(summary: dict[str, Any]) -> str:
@@ -88,7 +115,8 @@ def _reruns(summary: dict[str, Any]) -> str:
 
 def _trials(summary: dict[str, Any]) -> str:
     trials = summary["trials"]
-    settings = list(trials[0]["settings"])
+    # Of several spaces, only the winner's settings get columns.
+    settings = list(trials[summary["best_trial"]]["settings"])
     last_words = Counter(name.rpartition(".")[2] for name in settings)
     short = [n if last_words[n.rpartition(".")[2]] > 1 else n.rpartition(".")[2] for n in settings]
     header = ["trial", "chosen by", "status", "epochs", summary["selection"]["objective"], *short]
@@ -99,7 +127,7 @@ def _trials(summary: dict[str, Any]) -> str:
             trial["status"],
             str(trial["epochs"]),
             "-" if trial["objective"] is None else f"{trial['objective']:.2f}",
-            *(_brief(trial["settings"][name]) for name in settings),
+            *(_brief(trial["settings"].get(name, "-")) for name in settings),
         ]
         for trial in trials
     ]

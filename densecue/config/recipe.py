@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.card import TRAIN_SPLIT, Card, card_values
+from densecue.config.decoding import Decoding
 from densecue.config.objective import normalise_objective, objective_weights
 from densecue.config.settings import (
     Count,
@@ -16,6 +17,7 @@ from densecue.config.settings import (
     Probability,
     Seed,
     Settings,
+    added,
     merge,
 )
 from densecue.errors import InputError, suggest
@@ -139,6 +141,7 @@ class Recipe(Settings):
     model: Settings
     loss: Settings
     train: Train = Train()
+    decoding: Decoding = added(Decoding())
     validation: Validation = Validation()
     resources: Resources = Resources()
     init_from: str | None = None
@@ -148,6 +151,9 @@ class Recipe(Settings):
 
     INHERITED: ClassVar[tuple[str, ...]] = ()
     """Settings that the `init_from` recipe takes from this one, so that its weights fit."""
+    NEEDS_FEATURES: ClassVar[bool] = False
+    DECODING: ClassVar[tuple[str, ...]] = ("decoding",)
+    """Settings, or groups of them, that may be changed after training."""
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
@@ -163,9 +169,23 @@ class Recipe(Settings):
                 f"cannot be split among resources.workers={self.resources.workers} "
                 f"with train.accumulation={self.train.accumulation}"
             )
+        if not self.dataset.has_features and not self.reads_speech:
+            raise ValueError(
+                f"the data set {self.dataset.name} has speech alone, which this recipe ignores"
+            )
+        if self.decoding.fit and not self.validation.tuning_share:
+            raise ValueError(
+                "decoding.fit needs held-out videos: give validation.tuning_share, "
+                "or set decoding.fit=false"
+            )
         if self.init_settings and not self.starts_from_recipe:
             raise ValueError("init_settings needs init_from to name a recipe")
         return self
+
+    @property
+    def keeps_best_epoch(self) -> bool:
+        """Otherwise it keeps the last."""
+        return self.train.stop_after is None and not self.decoding.fit
 
     @property
     def model_name(self) -> str:

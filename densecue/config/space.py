@@ -74,9 +74,11 @@ class Reruns(Settings):
 
 
 class Space(Settings):
-    """Either `parameters` to sample, or the `rows` of a table."""
+    """A recipe with `parameters` to sample or the `rows` of a table; or other `spaces`."""
 
-    recipe: str
+    recipe: str = ""
+    spaces: list[str] = Field(default_factory=list)
+    """Searched together, under this one's budget."""
     settings: dict[str, Any] = Field(default_factory=dict)
     """Changes to the recipe that hold for every trial."""
     parameters: dict[str, Parameter] = Field(default_factory=dict)
@@ -96,7 +98,12 @@ class Space(Settings):
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:
-        if bool(self.parameters) == bool(self.rows):
+        if self.spaces:
+            if own := {"recipe", "parameters", "rows", "files", "pruning"} & self.model_fields_set:
+                raise ValueError(f"a search over several spaces takes no {min(own)} of its own")
+        elif not self.recipe:
+            raise ValueError("give a recipe")
+        elif bool(self.parameters) == bool(self.rows):
             raise ValueError("give either parameters or rows")
         if self.trials is None and self.hours is None:
             raise ValueError("trials=null needs hours, or the search would never end")
@@ -113,9 +120,9 @@ class SpaceFile:
     """The user's changes to the recipe."""
 
 
-def load_space(name: str, overrides: Mapping[str, Any]) -> SpaceFile:
+def load_space(name: str, overrides: Mapping[str, Any], beside: Path | None = None) -> SpaceFile:
     """Read a space. Overrides that start with `search.` change it, and the rest its recipe."""
-    path = catalog.find("tune_spaces", name)
+    path = catalog.find("tune_spaces", name, beside)
     values = catalog.read_yaml(path)
     for_recipe = {}
     for key, value in overrides.items():

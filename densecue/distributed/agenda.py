@@ -7,9 +7,10 @@ from typing import Any
 from densecue.config.recipe import Recipe
 from densecue.distributed.study import Study
 from densecue.errors import InputError
-from densecue.families.trials import SearchPlan
+from densecue.families.trials import SPACE, SearchPlan
 from densecue.results.grid import trial_of
 from densecue.results.ledger import Entry, Ledger
+from densecue.results.portfolio import next_space
 from densecue.results.ranking import Ranking
 
 
@@ -26,7 +27,7 @@ class Agenda:
         return next(self._reruns(), None) is None
 
     def start_next(self) -> Entry | None:
-        """None while the reruns wait for the last trials."""
+        """None while the reruns wait for the last trials, or new trials for a first score."""
         trials = self._ledger.trials
         entry = next((trial for trial in trials if trial.status == "interrupted"), None)
         if entry is None and self._has_new_trial():
@@ -48,13 +49,21 @@ class Agenda:
         space, count = self._plan.space, len(self._ledger.trials)
         if self._plan.rows:
             return next(self._open_rows(), None) is not None
-        is_late = count > 0 and space.hours and self._ledger.seconds >= 3600 * space.hours
-        return not is_late and (space.trials is None or count < space.trials)
+        is_late = (
+            count >= len(self._plan.first_samples())
+            and space.hours
+            and self._ledger.seconds >= 3600 * space.hours
+        )
+        return not is_late and (
+            space.trials is None or count < max(space.trials, len(self._plan.parts))
+        )
 
-    def _new_trial(self) -> Entry:
-        number = len(self._ledger.trials)
-        origin, sample = self.study.ask() if self.study else ("grid", next(self._open_rows()))
-        recipe = self._plan.recipe
+    def _new_trial(self) -> Entry | None:
+        number, part = len(self._ledger.trials), None
+        if self._plan.parts and not (part := next_space(self._plan, self._ledger)):
+            return None
+        origin, sample = self.study.ask(part) if self.study else ("grid", next(self._open_rows()))
+        recipe = self._plan.trial_recipe({SPACE: part} if part else {})
         # Values that are valid alone may clash. That trial fails when it starts, and says how.
         with suppress(InputError):
             recipe = self._plan.trial_recipe(sample)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,16 @@ from densecue.distributed.search import Search
 from densecue.distributed.stages import Workshop
 from densecue.errors import DensecueError, HaltError, TransientError
 from densecue.families import stages
-from densecue.families.trials import SearchPlan
+from densecue.families.trials import SPACE, SearchPlan
 from densecue.results import retries
 from densecue.results import summary as summaries
-from densecue.results.baseline import blind_baseline
+from densecue.results.baseline import baselines
 from densecue.results.documents import write_documents
+from densecue.results.first_release import as_begun
 from densecue.results.identity import run_identity, search_identity
 from densecue.results.job_folder import default_folder
 from densecue.results.ledger import TOP, Entry, Ledger
+from densecue.results.portfolio import space_summaries
 from densecue.results.ranking import Ranking
 from densecue.results.retention import tidy
 from densecue.tracking.conclusion import conclude
@@ -55,12 +58,19 @@ class _Job:
     def summary(self, best: Entry) -> dict[str, Any]:
         """What both jobs report."""
         state, shards = self.ledger.state, self.workshop.shards
-        state.baseline = state.baseline or blind_baseline(shards, self.recipe)
+        if "probe" not in (state.baseline or {}):
+            state.baseline = baselines(shards, self.recipe)
         self.ledger.save()
         return summaries.job_summary(self.ledger, self.recipe, shards, best, self.run_ids())
 
     def run_ids(self) -> dict[str, str]:
         return self.courier.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
+
+
+def _with_data(recipe: Recipe, output: Path) -> tuple[Recipe, Shards]:
+    """The recipe with generated data in place, and its shards."""
+    recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
+    return recipe, prepare_shards(recipe.dataset, output)
 
 
 @contextmanager
@@ -79,8 +89,7 @@ def _open_job(
         tracker = Tracker(location)
         server = location.shown if location.is_server else None
         check_nodes(output, files_for_workers(recipe), server)
-        recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
-        whole = prepare_shards(recipe.dataset, output)
+        recipe, whole = _with_data(recipe, output)
         shards = hold_out(whole, recipe.validation.tuning_share)
         logger.info("%s", shards.describe())
         check_data(recipe, shards)
@@ -114,6 +123,7 @@ def _ending(ledger: Ledger, top: Entry) -> Iterator[None]:
 
 
 def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str, Any]:
+    recipe = as_begun(recipe, output, name, lambda r: run_identity(*_with_data(r, output)))
     with _open_job(recipe, output, name, stem, run_identity) as job:
         ledger, workshop = job.ledger, job.workshop
         entry = ledger.state.entries.get(TOP)
@@ -138,10 +148,11 @@ def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str
 def tune(
     plan: SearchPlan, output: Path, name: str | None, retry_failed: bool = False
 ) -> dict[str, Any]:
-    def identify(recipe: Recipe, shards: Shards) -> dict[str, Any]:
-        return search_identity(replace(plan, recipe=recipe), shards)
+    def identify(form: SearchPlan, recipe: Recipe, shards: Shards) -> dict[str, Any]:
+        return search_identity(replace(form, recipe=recipe), shards)
 
-    with _open_job(plan.recipe, output, name, plan.name, identify) as job:
+    plan = as_begun(plan, output, name, lambda p: identify(p, *_with_data(p.recipe, output)))
+    with _open_job(plan.recipe, output, name, plan.name, partial(identify, plan)) as job:
         plan, ledger = replace(plan, recipe=job.recipe), job.ledger
         top = ledger.begin(
             Entry(
@@ -163,7 +174,8 @@ def tune(
                 "trials": summaries.trial_summaries(ledger, job.run_ids()),
                 "best_trial": winner.number,
                 "reruns": None if plan.rows else summaries.rerun_summary(ledger, plan, winner),
-                "importances": agenda.study and agenda.study.importances(),
+                "importances": agenda.study and agenda.study.importances(winner.sample.get(SPACE)),
+                "spaces": space_summaries(plan, ledger) or None,
             }
             additions, documents = write_documents(plan, ledger, winner, summary)
             summary = conclude(job.courier, ledger, winner, summary | additions, documents)
@@ -182,7 +194,11 @@ def _decide(plan: SearchPlan, job: _Job) -> Entry:
     storage.require_undamaged(job.workshop.shards.folder)
     ledger.state.winner = winner.number
     reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
-    trials = ranking.candidates if plan.rows else [winner]
+    trials = (
+        ranking.candidates
+        if plan.rows
+        else [winner, *(t for t in ranking.firsts if t is not winner)]
+    )
     score_for_reporting([*trials, *reruns], ledger, job.workshop)
     tidy(ledger, ranking.wanted)
     return winner

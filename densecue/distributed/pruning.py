@@ -16,7 +16,8 @@ class Pruner(FIFOScheduler):
         super().__init__()
         self._ledger, pruning, epochs = ledger, plan.space.pruning, plan.most_epochs
         self._asha: Any = None
-        if pruning.enabled and not plan.rows and pruning.grace_epochs < epochs:
+        # Rows are all wanted in full, and two families' epochs do not compare.
+        if pruning.enabled and not (plan.rows or plan.parts) and pruning.grace_epochs < epochs:
             self._asha = ASHAScheduler(
                 EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
             )

@@ -1,16 +1,28 @@
 """The model families, and recipes checked against the family that they name."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from densecue.config.card import Card
 from densecue.config.recipe import Recipe, recipe_values
-from densecue.config.settings import lookup
+from densecue.config.settings import lookup, merge
 from densecue.errors import InputError, suggest
 from densecue.families.interface import Family
+from densecue.families.sizing import Sizes, auto_settings
 
-NAMES = ("mccl", "sali4vid")
+if TYPE_CHECKING:
+    from densecue.data.profile import Profile
+
+    Profiler = Callable[[Card], Profile]
+
+logger = logging.getLogger(__name__)
+
+NAMES = ("framewise", "mccl", "sali4vid")
 
 
 def get_family(name: Any) -> Family[Any, Any]:
@@ -25,9 +37,30 @@ def parse_recipe(values: Mapping[str, Any], source: str) -> Recipe:
     return recipe
 
 
-def load_recipe(name: str, *changes: Mapping[str, Any], beside: Path | None = None) -> Recipe:
+def load_recipe(
+    name: str,
+    *changes: Mapping[str, Any],
+    beside: Path | None = None,
+    profile_of: Profiler | None = None,
+) -> Recipe:
     """A recipe by name or path. Later `changes` win over earlier ones, and all over the file."""
-    return parse_recipe(recipe_values(name, *changes, beside=beside), f"recipe {name}")
+    source, values = f"recipe {name}", recipe_values(name, *changes, beside=beside)
+    return parse_recipe(sized_values(values, source, profile_of), source)
+
+
+def sized_values(values: Mapping[str, Any], source: str, profile_of: Profiler | None) -> Any:
+    """A recipe's unchecked settings, with a number in place of each `auto`."""
+    names = auto_settings(values)
+    if not names or profile_of is None:
+        return values
+    family, sizes = get_family(values.get("family")), Sizes(values)
+    family.size(profile_of(Card.parse(values.get("dataset", {}), source, "dataset.")), sizes)
+    for name in names:
+        if name not in sizes.chosen:
+            raise InputError(f"{source}: {name} has no rule for auto. Give it a value.")
+    chosen = " ".join(f"{name}={value:g}" for name, value in sizes.chosen.items())
+    logger.info("Sized %s from the training split: %s", source, chosen)
+    return merge(values, sizes.chosen)
 
 
 def stages(recipe: Recipe) -> list[Recipe]:

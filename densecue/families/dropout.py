@@ -25,3 +25,8 @@ def dropout(values: Tensor, rate: float) -> Tensor:
 class Dropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         return dropout(values, self.p if self.training else 0.0)
+
+
+def drop_channels(frames: Tensor, rate: float) -> Tensor:
+    """Drop whole channels of each video (B, T, F): its other frames would fill in a single one."""
+    return frames * dropout(torch.ones_like(frames[:, :1]), rate) if rate else frames

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from densecue.config.recipe import Recipe
 from densecue.config.settings import Settings
@@ -19,14 +19,23 @@ from densecue.schema import Event, Video
 if TYPE_CHECKING:
     import numpy as np
 
+    from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
     from densecue.families.panels import Explainer
+    from densecue.families.sizing import Sizes
 
     Example = dict[str, np.ndarray]
 
 RecipeT = TypeVar("RecipeT", bound=Recipe)
 PreparationT = TypeVar("PreparationT", bound=Settings)
+
+
+class Limit(NamedTuple):
+    """What a phrase of a preparer's tally counts, and what to do if it counts many."""
+
+    unit: Literal["videos", "events", "words"]
+    remedy: str
 
 
 class Preparer(ABC):
@@ -54,6 +63,11 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     recipe_type: type[RecipeT]
     preparation_version: int
     """Raise it when the same settings give other assets or arrays, to retire cached ones."""
+    limits: ClassVar[dict[str, Limit]] = {}
+    """The phrases of the preparer's tally that mean lost labels."""
+
+    def size(self, profile: Profile, sizes: Sizes) -> None:
+        """Give `sizes` a rule for each setting that may be `auto`."""
 
     @abstractmethod
     def fit_assets(self, settings: PreparationT, corpus: TrainingCorpus, folder: Path) -> None:

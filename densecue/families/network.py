@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from densecue.decoding.candidates import Candidates
 from densecue.errors import InputError, raise_problems
 from densecue.schema import Event
 
@@ -46,6 +47,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def predict(self, batch: Batch) -> list[list[Event]]:
         """Each video's events in seconds, from inputs alone."""
+
+    def candidates(self, batch: Batch, samples: int) -> Sequence[Candidates]:
+        """Each video's possible events, for consensus decoding. The same in any batch."""
+        raise InputError("this family has no consensus decoding: set decoding.method=native")
 
     def after_step(self) -> None:
         """Called after each optimiser step."""

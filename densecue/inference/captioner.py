@@ -10,14 +10,16 @@ from typing import Any
 
 import torch
 
-from densecue.data.features import checked_features
+from densecue.data.features import blank_features, checked_features
 from densecue.data.limits import MAX_VIDEO_SECONDS
 from densecue.data.sources import has_unit_length
+from densecue.decoding.prior import Prior
 from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
 from densecue.families.network import collate
 from densecue.files import user_path
 from densecue.inference.bundle import Bundle
+from densecue.inference.decoder import decode
 from densecue.inference.inputs import Finder, assumption
 from densecue.inference.reading import Reader, misses_speech
 from densecue.inference.windows import WindowSize, join
@@ -50,6 +52,7 @@ class Captioner:
         self.network = family.network(bundle.recipe, bundle.assets, pretrained=False)
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()
+        self._prior = Prior(**bundle.training["prior"]) if "prior" in bundle.training else None
         self._reader = Reader(bundle, self.device)
         self._window_size = WindowSize.of(bundle.features)
         self._has_stated_assumption = False
@@ -68,13 +71,14 @@ class Captioner:
         A video is read by the recipe of the training ones. `duration` is in seconds, and follows
         from the video or the frame rate if left out. `speech` replaces the video's own.
         `segments` is for models that were trained to describe given spans. With `windows=False`,
-        a video far longer than the training ones is seen whole.
+        a video far longer than the training ones is seen whole. A model that was trained on speech
+        alone takes None for `features`.
         """
         if isinstance(features, str | PathLike | bytes):
             features, found_duration, found_speech = self._read(features, speech is None)
             duration = found_duration if duration is None else duration
             speech = found_speech if speech is None else speech
-        elif not self._has_stated_assumption:
+        elif features is not None and not self._has_stated_assumption:
             self._has_stated_assumption = True
             recorded = {} if duration is None else {"fps": None}
             logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
@@ -147,6 +151,8 @@ class Captioner:
         segments: Sequence[Sequence[float]] | None,
     ) -> Video:
         """Check a caller's values against what this model was trained on."""
+        if not self.bundle.recipe.dataset.has_features:
+            features = blank_features()
         if isinstance(features, torch.Tensor):
             features = features.detach().float().cpu()
         features = checked_features(features)
@@ -196,7 +202,7 @@ class Captioner:
         while group := list(islice(videos, self.bundle.recipe.validation.batch_size)):
             batch = collate([self.preparer.inputs(video) for video in group], self.device)
             with torch.inference_mode():
-                events = self.network.predict(batch)
+                events = decode(self.network, batch, self.bundle.recipe.decoding, self._prior)
             yield from zip((video.id for video in group), events, strict=True)
 
 

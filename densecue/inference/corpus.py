@@ -1,8 +1,9 @@
 """Caption one file of many, where a bad one must not stop the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from densecue.config.card import SpeechSource
 from densecue.data.video_files import BadFileError
@@ -29,9 +30,10 @@ class FileCaptioner:
         device: str | None,
         speech: Sequence[SpeechSource] | None,
         windows: bool = True,
+        decoding: Mapping[str, Any] | None = None,
     ) -> None:
         self._windows = windows
-        self._captioner = Captioner(Bundle.open(bundle), device)
+        self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding or {}), device)
         self._reader = Reader(self._captioner.bundle, self._captioner.device, speech)
 
     def __call__(self, item: Input) -> Outcome:

@@ -42,3 +42,11 @@ def _f1(precision: np.ndarray, recall: np.ndarray) -> np.ndarray:
 
 def _divide(top: np.ndarray, bottom: np.ndarray, by_zero: float) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(top.shape, by_zero), where=bottom != 0)
+
+
+def by_video(table: Table, rules: Rules) -> dict[str, np.ndarray]:
+    """The (V,) figures that each video would have alone. One that is left out has 0."""
+    means = {name: np.nan_to_num(scores) for name, scores in table.items()}
+    if "recall" in means:
+        means["f1"] = _f1(means["precision"], means["recall"])
+    return headline(means, rules)

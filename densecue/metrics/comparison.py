@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from densecue.metrics.averaging import headline, mean_over_videos
+from densecue.metrics.averaging import by_video, headline, mean_over_videos
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.scores import Scores, format_row, join_with_notes
 
@@ -89,3 +89,8 @@ def compare(scores: Scores, other: Scores) -> Comparison:
             low, high = np.nanquantile(resampled, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
             differences[name] = Difference(value - other_value, float(low), float(high))
     return Comparison(scores, other, differences)
+
+
+def video_scores(scores: Scores) -> dict[str, np.ndarray]:
+    """Each metric for each reference video, in the same order for all results of one `Scorer`."""
+    return by_video(scores._by_video, PROTOCOLS[scores.protocol])

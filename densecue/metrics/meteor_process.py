@@ -14,7 +14,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from densecue.errors import DensecueError
+from densecue.errors import HaltError, TransientError
 from densecue.metrics.meteor import COUNTS_PER_ALIGNMENT, Alignment, read_alignment
 from densecue.metrics.ngrams import Pair
 
@@ -111,7 +111,7 @@ class MeteorProcess:
             if len(answers) == len(pairs):
                 return dict(zip(pairs, answers, strict=True))
         candidate, reference = pairs[len(answers)]
-        raise DensecueError(
+        raise TransientError(
             f"METEOR's Java process failed twice, last at {candidate[:60]!r} against "
             f"{reference[:60]!r}. It may need up to 2 GB of memory; only meteor and soda_c use it. "
             f"Its last output: {' / '.join(java.remarks) or 'none'}"
@@ -164,7 +164,7 @@ class _Java:
 def _command() -> list[str]:
     java, jar = shutil.which("java"), _find_jar()
     if java is None or jar is None:
-        raise DensecueError(f"cannot start METEOR: {why_unavailable()}")
+        raise HaltError(f"cannot start METEOR: {why_unavailable()}")
     # Java refuses to start if the user's own options name a second collector or a smaller heap.
     tuned_by_user = any("-X" in os.environ.get(name, "") for name in _OPTION_VARIABLES)
     options = _JAVA_OPTIONS if tuned_by_user else _JAVA_OPTIONS + _SMALL_HEAP
@@ -183,7 +183,7 @@ def _launch_and_read(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
     except Exception as error:
-        started.set_exception(DensecueError(f"cannot start METEOR: {error}"))
+        started.set_exception(HaltError(f"cannot start METEOR: {error}"))
         return
     started.set_result(process)
     assert process.stdout is not None

@@ -67,6 +67,8 @@ def score_rows(summary: Summary, review: Review) -> list[ScoreRow]:
             rows.append(ScoreRow("This page", split, review.scores, remark))
         if blind := summary.baseline and summary.baseline.scores.get(split):
             rows.append(ScoreRow("Blind guess", split, blind, is_model=False))
+        if probe := summary.baseline and (summary.baseline.probe or {}).get(split):
+            rows.append(ScoreRow("Linear probe", split, probe, is_model=False))
     return rows
 
 

@@ -58,6 +58,7 @@ class Baseline(BaseModel):
     caption: str
     spans: list[tuple[float, float]]
     scores: dict[str, Scores | None]
+    probe: dict[str, Scores | None] | None = None
 
 
 class Candidate(BaseModel):

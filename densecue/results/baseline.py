@@ -1,54 +1,49 @@
-"""A blind guess: the same spans and caption for every video. A model should beat it."""
+"""What a model should beat: the same spans and caption for every video, and a linear probe."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 
-from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
-from densecue.data.cleaning import training_events
-from densecue.data.shards import Shards, read_rows
+from densecue.data.profile import Labels, published_labels, training_labels
+from densecue.data.shards import Shards
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS
+from densecue.results.probe import Probe
 from densecue.schema import Event
 
 # Spans are shares of a video's duration, in steps of 5%.
 _SPANS = np.array(list(combinations(np.arange(21) / 20, 2)))
 _VIDEOS_FOR_SPANS, _VIDEOS_FOR_CAPTION, _CAPTIONS_TRIED = 2000, 300, 12
 
-Labels = Mapping[str, tuple[float, Sequence[Event]]]
-"""Each video's duration and events."""
 
-
-def blind_baseline(shards: Shards, recipe: Recipe) -> dict[str, Any]:
-    """The guess, chosen on the training split, and its scores on the splits that the job uses."""
-    validation = recipe.validation
-    training = {
-        id_: (duration, training_events(events, duration))
-        for id_, (duration, events) in _labels(shards, TRAIN_SPLIT).items()
-    }
-    # A model that is given the true segments is held against a guess that has them too.
+def baselines(shards: Shards, recipe: Recipe) -> dict[str, Any]:
+    """The blind guess and the linear probe, both fitted on the training split, with their scores on
+    the splits that the job uses. Without features there is no probe."""
+    validation, training = recipe.validation, training_labels(shards)
+    # A model that is given the true segments is held against baselines that have them too.
     spans = None if recipe.needs_segments else best_spans(_sample(training, _VIDEOS_FOR_SPANS))
     caption = _best_caption(training, spans, recipe)
-    scores = {}
+    probe = Probe.fit(shards, training) if recipe.dataset.has_features else None
+    blind, probed = {}, {}
     for split in dict.fromkeys((validation.selection_split, validation.split)):
         with Scorer(shards.references(split), validation.protocol, validation.computed) as scorer:
-            values = scorer.score(_guess(_labels(shards, split), spans, caption)).values
-        scores[split] = {name: value for name, value in values.items() if value is not None}
-    return {"caption": caption, "spans": spans or [], "scores": scores}
+            blind[split] = _scores(scorer, _guess(published_labels(shards, split), spans, caption))
+            if probe:
+                found = {
+                    video.id: probe.find_events(video) if spans else probe.describe(video, events)
+                    for video, events in shards.records(split)
+                }
+                probed[split] = _scores(scorer, found)
+    return {"caption": caption, "spans": spans or [], "scores": blind, "probe": probed or None}
 
 
-def _labels(shards: Shards, split: str) -> Labels:
-    """The features' column is never read."""
-    return {
-        row["id"]: (row["duration"], [Event(**event) for event in row["events"]])
-        for file in shards.files(split)
-        for row in read_rows(file, ["id", "duration", "events"])
-    }
+def _scores(scorer: Scorer, predictions: dict[str, list[Event]]) -> dict[str, float]:
+    values = scorer.score(predictions).values
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _sample(labels: Labels, size: int) -> Labels:

@@ -5,7 +5,7 @@ from typing import Any
 
 from densecue import storage
 from densecue.config.objective import objective_value
-from densecue.families.trials import SearchPlan
+from densecue.families.trials import SPACE, SearchPlan
 from densecue.inference.bundle import Bundle
 from densecue.results import grid
 from densecue.results.ledger import Entry, Ledger
@@ -18,11 +18,13 @@ def write_documents(
     """What they add to the summary, and their paths."""
     bundle = ledger.bundle(winner)
     assert bundle is not None
-    training = Bundle.open(storage.require(bundle)).training
-    epochs = [*training["earlier_epochs"], training["epoch"]]
-    recipe_folder, retraining = write_winner(
-        plan.trial_recipe(winner.sample), epochs, ledger.folder
+    opened = Bundle.open(storage.require(bundle))
+    epochs = [*opened.training["earlier_epochs"], opened.training["epoch"]]
+    # With the decoding as it was fitted, since the new run holds out no video to fit it on.
+    recipe = plan.trial_recipe(winner.sample).model_copy(
+        update={"decoding": opened.recipe.decoding}
     )
+    recipe_folder, retraining = write_winner(recipe, epochs, ledger.folder)
     rows = grid.table_rows(plan, ledger) if plan.rows else None
     contents = _tables(plan, rows) if rows else _plots(plan, ledger, summary)
     for name, content in contents.items():
@@ -52,6 +54,7 @@ def _plots(plan: SearchPlan, ledger: Ledger, summary: dict[str, Any]) -> dict[st
         "history.png": plots.history_png(ledger.trials, measure, blind)
     }
     if summary["importances"]:
-        count = sum(trial.status != "failed" for trial in ledger.trials)
+        own = summary["trials"][summary["best_trial"]]["settings"].get(SPACE)
+        count = sum(t.status != "failed" and t.sample.get(SPACE) == own for t in ledger.trials)
         contents["importances.png"] = plots.importances_png(summary["importances"], count)
     return contents

@@ -3,6 +3,7 @@
 Settings at their defaults are left out, so that a release which adds one changes no identity.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,9 @@ def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
 def search_identity(plan: SearchPlan, shards: Shards) -> dict[str, Any]:
     space = plan.space.model_dump(mode="json", include=_OF_THE_SPACE, exclude_defaults=True)
     identity = run_identity(plan.recipe, shards) | flatten({"search": space})
+    for name, part in plan.parts.items():
+        own = replace(part, recipe=part.recipe.model_copy(update={"dataset": plan.recipe.dataset}))
+        identity |= {f"{name}'s {key}": v for key, v in search_identity(own, shards).items()}
     for name, file in plan.space.files.items():
         if file:
             identity[_SUPPLIED + name] = fingerprint_path(user_path(file))

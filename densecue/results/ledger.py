@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from densecue import storage
+from densecue import __version__, storage
 from densecue.config.recipe import Recipe
 from densecue.errors import InputError
 from densecue.families import parse_recipe
@@ -80,6 +80,8 @@ class State(BaseModel):
     """Marks the job's runs and models in MLflow."""
     folder: str | None = None
     """Where the job last ran, which tells a copy from its original."""
+    begun_by: str | None = None
+    """densecue's version. The first release did not record it."""
     identity: dict[str, Any]
     seconds: float = 0.0
     """Spent so far, over all starts."""
@@ -98,7 +100,11 @@ class Ledger:
     def open(cls, folder: Path, identity: dict[str, Any]) -> Iterator["Ledger"]:
         """Start the job in `folder`, or continue it. No other process can until the block ends."""
         with storage.claim(folder) as check_claim:
-            ledger = cls(folder, _read(folder, identity) or State(identity=identity), check_claim)
+            ledger = cls(
+                folder,
+                _read(folder, identity) or State(identity=identity, begun_by=__version__),
+                check_claim,
+            )
             # A driver that was killed could not say so.
             ledger.interrupt()
             yield ledger

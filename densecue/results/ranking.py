@@ -87,4 +87,10 @@ class Ranking:
         """The runs whose bundles may still be registered or scored."""
         candidates = self.candidates
         reruns = (entry for trial in candidates for entry in self.reruns(trial))
-        return [*candidates, *(entry for entry in reruns if entry.reporting is None)]
+        return [*candidates, *(e for e in (*reruns, *self.firsts) if e.reporting is None)]
+
+    @property
+    def firsts(self) -> list[Entry]:
+        """In a search over several spaces, the first trial of each, which is reported too."""
+        trials = self._ledger.trials if self._space.spaces else []
+        return [t for t in trials if t.origin == "first" and t.status == "finished"]

@@ -5,10 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from densecue import storage
-from densecue.config.objective import objective_value
-from densecue.config.recipe import Recipe
+from densecue.config.objective import objective_value, objective_weights
+from densecue.config.recipe import Recipe, Validation
 from densecue.data.shards import Shards
 from densecue.families.trials import SearchPlan
+from densecue.inference.bundle import Bundle
 from densecue.report.summary import FORMAT_VERSION
 from densecue.results.ledger import TOP, Entry, Ledger
 from densecue.results.ranking import Ranking, Spread, difference_interval, spreads
@@ -20,12 +21,12 @@ def job_summary(
     ledger: Ledger, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
 ) -> dict[str, Any]:
     validation = recipe.validation
-    selects = best.key != TOP or recipe.train.stop_after is None
+    selects = best.key != TOP or recipe.keeps_best_epoch
     return {
         "format_version": FORMAT_VERSION,
         "name": ledger.folder.name,
         "folder": storage.address(ledger.folder),
-        "family": recipe.family,
+        "family": best.recipe.family,
         "dataset": recipe.dataset.name,
         "synthetic": recipe.dataset.synthetic,
         "data_fingerprint": shards.fingerprint,
@@ -43,7 +44,31 @@ def job_summary(
             "is_selection_split": selects and not validation.tuning_share,
         },
         "baseline": ledger.state.baseline,
+        "loses_to": _losses(best.reporting or {}, ledger.state.baseline or {}, validation),
+        "fitted_decoding": _fitted_decoding(ledger, best),
     }
+
+
+def _losses(
+    scores: dict[str, float], baseline: dict[str, Any], validation: Validation
+) -> dict[str, list[str]]:
+    """For each baseline, those of CIDEr, F1 and the objective's metrics that it does as well in."""
+    rivals = {"blind guess": baseline.get("scores"), "linear probe": baseline.get("probe")}
+    metrics = dict.fromkeys(["cider", "f1", *objective_weights(validation.objective)])
+    losses = {
+        name: [
+            m for m in metrics if m in scores and scores[m] <= rival[validation.split].get(m, -1)
+        ]
+        for name, rival in rivals.items()
+        if rival
+    }
+    return {name: lost for name, lost in losses.items() if lost}
+
+
+def _fitted_decoding(ledger: Ledger, best: Entry) -> dict[str, Any] | None:
+    if not (best.recipe.decoding.fit and (folder := ledger.bundle(best))):
+        return None
+    return Bundle.open(storage.require(folder)).recipe.decoding.model_dump(exclude={"fit"})
 
 
 def run_summary(ledger: Ledger, entry: Entry, run_ids: Mapping[str, str]) -> dict[str, Any]:
@@ -90,22 +115,32 @@ def rerun_summary(ledger: Ledger, plan: SearchPlan, winner: Entry) -> dict[str, 
         "split": validation.selection_split,
         "seeds": seeds,
         "candidates": rows,
-        **verdict(winner.number, reported[winner.number], reported.get(0, []), measure),
+        **verdict(
+            winner.number, reported[winner.number], reported.get(0, []), measure, _first(plan)
+        ),
     }
 
 
-def verdict(winner: int, ours: list[float], first: list[float], measure: str) -> dict[str, Any]:
+def _first(plan: SearchPlan) -> str:
+    if not plan.recipe.decoding.fit:
+        return _FIRST
+    return f"{plan.recipe.family}'s recipe as given (trial 0)"
+
+
+def verdict(
+    winner: int, ours: list[float], first: list[float], measure: str, start: str = _FIRST
+) -> dict[str, Any]:
     if winner == 0:
-        return {"within_noise": True, "verdict": f"No trial beat {_FIRST}."}
+        return {"within_noise": True, "verdict": f"No trial beat {start}."}
     if min(len(ours), len(first)) < 2:
-        text = f"Too few reruns finished to tell the winner from {_FIRST}."
+        text = f"Too few reruns finished to tell the winner from {start}."
         return {"within_noise": None, "verdict": text}
     low, high = difference_interval(ours, first)
     relation = "better than" if low > 0 else "worse than" if high < 0 else "within noise of"
     return {
         "within_noise": low <= 0 <= high,
         "verdict": (
-            f"The winner, trial {winner}, is {relation} {_FIRST}: {measure} is "
+            f"The winner, trial {winner}, is {relation} {start}: {measure} is "
             f"{Spread.of(ours)} against {Spread.of(first)}, and the 95% interval of the "
             f"difference is {low:+.2f} to {high:+.2f}."
         ),

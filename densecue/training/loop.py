@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from itertools import islice
@@ -27,9 +27,8 @@ from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder
 from densecue.training.order import Share, derived_seed, epoch_shares, steps_per_epoch
 from densecue.training.schedule import rate_factor
 from densecue.training.step import Stepper
-from densecue.training.validation import Validator
+from densecue.training.validation import Stream, Validator
 
-Stream = Iterator[dict[str, np.ndarray]]
 Reader = Callable[[Examples, Sequence[int]], Stream]
 """Gives the examples of some rows, in that order."""
 
@@ -80,8 +79,7 @@ class Loop:
     def epochs(self) -> Generator[EpochReport, None, None]:
         """Train the remaining epochs. Each is on disk before its report is given."""
         remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
-        settings = self._job.recipe.validation
-        with closing(Validator(settings, self._shards, self._examples)) as validator:
+        with closing(Validator(self._job.recipe, self._shards, self._examples)) as validator:
             rows: list[int] = []
             for epoch in remaining:
                 rows += [row for share in self._shares(epoch) for row in share.rows]
@@ -91,7 +89,7 @@ class Loop:
             for epoch in remaining:
                 self.history.append(self._run_epoch(epoch, stream, validator))
                 if ranks.rank() == 0:
-                    self._save()
+                    self._save(validator)
                 yield self.history[-1]
 
     def _shares(self, epoch: int) -> list[Share]:
@@ -102,14 +100,15 @@ class Loop:
         started = time.perf_counter()
         losses = self._train(epoch, stream)
         trained = time.perf_counter()
-        predictions = validator.predict(self.stepper.network, stream, self._device)
+        fit = self._job.recipe.decoding.fit and epoch == self._settings.last_epoch
+        predictions = validator.predict(self.stepper.network, stream, self._device, fit)
         # The last step can ruin the weights after the last loss was taken.
         times = sum(e.start + e.end for events in predictions.values() for e in events)
         _require_finite("the predicted times", times, epoch)
         scores = validator.score(predictions)
         objective = objective_value(self._job.recipe.validation.objective, scores)
         best_epoch, best_objective = epoch, objective
-        keeps_best = self._settings.stop_after is None
+        keeps_best = self._job.recipe.keeps_best_epoch
         if keeps_best and self.history and self.history[-1].best_objective >= objective:
             best_epoch = self.history[-1].best_epoch
             best_objective = self.history[-1].best_objective
@@ -147,7 +146,7 @@ class Loop:
         _require_finite("the loss", losses["total"], epoch)
         return losses
 
-    def _save(self) -> None:
+    def _save(self, validator: Validator) -> None:
         """The new bundle, then the checkpoint that names it, and only then the old bundle's end."""
         report, folder = self.history[-1], self._job.folder
         best = bundle_folder(folder, report.best_epoch)
@@ -161,9 +160,11 @@ class Loop:
                 "scores": report.scores,
                 "data_fingerprint": self._shards.fingerprint,
                 "references_fingerprint": split["references_fingerprint"],
+                "prior": asdict(validator.prior),
             }
             storage.remove(best)  # Left by an epoch that was cut short.
-            bundle = Bundle(best, self._job.recipe, self._shards.feature_recipe, training)
+            recipe = self._job.recipe.model_copy(update={"decoding": validator.decoding})
+            bundle = Bundle(best, recipe, self._shards.feature_recipe, training)
             bundle.save(state["network"], self._examples.assets)
             storage.publish(best)
         history = [asdict(past) for past in self.history]

@@ -6,43 +6,101 @@ predicts its reporting split again at its end.
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 
 import numpy as np
 import torch
 
-from densecue.config.recipe import Validation
+from densecue.config.decoding import Decoding
+from densecue.config.objective import objective_weights
+from densecue.config.recipe import Recipe
+from densecue.data.profile import training_labels
 from densecue.data.shards import Shards
+from densecue.decoding.candidates import Candidates
+from densecue.decoding.consensus import consensus
+from densecue.decoding.fitting import fit_decoding
+from densecue.decoding.prior import Prior
 from densecue.errors import DensecueError
-from densecue.families.network import Network, collate
+from densecue.families.network import Batch, Network, collate
+from densecue.inference.decoder import confident, decode
 from densecue.metrics import Scorer
+from densecue.metrics.comparison import video_scores
 from densecue.schema import Event
 from densecue.training import ranks
 from densecue.training.examples import Examples
 
+Stream = Iterator[dict[str, np.ndarray]]
+
 
 class Validator:
-    def __init__(self, settings: Validation, shards: Shards, examples: Examples) -> None:
-        self._settings, self._examples = settings, examples
+    def __init__(self, recipe: Recipe, shards: Shards, examples: Examples) -> None:
+        self._settings, self._examples = recipe.validation, examples
+        self.decoding = recipe.decoding
+        self.prior = Prior.fit(training_labels(shards))
         by_length = sorted(examples.validation_rows, key=examples.lengths.__getitem__)
         # Split by hand: Ray Train would drop the videos that do not divide among the ranks.
         self.rows = by_length[ranks.rank() :: ranks.count()]
+        self._references = []
         self._scorer = None
         if ranks.rank() == 0:
-            references = shards.references(settings.selection_split)
-            self._scorer = Scorer(references, settings.protocol, settings.computed)
+            self._references = shards.references(self._settings.selection_split)
+            self._scorer = Scorer(
+                self._references, self._settings.protocol, self._settings.computed
+            )
 
     def predict(
-        self, network: Network, stream: Iterator[dict[str, np.ndarray]], device: torch.device
+        self, network: Network, stream: Stream, device: torch.device, fit: bool = False
     ) -> dict[str, list[Event]]:
-        """All videos' events, on every rank. `stream` gives this rank's `rows` next."""
+        """All videos' events, on every rank. `stream` gives this rank's `rows` next.
+
+        With `fit`, `decoding` is first chosen on these videos.
+        """
         network.eval()
-        own: list[list[Event]] = []
-        examples = islice(stream, len(self.rows))
+        batches = self._batches(stream, device)
         # Full precision, so that the saved model earns the same score wherever it is loaded.
         with torch.inference_mode():
-            while group := list(islice(examples, self._settings.batch_size)):
-                own += network.predict(collate(group, device))
+            if fit:
+                return self._fit_and_predict(network, batches)
+            found = (decode(network, batch, self.decoding, self.prior) for batch in batches)
+            return self._gathered([events for videos in found for events in videos])
+
+    def _batches(self, stream: Stream, device: torch.device) -> Iterator[Batch]:
+        examples = islice(stream, len(self.rows))
+        while group := list(islice(examples, self._settings.batch_size)):
+            yield collate(group, device)
+
+    def _fit_and_predict(
+        self, network: Network, batches: Iterator[Batch]
+    ) -> dict[str, list[Event]]:
+        native: list[list[Event]] = []
+        candidates: list[Candidates] = []
+        for batch in batches:
+            native += network.predict(batch)
+            candidates += network.candidates(batch, self.decoding.samples)
+
+        def predictions(settings: Decoding) -> dict[str, list[Event]]:
+            found = native
+            if settings.method == "consensus":
+                found = [consensus(video, settings, self.prior) for video in candidates]
+            return self._gathered([confident(events, settings) for events in found])
+
+        weights = objective_weights(self._settings.objective)
+        with ExitStack() as stack:
+            scorer = self._scorer and stack.enter_context(
+                Scorer(self._references, self._settings.protocol, weights)
+            )
+
+            def judge(settings: Decoding) -> np.ndarray:
+                found = predictions(settings)
+                values = scorer and video_scores(scorer.score(found))
+                objectives = values and sum(w * values[name] for name, w in weights.items())
+                return np.asarray(ranks.gathered(objectives)[0])
+
+            self.decoding = fit_decoding(self.decoding, judge)
+        return predictions(self.decoding)
+
+    def _gathered(self, own: list[list[Event]]) -> dict[str, list[Event]]:
         ids = self._examples.ids
         parts = ranks.gathered([(ids[row], e) for row, e in zip(self.rows, own, strict=True)])
         pairs = [pair for part in parts for pair in part]

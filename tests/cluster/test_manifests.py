@@ -11,9 +11,9 @@ import pytest
 
 from densecue import __version__
 from densecue.cli import _parse
+from densecue.cli.tune import _DEMO_FAMILIES
 from densecue.config.catalog import parse_overrides
 from densecue.distributed.resources import Node, allocate
-from densecue.families import NAMES
 from densecue.families.trials import plan_search
 from tests.cluster.manifests import containers, environment, one, pod_templates, ray_groups
 from tests.end_to_end.commands import ROOT
@@ -109,7 +109,7 @@ def searches(objects):
     words = shlex.split(one(objects, "RayJob")["spec"]["entrypoint"])
     assert words[:3] == ["python", "-m", "platform.tune"]
     _, args = _parse(["tune", *words[3:]])
-    spaces = [args.space] if args.space else [f"{family}-demo" for family in NAMES]
+    spaces = [args.space] if args.space else [f"{family}-demo" for family in _DEMO_FAMILIES]
     return Path(args.output), [
         plan_search(space, parse_overrides(args.settings)) for space in spaces
     ]

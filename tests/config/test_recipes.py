@@ -7,6 +7,7 @@ from densecue.config.card import load_card
 from densecue.config.catalog import parse_overrides
 from densecue.config.objective import objective_value
 from densecue.families import load_recipe, parse_recipe, stages
+from tests.local import SMALL_DEMO, profiler
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,13 +17,16 @@ def names(folder):
 
 
 @pytest.mark.parametrize("name", names("trainers"))
-def test_every_recipe_survives_a_round_trip_through_json(name):
-    for recipe in stages(load_recipe(name)):
+def test_every_recipe_survives_a_round_trip_through_json(name, shared_output):
+    demo = load_recipe("mccl-demo", SMALL_DEMO).dataset
+    for recipe in stages(load_recipe(name, profile_of=lambda _: profiler(shared_output)(demo))):
         assert parse_recipe(recipe.to_json(), name) == recipe
-        assert name.startswith(recipe.model_name)
+        # PDVC is MCCL without its parts, and an auto recipe takes any card.
+        expected = name.replace("pdvc", "mccl").replace("auto", "own")
+        assert expected.startswith(recipe.model_name)
 
 
-@pytest.mark.parametrize("name", ["activitynet", "charades", "vitt", "youcook2"])
+@pytest.mark.parametrize("name", ["activitynet", "captaincook", "charades", "vitt", "youcook2"])
 def test_real_cards_say_where_to_get_the_files(name):
     card = load_card(name)
     assert "https://" in card.source
@@ -41,7 +45,7 @@ def test_mccl_recipes_carry_the_papers_settings(name, expected):
     assert (prepare.retrieval.chunks, prepare.retrieval.k) == (20, 10)
     assert (loss.triplet_samples, loss.triplet_margin, loss.matching) == (10, 0.5, "cyclic")
     weights = ("giou", "caption", "semantic", "triplet", "mil", "location_giou")
-    assert [getattr(loss, f"{term}_weight") for term in weights] == [4, 1, 0.5, 1, 1, 0]
+    assert [getattr(loss, f"{term}_weight") for term in weights] == [4, 1, 0.5, 1, 1, 4]
 
 
 def test_later_sources_win(tmp_path):

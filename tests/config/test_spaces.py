@@ -1,15 +1,19 @@
 """Every shipped space is valid, starts at the paper's values, and searches nothing inert."""
 
 import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
 
 from densecue import InputError
+from densecue.config.space import load_space
+from densecue.families import load_recipe
 from densecue.families.trials import plan_search
 from densecue.training.loop import Loop
 from tests.config.test_recipes import names
-from tests.local import CPU, SMALL_DEMO, batch_of, make_job
+from tests.local import CPU, SMALL_DEMO, batch_of, make_job, profiler
 
 PAPER = {
     "prepare.retrieval.k": 10,
@@ -19,18 +23,27 @@ PAPER = {
     "loss.semantic_weight": 0.5,
     "loss.triplet_weight": 1,
     "loss.mil_weight": 1,
+    "loss.counter": "plain",
+    "loss.overlap_weight": 0,
+    "model.caption_queries": False,
 }
 
 
 SEARCHES = [name for name in names("tune_spaces") if "-table" not in name]
 
 
+def demo_profile(_):
+    with TemporaryDirectory() as output:
+        return profiler(Path(output))(load_recipe("mccl-demo", SMALL_DEMO).dataset)
+
+
 @pytest.mark.parametrize("name", SEARCHES)
 def test_the_first_trial_is_the_recipe_unless_the_space_says_otherwise(name):
-    plan = plan_search(name, {})
-    stated = {k: p.first for k, p in plan.space.parameters.items() if p.first is not None}
-    assert plan.trial_recipe(plan.first) == plan.trial_recipe(stated)
-    assert plan.space.trials >= 3
+    whole = plan_search(name, {}, demo_profile)
+    for plan in whole.parts.values() or [whole]:
+        stated = {k: p.first for k, p in plan.space.parameters.items() if p.first is not None}
+        assert plan.trial_recipe(plan.first) == plan.trial_recipe(stated)
+        assert plan.space.trials >= 3
 
 
 @pytest.mark.parametrize(
@@ -39,6 +52,7 @@ def test_the_first_trial_is_the_recipe_unless_the_space_says_otherwise(name):
 def test_mccl_searches_start_at_the_papers_values(name, concepts):
     first = plan_search(f"mccl-{name}", {}).first
     assert first.pop("train.lr") > 0
+    assert first.pop("loss.location_giou_weight") == 4
     assert first == {**PAPER, "prepare.concepts.count": concepts}
 
 
@@ -57,11 +71,11 @@ SEARCHED = sorted(
         setting
         for name in SEARCHES
         if name.startswith("mccl")
-        for setting in plan_search(name, {}).space.parameters
+        for setting in load_space(name, {}).space.parameters
     }
 )
 # The demo has 20 concepts, so the real spaces' counts would all give the same 20.
-OTHER_VALUES = {"prepare.concepts.count": 10}
+OTHER_VALUES = {"prepare.concepts.count": 10, "model.feature_dropout": 0.5}
 PREPARED = {"prepare.retrieval.k": "retrieved", "prepare.concepts.count": "concepts"}
 
 
@@ -71,8 +85,8 @@ def test_no_searched_setting_is_inert_with_the_cache_on(shared_output, setting):
     again, _, same_loss = loss_after_a_step(shared_output, {})
     assert (again, same_loss) == (folder, loss)
 
-    largest = plan_search("mccl-youcook2", {}).space.parameters[setting].extremes[-1]
-    changed = {setting: OTHER_VALUES.get(setting, largest)}
+    searched = plan_search("mccl-youcook2", {}).space.parameters
+    changed = {setting: OTHER_VALUES.get(setting) or searched[setting].extremes[-1]}
     other_folder, other_batch, other_loss = loss_after_a_step(shared_output, changed)
     assert not math.isclose(other_loss, loss, rel_tol=1e-5)
     if setting in PREPARED:

@@ -31,5 +31,5 @@ def test_an_mccl_space_runs_briefly(real_data, sentence_model, tmp_path, name):
     result, _ = run_json(["tune", f"mccl-{name}", *as_arguments(settings)], tmp_path)
     (summary,) = result["searches"]
     assert [trial["status"] for trial in summary["trials"]] == ["finished"] * 2
-    assert len(summary["trials"][1]["settings"]) == 9
+    assert len(summary["trials"][1]["settings"]) == 13
     assert summary["model"]["uri"] == f"models:/mccl-{name}/1"

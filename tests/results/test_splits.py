@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from densecue.data.prepare import locate, prepare_shards
 from densecue.data.tuning import hold_out
@@ -10,7 +11,7 @@ from densecue.families import load_recipe, stages
 from densecue.families.corpus import TrainingCorpus
 from densecue.families.trials import plan_search
 from densecue.inference.bundle import Bundle
-from densecue.results.baseline import best_spans, blind_baseline
+from densecue.results.baseline import baselines, best_spans
 from densecue.results.winner import write_winner
 from densecue.retrieval.settings import StoreSettings
 from densecue.schema import Event
@@ -55,6 +56,7 @@ def test_the_blind_spans_are_those_that_the_events_share():
     assert np.allclose(best_spans(labels), events)
 
 
+@pytest.mark.slow
 def test_the_blind_guess_depends_on_no_feature_and_no_validation_label(real_data, tmp_path):
     root = tmp_path / "other"
     (root / "features").mkdir(parents=True)
@@ -67,7 +69,7 @@ def test_the_blind_guess_depends_on_no_feature_and_no_validation_label(real_data
     def guess(folder):
         settings = {"dataset.root": str(folder), "validation.metrics": ["cider", "f1"]}
         recipe = load_recipe("mccl-charades", settings)
-        return blind_baseline(prepare_shards(recipe.dataset, tmp_path), recipe)
+        return baselines(prepare_shards(recipe.dataset, tmp_path), recipe)
 
     ours, other = guess(real_data / "charades"), guess(root)
     assert (other["caption"], other["spans"]) == (ours["caption"], ours["spans"])
@@ -90,6 +92,7 @@ def test_the_winners_recipe_has_its_settings_all_the_data_and_fixed_epochs(tmp_p
         assert ours.train.model_copy(update={"stop_after": None}) == theirs.train
 
 
+@pytest.mark.slow
 def test_a_fixed_epoch_follows_the_whole_schedule_and_is_kept_whatever_its_score(shared_output):
     settings = {**SMALL_DEMO, "train.epochs": 6, "train.batch_size": 5, "train.lr": 0.03}
     whole, _ = train(make_job("mccl-demo", shared_output, settings, "all-six"))

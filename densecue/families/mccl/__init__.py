@@ -8,21 +8,35 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from densecue.errors import InputError
-from densecue.families.interface import Family, Preparer
+from densecue.families.interface import Family, Limit, Preparer
 from densecue.families.mccl.settings import McclRecipe, Preparation
+from densecue.families.mccl.sizes import size_from
 
 if TYPE_CHECKING:
+    from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
     from densecue.families.panels import Explainer
+    from densecue.families.sizing import Sizes
 
 
 class Mccl(Family[McclRecipe, Preparation]):
     recipe_type = McclRecipe
     preparation_version = 1
+    limits: ClassVar[dict[str, Limit]] = {
+        "events unmatched for lack of model.queries": Limit("events", "Raise model.queries"),
+        "videos whose event count is capped at model.max_events": Limit(
+            "videos", "Raise model.max_events"
+        ),
+        "captions cut to prepare.max_words": Limit("events", "Raise prepare.max_words"),
+        "words too rare for the vocabulary": Limit("words", "Lower prepare.min_word_count"),
+    }
+
+    def size(self, profile: Profile, sizes: Sizes) -> None:
+        size_from(profile, sizes)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
         from densecue.families.mccl.assets import fit_assets

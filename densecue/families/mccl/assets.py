@@ -10,7 +10,7 @@ import numpy as np
 
 from densecue.errors import InputError
 from densecue.families.corpus import TrainingCorpus
-from densecue.families.mccl.frames import resample, retrieve
+from densecue.families.mccl.frames import retrieve, video_frames
 from densecue.families.mccl.settings import Preparation
 from densecue.families.mccl.words import (
     Vocabulary,
@@ -18,6 +18,7 @@ from densecue.families.mccl.words import (
     split_words,
     words_by_frequency,
 )
+from densecue.families.standardising import Moments, standardise
 from densecue.files import read_arrays, read_json, write_arrays, write_json
 from densecue.retrieval.store import CaptionStore
 from densecue.retrieval.text_space import TextSpace
@@ -48,27 +49,7 @@ class Assets:
 
     def standardise(self, kind: str, vectors: np.ndarray) -> np.ndarray:
         """`frames` or `retrieved` vectors at unit variance: Eq. 2 is uniform on unit vectors."""
-        mean, deviation = self._statistics[kind]
-        limit = np.finfo(np.float16).max
-        return np.asarray(np.clip((vectors - mean) / deviation, -limit, limit), np.float16)
-
-
-class _Moments:
-    def __init__(self, width: int) -> None:
-        self._count, self._sums = 0, np.zeros((2, width))
-
-    def add(self, vectors: np.ndarray) -> None:
-        vectors = vectors.astype(np.float64)
-        self._count += len(vectors)
-        self._sums += [vectors.sum(axis=0), np.square(vectors).sum(axis=0)]
-
-    def mean_and_deviation(self) -> np.ndarray:
-        mean, mean_square = self._sums / self._count
-        deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
-        # A dimension that never varied in training must not be blown up when it does.
-        typical = math.sqrt(mean_square.mean()) or 1.0
-        deviation[deviation < 1e-3 * typical] = typical
-        return np.stack([mean, deviation]).astype(np.float32)
+        return standardise(vectors, self._statistics[kind])
 
 
 def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
@@ -76,13 +57,13 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
     if settings.embed_captions:
         corpus.text_space.save(folder)
     store = corpus.store(settings.retrieval.store) if settings.retrieval.enabled else None
-    moments = {"frames": _Moments(corpus.feature_width)}
+    moments = {"frames": Moments(corpus.feature_width)}
     if store is not None:
         store.save(folder)
-        moments["retrieved"] = _Moments(corpus.feature_width)
+        moments["retrieved"] = Moments(corpus.feature_width)
     stride = math.ceil(corpus.videos / _VIDEOS_FOR_STATISTICS)
     for video, _ in islice(corpus.examples(), 0, None, stride):
-        frames = resample(video.features, settings.frames)
+        frames = video_frames(video.features, settings)
         moments["frames"].add(frames)
         if store is not None:
             moments["retrieved"].add(retrieve(frames, video.id, store, settings.retrieval))

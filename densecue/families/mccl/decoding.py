@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from densecue.families.mccl.generator import Proposals
+from densecue.families.mccl.matching import event_probability
 from densecue.families.mccl.words import END
 
 # A second round costs more than a few needless captions.
 _SMALLEST_FIRST_ROUND = 12
+_FAINTEST_VOTE = 0.01
 
 Describe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From videos and queries (E,), to words (E, M) and their summed log-probability (E,)."""
@@ -31,6 +33,18 @@ class Captions:
 def event_counts(proposals: Proposals, min_events: int) -> Tensor:
     """How many events each video gets (B,)."""
     return proposals.count.argmax(dim=1).clamp(min_events, proposals.confidence.shape[1])
+
+
+def query_votes(proposals: Proposals) -> Tensor:
+    """(B, N): the counter's mean, shared out by each query's chance of being an event.
+
+    Unlikely queries get none, which spares their captions.
+    """
+    chances = event_probability(proposals.confidence)
+    chances = chances * (chances >= _FAINTEST_VOTE * chances.amax(dim=1, keepdim=True))
+    counts = torch.arange(proposals.count.shape[1], device=chances.device)
+    expected = (proposals.count.softmax(dim=1) * counts).sum(dim=1, keepdim=True).clamp(min=1)
+    return chances * expected / chances.sum(dim=1, keepdim=True)
 
 
 def ranking_scores(confidence: Tensor, words: Tensor, log_probability: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class Source:
     keys: Tensor
 
 
-class _Context(NamedTuple):
+class Context(NamedTuple):
     """All that stays the same for an event from word to word, computed once."""
 
     first_row: Tensor
@@ -63,8 +63,8 @@ class _Context(NamedTuple):
     query_offsets: Tensor
     query_gates: Tensor
 
-    def of(self, events: slice | Tensor) -> "_Context":
-        return _Context(*(column[events] for column in self))
+    def of(self, events: slice | Tensor) -> "Context":
+        return Context(*(column[events] for column in self))
 
 
 def _tanh(values: Tensor) -> Tensor:
@@ -111,8 +111,8 @@ class Descriptor(nn.Module):
         values = self.values(memory).flatten(0, 1)
         return Source(levels, memory.shape[1], values.float(), self.keys(values).float())
 
-    def _context(self, source: Source, subjects: Subjects) -> _Context:
-        return _Context(
+    def context(self, source: Source, subjects: Subjects) -> Context:
+        return Context(
             first_row=subjects.video[:, None, None] * source.positions,
             centre=subjects.centre[:, None, None],
             step=subjects.step,
@@ -121,7 +121,7 @@ class Descriptor(nn.Module):
         )
 
     def _step(
-        self, source: Source, context: _Context, word_gates: Tensor, state: Tensor, cell: Tensor
+        self, source: Source, context: Context, word_gates: Tensor, state: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Advance the events by one word. If they all have the same state, one row will do."""
         offsets = self.state_offsets(state) + context.query_offsets
@@ -147,7 +147,7 @@ class Descriptor(nn.Module):
         doubled = blend_rows(source.keys, rows, 2 * shares).add_(key[:, None], alpha=2)
         return 2 * (doubled.sigmoid_() @ self.score.weight[0])
 
-    def _blank(self, events: int) -> Tensor:
+    def blank(self, events: int) -> Tensor:
         return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)
 
     def caption_losses(
@@ -156,11 +156,11 @@ class Descriptor(nn.Module):
         """Each caption's mean cross-entropy (E,), given its true words (E, M) that end in END."""
         # Longest first, so that each word works on a prefix and no padding is computed.
         lengths, order = lengths.sort(descending=True, stable=True)
-        context, words = self._context(source, subjects[order]), words[order]
+        context, words = self.context(source, subjects[order]), words[order]
         present = torch.arange(words.shape[1], device=words.device)[:, None] < lengths
         live_counts = [count for count in present.sum(dim=1).tolist() if count]
         previous = F.pad(words[:, :-1], (1, 0), value=END).T[present]
-        state = cell = self._blank(len(words))
+        state = cell = self.blank(len(words))
         states = []
         for gates in self.word_gates(self.embedding(previous)).split(live_counts):
             live = slice(len(gates))
@@ -180,19 +180,27 @@ class Descriptor(nn.Module):
         )
         return torch.cat(words), torch.cat(totals)
 
+    def advance(
+        self, source: Source, context: Context, word: Tensor, state: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """After each event's `word`: the next one's log-probabilities (E, V), state and cell."""
+        # Many captions are at the same word.
+        distinct, which = word.unique(return_inverse=True)
+        gates = self.word_gates(self.embedding(distinct))[which]
+        state, cell = self._step(source, context, gates, state, cell)
+        log_probabilities = self.output(state).float().log_softmax(dim=-1)
+        # An unknown word says nothing.
+        log_probabilities[:, UNKNOWN] = -math.inf
+        return log_probabilities, state, cell
+
     def _greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
-        context, word = self._context(source, subjects), torch.full_like(subjects.video, END)
-        state = cell = self._blank(1)
+        context, word = self.context(source, subjects), torch.full_like(subjects.video, END)
+        state = cell = self.blank(1)
         words, total = word[:, None].repeat(1, max_words), state.new_zeros(len(word))
         live = torch.arange(len(word), device=word.device)
         for position in range(max_words):
-            # Many captions are at the same word.
-            distinct, which = word.unique(return_inverse=True)
-            gates = self.word_gates(self.embedding(distinct))[which]
-            state, cell = self._step(source, context, gates, state, cell)
-            log_probabilities = self.output(state).float().log_softmax(dim=-1)
-            # An unknown word says nothing, and an empty caption would outrank every other.
-            log_probabilities[:, UNKNOWN] = -math.inf
+            log_probabilities, state, cell = self.advance(source, context, word, state, cell)
+            # An empty caption would outrank every other.
             if position == 0:
                 log_probabilities[:, END] = -math.inf
             best, word = log_probabilities.max(dim=-1)

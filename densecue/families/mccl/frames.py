@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from densecue.families.mccl.settings import Retrieval
+from densecue.families.mccl.settings import Prepare, Retrieval
+from densecue.families.pooling import average_into
 from densecue.retrieval.store import CaptionStore
 
 
@@ -10,6 +11,10 @@ def resample(features: np.ndarray, frames: int) -> np.ndarray:
     """For each of `frames` equal parts of the video, the frame under its middle."""
     rows = (2 * np.arange(frames) + 1) * len(features) // (2 * frames)
     return features[rows].astype(np.float32)
+
+
+def video_frames(features: np.ndarray, settings: Prepare) -> np.ndarray:
+    return (average_into if settings.pooling == "mean" else resample)(features, settings.frames)
 
 
 def chunk_means(frames: np.ndarray, chunks: int) -> np.ndarray:

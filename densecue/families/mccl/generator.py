@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from densecue.families.mccl.frame_proposals import FrameProposals, Proposer, best_frames
 from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Model
@@ -37,6 +38,10 @@ class LayerOutput:
     """(B, N, 1 or 2): where the layer looked, and where the descriptor will."""
     proposals: Proposals | None
     """None when the segments were given."""
+    caption_queries: Tensor | None = None
+    """(B, N, D), for the descriptor to read instead of `queries`."""
+    by_frame: FrameProposals | None = None
+    """What the queries started from, in a two-stage model."""
 
 
 class Localiser(nn.Module):
@@ -76,14 +81,22 @@ class Generator(nn.Module):
         )
         self.among_queries = nn.ModuleList(QueryAttention(settings) for _ in layers)
         self.decoder = nn.ModuleList(DeformableLayer(settings) for _ in layers)
-        if settings.true_segments:
+        self._frames, self._queries = frames, settings.queries
+        self.proposer = Proposer(settings) if settings.two_stage else None
+        if settings.true_segments or settings.two_stage:
             self.segment_queries = nn.Sequential(Linear(width, 2 * width), nn.LayerNorm(2 * width))
         else:
             self.queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
             self.first_centre = Linear(width, 1)
             nn.init.xavier_uniform_(self.first_centre.weight)
             nn.init.zeros_(self.first_centre.bias)
-            self.localisers = nn.ModuleList(Localiser(settings, layer == 0) for layer in layers)
+        if not settings.true_segments:
+            self.localisers = nn.ModuleList(
+                Localiser(settings, layer == 0 and not settings.two_stage) for layer in layers
+            )
+        self.caption_queries = None
+        if settings.caption_queries:
+            self.caption_queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
 
     def encode(self, frames: Tensor, duration: Tensor) -> Tensor:
         """The memory (B, S, D) of frames (B, T, F)."""
@@ -94,20 +107,36 @@ class Generator(nn.Module):
         return memory
 
     def find_events(self, memory: Tensor) -> list[LayerOutput]:
-        position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
-        reference = self.first_centre(position).float().sigmoid()
-        outputs = []
+        by_frame = self.proposer and self.proposer(memory[:, : self._frames])
+        if by_frame is None:
+            position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
+            reference = self.first_centre(position).float().sigmoid()
+        else:
+            chosen = best_frames(by_frame, self._queries)[..., None]
+            reference = by_frame.spans.detach().take_along_dim(chosen, dim=1).clamp(0, 1)
+            position, queries = self._queries_at(reference)
+            queries = queries + by_frame.states.take_along_dim(chosen, dim=1)
+        outputs, for_captions = [], None
+        if self.caption_queries is not None:
+            own_place, for_captions = self.caption_queries.expand(len(memory), -1, -1).chunk(2, -1)
         for layer, localiser in enumerate(self.localisers):
             queries = self._decode(layer, queries, position, reference, memory, None)
+            if for_captions is not None:
+                for_captions = self._decode(layer, for_captions, own_place, reference, memory, None)
             proposals = localiser(queries, reference)
-            outputs.append(LayerOutput(queries, reference, proposals))
+            outputs.append(LayerOutput(queries, reference, proposals, for_captions, by_frame))
             reference = proposals.spans.detach()
         return outputs
 
-    def read_segments(self, memory: Tensor, spans: Tensor, padding: Tensor) -> list[LayerOutput]:
-        """One query for each given span (B, N, 2) of centre and length."""
+    def _queries_at(self, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """The position and content of a query for each span (B, N, 2)."""
         codes = sine_code(spans, self._width // 2).flatten(-2)
         position, queries = self.segment_queries(codes).chunk(2, dim=-1)
+        return position, queries
+
+    def read_segments(self, memory: Tensor, spans: Tensor, padding: Tensor) -> list[LayerOutput]:
+        """One query for each given span (B, N, 2) of centre and length."""
+        position, queries = self._queries_at(spans)
         outputs = []
         for layer in range(len(self.decoder)):
             queries = self._decode(layer, queries, position, spans, memory, padding)
@@ -123,7 +152,7 @@ class Generator(nn.Module):
         memory: Tensor,
         padding: Tensor | None,
     ) -> Tensor:
-        if layer == 0 and padding is None and not self.training:
+        if layer == 0 and padding is None and self.proposer is None and not self.training:
             # The learned queries have seen no video yet, and so are the same for all.
             queries = self.among_queries[0](queries[:1], position[:1], None).expand_as(queries)
         else:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from densecue.families.mccl.diversity import overlap_losses
 from densecue.families.mccl.generator import Proposals
 from densecue.families.mccl.matching import (
     Pairs,
@@ -18,6 +19,8 @@ from densecue.families.mccl.matching import (
 from densecue.families.mccl.settings import Loss
 from densecue.families.mccl.spans import giou_of_centre_length
 from densecue.families.network import Batch
+
+_COUNT_DEVIATION = 2.0
 
 
 def term_weights(settings: Loss) -> dict[str, float]:
@@ -31,6 +34,10 @@ def term_weights(settings: Loss) -> dict[str, float]:
         "mil": settings.mil_weight,
         "focal": settings.focal_weight,
         "count": settings.count_weight,
+        "overlap": settings.overlap_weight,
+        "contrast": settings.contrast_weight,
+        "proposal_giou": settings.proposal_weight,
+        "proposal_quality": settings.proposal_weight,
         "agreement": 0.0,
     }
 
@@ -40,7 +47,7 @@ def layer_term_names(settings: Loss, true_segments: bool) -> list[str]:
     semantic = settings.matching != "location"
     if true_segments:
         return ["caption", "semantic"] if semantic else ["caption"]
-    names = ["caption", "giou", "focal", "count"]
+    names = ["caption", "giou", "focal", "count", *["overlap"] * bool(settings.overlap_weight)]
     return [*names, "semantic", "location_giou", "agreement"] if semantic else names
 
 
@@ -74,11 +81,24 @@ def layer_losses(
         sums["giou"] = _giou_loss(proposals, localised, batch)
         sums["focal"] = _focal_loss(proposals.confidence, described)
         capped = counts.clamp(max=proposals.count.shape[1] - 1)
-        sums["count"] = F.cross_entropy(proposals.count, capped, reduction="sum")
+        sums["count"] = count_loss(proposals.count, capped, settings.counter)
+        if settings.overlap_weight:
+            crowding = overlap_losses(proposals.spans, batch["spans"], settings.overlap_gamma)
+            sums["overlap"] = crowding.sum()
     if cosines is not None:
         matched = cosines[by_location.video, by_location.query, by_location.event]
         sums["semantic"] = (1 - matched).sum()
     return sums, described
+
+
+def count_loss(logits: Tensor, counts: Tensor, counter: str) -> Tensor:
+    """Summed over videos. Softened, each count is a yes or no, and a near miss costs little."""
+    if counter == "plain":
+        return F.cross_entropy(logits, counts, reduction="sum")
+    gaps = torch.arange(logits.shape[1], device=logits.device) - counts[:, None]
+    weights = torch.where(gaps == 0, 1, 1 - torch.exp(-0.5 * (gaps / _COUNT_DEVIATION) ** 2))
+    wrong = F.binary_cross_entropy_with_logits(logits, (gaps == 0).float(), reduction="none")
+    return (weights * wrong).mean(dim=1).sum()
 
 
 def _giou_loss(proposals: Proposals, pairs: Pairs, batch: Batch) -> Tensor:

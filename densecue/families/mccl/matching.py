@@ -35,6 +35,19 @@ def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
     return positive, negative
 
 
+def event_probability(logits: Tensor) -> Tensor:
+    """The chance of being an event for which the focal loss is least at these logits."""
+    logits = logits.clamp(-15, 15)
+
+    def slope(own: Tensor) -> Tensor:
+        right = own.sigmoid()
+        wrong = (-own).sigmoid()
+        return wrong**_FOCAL_GAMMA * (wrong - _FOCAL_GAMMA * right * F.logsigmoid(own))
+
+    if_event, if_not = _FOCAL_ALPHA * slope(logits), (1 - _FOCAL_ALPHA) * slope(-logits)
+    return if_not / (if_event + if_not)
+
+
 def location_costs(spans: Tensor, confidence: Tensor, true_spans: Tensor) -> Tensor:
     """(B, N, G), from spans of centre and length."""
     giou = giou_of_centre_length(spans[:, :, None], true_spans[:, None])

@@ -4,20 +4,33 @@ Shapes: B videos, T frames, F feature width, C concepts, N queries, S positions,
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.mccl import concepts, decoding, loss
+from densecue.decoding.candidates import SampledCandidates
+from densecue.families.dropout import drop_channels
+from densecue.families.mccl import concepts, decoding, loss, search
 from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.descriptor import Descriptor, Subjects
+from densecue.families.mccl.diversity import contrast_loss
+from densecue.families.mccl.frame_proposals import proposal_losses
 from densecue.families.mccl.generator import Generator, LayerOutput
-from densecue.families.mccl.matching import Pairs
-from densecue.families.mccl.settings import McclRecipe
-from densecue.families.mccl.spans import centre_length_to_start_end, start_end_to_centre_length
+from densecue.families.mccl.matching import Pairs, event_probability
+from densecue.families.mccl.settings import McclRecipe, Search
+from densecue.families.mccl.spans import (
+    centre_length_to_start_end,
+    means_over_centre_length,
+    start_end_to_centre_length,
+)
+from densecue.families.mccl.words import END
 from densecue.families.network import Batch, LossTerm, Network
 from densecue.schema import Event
+
+# A mean over frames is small beside a query, which has passed a LayerNorm.
+_SPAN_GAIN = 3.0
 
 
 class McclNetwork(Network):
@@ -36,6 +49,9 @@ class McclNetwork(Network):
             self.meanings = nn.ModuleList(
                 nn.Linear(recipe.model.width, width) for _ in range(layers)
             )
+        self.from_span = None
+        if recipe.model.span_features:
+            self.from_span = nn.Linear(width, recipe.model.width)
         # The last layer's terms have the plain names.
         self._suffixes = [f"_layer{number}" for number in range(1, layers)] + [""]
 
@@ -48,9 +64,13 @@ class McclNetwork(Network):
     def repeated_blocks(self) -> list[nn.Module]:
         return [*self.generator.encoder, *self.generator.decoder]
 
+    def _input_frames(self, batch: Batch) -> Tensor:
+        rate = self._settings.feature_dropout if self.training else 0.0
+        return drop_channels(batch["frames"].float(), rate)
+
     def enriched_frames(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Frames (B, T, F) with retrieval and concepts added, and the videos' concepts (B, C)."""
-        frames = batch["frames"].float()
+        frames = self._input_frames(batch)
         if self._prepare.retrieval.enabled:
             blend = concepts.attend_to_captions(frames, batch["retrieved"].float())
             frames = frames + blend if self._settings.fusion == "residual" else blend
@@ -77,7 +97,17 @@ class McclNetwork(Network):
     def _subjects(self, output: LayerOutput, video: Tensor, query: Tensor) -> Subjects:
         reference = output.reference[video, query]
         step = self.generator.pyramid.levels.step(reference, self._settings.points)
-        return Subjects(video, output.queries[video, query], reference[:, 0], step)
+        queries = output.queries if output.caption_queries is None else output.caption_queries
+        return Subjects(video, queries[video, query], reference[:, 0], step)
+
+    def _with_spans(
+        self, subjects: Subjects, spans: Tensor, which: Tensor, batch: Batch
+    ) -> Subjects:
+        """With the mean feature under the span `which` of each subject's video, if that is on."""
+        if self.from_span is None:
+            return subjects
+        means = self.from_span(means_over_centre_length(self._input_frames(batch), spans))
+        return replace(subjects, query=subjects.query + _SPAN_GAIN * means[subjects.video, which])
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
         events = batch["event_count"]
@@ -85,10 +115,14 @@ class McclNetwork(Network):
         pairs = events if true_segments else events.clamp(max=self._settings.queries)
         videos, matched = float(len(events)), float(pairs.sum())
         counts = {
-            name + suffix: videos if name == "count" else matched
+            name + suffix: videos if name in ("count", "overlap") else matched
             for suffix in self._suffixes
             for name in loss.layer_term_names(self._loss, true_segments)
         }
+        if self._settings.two_stage:
+            counts |= {"proposal_giou": float(events.sum()), "proposal_quality": videos}
+        if self._settings.caption_queries:
+            counts["contrast"] = matched
         if self.detector is not None:
             counts["mil"] = videos
             if self._loss.triplet_samples:
@@ -109,7 +143,13 @@ class McclNetwork(Network):
             described.append(pairs)
         captions = self._caption_losses(memory, outputs, described, batch)
 
-        groups = [("", self._concept_losses(video_concepts, batch))]
+        once, last = self._concept_losses(video_concepts, batch), outputs[-1]
+        if last.caption_queries is not None:
+            once["contrast"] = contrast_loss(last.queries, last.caption_queries, described[-1])
+        if last.by_frame is not None:
+            both = proposal_losses(last.by_frame, batch["spans"])
+            once["proposal_giou"], once["proposal_quality"] = both
+        groups = [("", once)]
         for suffix, layer_sums, caption in zip(self._suffixes, by_layer, captions, strict=True):
             groups.append((suffix, {"caption": caption, **layer_sums}))
         counts, weights = self.loss_counts(batch), loss.term_weights(self._loss)
@@ -130,7 +170,8 @@ class McclNetwork(Network):
         targets = subjects.video, torch.cat([pairs.event for pairs in described])
         losses = self.descriptor.caption_losses(
             self.descriptor.read(memory, self.generator.pyramid.levels),
-            subjects,
+            # The true span, as the matched query's may still lie on another event.
+            self._with_spans(subjects, batch["spans"], targets[1], batch),
             batch["words"][targets],
             batch["caption_lengths"][targets],
         )
@@ -155,32 +196,72 @@ class McclNetwork(Network):
         if last.proposals is None:
             grid = last.queries.shape[:2]
             everything = last.queries.new_ones(grid).nonzero(as_tuple=True)
-            words = self._describer(memory, last)(*everything)[0].unflatten(0, grid)
+            described = self._describer(memory, last, batch)(*everything)
+            words, total = (part.unflatten(0, grid) for part in described)
+            confidence = (total / (words != END).sum(dim=2)).exp()
             seconds = batch["segment_seconds"].tolist()
             chosen = [list(range(count)) for count in batch["segment_count"].tolist()]
         else:
             counts = decoding.event_counts(last.proposals, self._settings.min_events)
-            captions = self._best_captions(memory, last, counts)
+            captions = self._best_captions(memory, last, counts, batch)
             shares = centre_length_to_start_end(last.proposals.spans).clamp(0, 1)
             words, seconds = captions.words, (shares * batch["duration"][:, None, None]).tolist()
+            confidence = event_probability(last.proposals.confidence)
             ranked = decoding.chosen_queries(captions.scores, counts)
             chosen = [
                 sorted(best, key=s.__getitem__) for best, s in zip(ranked, seconds, strict=True)
             ]
+        videos = zip(chosen, seconds, words.tolist(), confidence.tolist(), strict=True)
         return [
-            [Event(spans[q][0], spans[q][1], self._vocabulary.sentence(ids[q])) for q in queries]
-            for queries, spans, ids in zip(chosen, seconds, words.tolist(), strict=True)
+            [
+                Event(spans[q][0], spans[q][1], self._vocabulary.sentence(ids[q]), sure[q])
+                for q in queries
+            ]
+            for queries, spans, ids, sure in videos
         ]
 
+    def candidates(self, batch: Batch, samples: int) -> list[SampledCandidates]:
+        memory, outputs = self._generate(self.enriched_frames(batch)[0], batch)
+        last = outputs[-1]
+        assert last.proposals is not None
+        votes = decoding.query_votes(last.proposals)
+        video, query = votes.nonzero(as_tuple=True)
+        words = search.sample(
+            self.descriptor,
+            self.descriptor.read(memory, self.generator.pyramid.levels),
+            self._found_subjects(last, video, query, batch),
+            self._prepare.max_words,
+            self._settings.decoding,
+            samples,
+        )
+        shares = centre_length_to_start_end(last.proposals.spans).clamp(0, 1)
+        drawn: list[list[tuple[float, float, str, float]]] = [[] for _ in votes]
+        columns = (video, shares[video, query], votes[video, query] / samples, words)
+        for row, (start, end), vote, captions in zip(*(c.tolist() for c in columns), strict=True):
+            drawn[row] += [(start, end, self._vocabulary.sentence(ids), vote) for ids in captions]
+        return list(map(SampledCandidates.of, batch["duration"].tolist(), drawn))
+
     def _best_captions(
-        self, memory: Tensor, last: LayerOutput, counts: Tensor
+        self, memory: Tensor, last: LayerOutput, counts: Tensor, batch: Batch
     ) -> decoding.Captions:
         assert last.proposals is not None
-        describe, limit = self._describer(memory, last), self._prepare.max_words
+        describe, limit = self._describer(memory, last, batch), self._prepare.max_words
         return decoding.describe_contenders(last.proposals.confidence, counts, describe, limit)
 
-    def _describer(self, memory: Tensor, last: LayerOutput) -> decoding.Describe:
+    def _found_subjects(
+        self, last: LayerOutput, video: Tensor, query: Tensor, batch: Batch
+    ) -> Subjects:
+        spans = last.reference if last.proposals is None else last.proposals.spans
+        return self._with_spans(self._subjects(last, video, query), spans, query, batch)
+
+    def _describer(self, memory: Tensor, last: LayerOutput, batch: Batch) -> decoding.Describe:
         source = self.descriptor.read(memory, self.generator.pyramid.levels)
-        return lambda video, query: self.descriptor.greedy(
-            source, self._subjects(last, video, query), self._prepare.max_words
-        )
+        limit, settings = self._prepare.max_words, self._settings.decoding
+
+        def describe(video: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+            subjects = self._found_subjects(last, video, query, batch)
+            if settings == Search():
+                return self.descriptor.greedy(source, subjects, limit)
+            return search.beam_search(self.descriptor, source, subjects, limit, settings)
+
+        return describe

@@ -7,7 +7,7 @@ import numpy as np
 from densecue.errors import InputError
 from densecue.families.interface import Preparer
 from densecue.families.mccl.assets import Assets
-from densecue.families.mccl.frames import resample, retrieve
+from densecue.families.mccl.frames import retrieve, video_frames
 from densecue.families.mccl.settings import Preparation
 from densecue.families.mccl.words import UNKNOWN, split_words
 from densecue.schema import Event, Video
@@ -19,7 +19,7 @@ class McclPreparer(Preparer):
         self._settings, self._assets = settings, assets
 
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
-        frames = resample(video.features, self._settings.frames)
+        frames = video_frames(video.features, self._settings)
         example = {
             "frames": self._assets.standardise("frames", frames),
             "duration": np.array(video.duration, np.float64),

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
-from densecue.config.settings import Count, NonNegative, Probability, Settings
+from densecue.config.settings import Count, NonNegative, Probability, Settings, added
 from densecue.retrieval.settings import StoreSettings
 
 NORM_GROUPS = 32
@@ -28,6 +28,8 @@ class Concepts(Settings):
 
 class Prepare(Settings):
     frames: Annotated[int, Field(ge=2)] = 100
+    pooling: Literal["nearest", "mean"] = added("nearest")
+    """How a video is brought to `frames`."""
     min_word_count: Count = 4
     max_words: Count = 30
     retrieval: Retrieval = Retrieval()
@@ -51,6 +53,12 @@ class Preparation(Prepare):
     max_events: int
 
 
+class Search(Settings):
+    beams: Count = 1
+    no_repeat_ngram: Annotated[int, Field(ge=0)] = 0
+    """No run of this many words occurs twice in a caption. With 1 no word does; 0 allows all."""
+
+
 class Model(Settings):
     fusion: Literal["residual", "replace"] = "residual"
     add_concepts_to_frames: bool = True
@@ -68,11 +76,21 @@ class Model(Settings):
     min_events: Count = 1
     descriptor_width: Count = 512
     descriptor_dropout: Probability = 0.5
+    feature_dropout: Probability = added(0.0)
+    two_stage: bool = added(False)
+    """Start the queries from the frames' own proposals, instead of learning them."""
+    span_features: bool = added(False)
+    """Give the descriptor the mean input feature of its span."""
+    caption_queries: bool = added(False)
+    """ROS-DVC: the descriptor reads a second table of queries."""
+    decoding: Search = added(Search())
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
+        if self.true_segments and (self.caption_queries or self.two_stage):
+            raise ValueError("true_segments gives the queries, so not caption_queries or two_stage")
         if self.min_events > self.queries:
             raise ValueError(f"min_events={self.min_events} cannot exceed queries={self.queries}")
         return self
@@ -97,6 +115,15 @@ class Loss(Settings):
     """N_S."""
     triplet_margin: NonNegative = 0.5
     """δ."""
+    counter: Literal["plain", "softened"] = added("plain")
+    """`softened` is PDVC's, which forgives counts near the true one."""
+    overlap_weight: NonNegative = added(0.0)
+    """ROS-DVC's overlap loss, which it weights by 0.5."""
+    overlap_gamma: Annotated[float, Field(ge=0, le=1)] = added(0.35)
+    proposal_weight: NonNegative = added(8.0)
+    """Of both terms of `model.two_stage`."""
+    contrast_weight: NonNegative = added(0.5)
+    """Of the term that ties each query to its caption query."""
 
 
 class McclRecipe(Recipe):
@@ -105,6 +132,8 @@ class McclRecipe(Recipe):
     loss: Loss = Loss()
 
     INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model")
+    NEEDS_FEATURES: ClassVar[bool] = True
+    DECODING: ClassVar[tuple[str, ...]] = ("decoding", "model.decoding", "model.min_events")
 
     @model_validator(mode="after")
     def _something_to_learn(self) -> Self:
@@ -121,6 +150,12 @@ class McclRecipe(Recipe):
             raise ValueError("init_from: MCCL starts from a bundle or a recipe, not a .pth file")
         return self
 
+    @model_validator(mode="after")
+    def _given_spans_are_not_chosen(self) -> Self:
+        if self.model.true_segments and (self.decoding.method != "native" or self.decoding.fit):
+            raise ValueError("consensus decoding chooses spans, so not with model.true_segments")
+        return self
+
     def unused_settings(self) -> list[str]:
         unused = []
         if not self.prepare.retrieval.enabled:
@@ -133,9 +168,12 @@ class McclRecipe(Recipe):
         if self.loss.matching == "location":
             unused += ["loss.semantic_weight", "loss.location_giou_weight"]
         if self.model.true_segments:
-            unused += [
-                f"loss.{term}_weight" for term in ("giou", "location_giou", "focal", "count")
-            ]
+            terms = ("giou", "location_giou", "focal", "count", "overlap")
+            unused += ["loss.counter", *(f"loss.{term}_weight" for term in terms)]
+        if not self.model.two_stage:
+            unused += ["loss.proposal_weight"]
+        if not self.model.caption_queries:
+            unused += ["loss.contrast_weight"]
         return unused
 
     @property

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from densecue.families.spans import span_means
+
 
 def centre_length_to_start_end(spans: Tensor) -> Tensor:
     centre, length = spans.unbind(-1)
@@ -12,6 +14,12 @@ def centre_length_to_start_end(spans: Tensor) -> Tensor:
 def start_end_to_centre_length(spans: Tensor) -> Tensor:
     start, end = spans.unbind(-1)
     return torch.stack([(start + end) / 2, (end - start).abs()], dim=-1)
+
+
+def means_over_centre_length(frames: Tensor, spans: Tensor) -> Tensor:
+    """The mean (B, N, F) of the frames (B, T, F) under each span (B, N, 2)."""
+    edges = centre_length_to_start_end(spans).clamp(0, 1) * frames.shape[1]
+    return span_means(frames, *edges.unbind(-1))
 
 
 def giou_of_centre_length(first: Tensor, second: Tensor) -> Tensor:

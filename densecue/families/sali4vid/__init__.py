@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from densecue.families.interface import Family, Preparer
+from densecue.families.interface import Family, Limit, Preparer
 from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
+from densecue.families.sali4vid.sizes import size_from
 
 if TYPE_CHECKING:
+    from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
     from densecue.families.panels import Explainer
+    from densecue.families.sizing import Sizes
 
 
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
     recipe_type = Sali4VidRecipe
     preparation_version = 1
+    limits: ClassVar[dict[str, Limit]] = {
+        "events that start and end in one time bin": Limit(
+            "events", "Raise prepare.text.time_bins"
+        ),
+        "events cut from the targets": Limit("events", "Raise prepare.max_target_tokens"),
+    }
+
+    def size(self, profile: Profile, sizes: Sizes) -> None:
+        size_from(profile, sizes)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
         from densecue.families.sali4vid.assets import fit_assets

@@ -14,11 +14,14 @@ from torch import Tensor
 
 from densecue.families.sali4vid import t5_passes
 from densecue.families.sali4vid.attention import as_bias
+from densecue.families.sali4vid.grounding import Guide, pointed
 
 
 class BeamDecoder:
-    def __init__(self, t5: Any, memory: t5_passes.Memory, beams: int, max_tokens: int) -> None:
-        self._t5, states = t5, memory.states_BMD
+    def __init__(
+        self, t5: Any, memory: t5_passes.Memory, beams: int, max_tokens: int, guide: Guide | None
+    ) -> None:
+        self._t5, self._guide, states = t5, guide, memory.states_BMD
         self._positions_HLL = t5_passes.position_bias(t5.decoder, max_tokens)[0]
         self._memory_bias = as_bias(memory.visible_BM)[:, None, None]
         modules = [block.layer[1].EncDecAttention for block in t5.decoder.block]
@@ -29,8 +32,11 @@ class BeamDecoder:
         self._itself_KK = as_bias(torch.eye(beams, device=states.device))
         self._ancestors = states.new_empty(len(states), beams, 0)
 
-    def next_logits(self, tokens_BK: Tensor) -> Tensor:
-        """(B, K, V), after each beam's newest token."""
+    def next_logits(self, tokens_BKL: Tensor) -> Tensor:
+        """(B, K, V), after each beam's tokens so far, of which only the last is new."""
+        tokens_BK = tokens_BKL[:, :, -1]
+        cues = self._guide and self._guide.cues_after(tokens_BKL)
+        hidden = self._memory_bias + cues.focus[:, None] if cues else self._memory_bias
         videos, beams = tokens_BK.shape
         start = self._ancestors.shape[2]
         end, step = start + beams, start // beams
@@ -45,10 +51,18 @@ class BeamDecoder:
 
         def to_memory(block: int, _: Any, __: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             keys, values = self._memory[block]
-            return keys, values, self._memory_bias
+            return keys, values, hidden
 
-        states = t5_passes.run_stack(self._t5.decoder, tokens_BK, to_ancestors, to_memory)
-        return t5_passes.logits(self._t5, states)
+        states = t5_passes.run_stack(
+            self._t5.decoder,
+            tokens_BK,
+            to_ancestors,
+            to_memory,
+            added_BLD=cues.before if cues else None,
+        )
+        if not cues:
+            return t5_passes.logits(self._t5, states)
+        return pointed(t5_passes.logits(self._t5, states + cues.after), cues.pointer)
 
     def follow(self, parents_BK: Tensor) -> None:
         """Make each beam the continuation of its parent."""
@@ -57,6 +71,7 @@ class BeamDecoder:
     def keep(self, videos: Tensor) -> None:
         """Go on with only these rows."""
         self._ancestors, self._memory_bias = self._ancestors[videos], self._memory_bias[videos]
+        self._guide = self._guide and self._guide.of(videos)
         used = self._ancestors.shape[2]
         for block, own in enumerate(self._own):
             self._memory[block] = self._memory[block][:, videos]

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from densecue.families.panels import Curve, Panel, Spans
 from densecue.families.sali4vid.assets import Assets
-from densecue.families.sali4vid.preparer import Sali4VidPreparer, sample_frames
+from densecue.families.sali4vid.preparer import Sali4VidPreparer, video_frames
 from densecue.families.sali4vid.segmentation import segment_queries, segment_starts
 from densecue.families.sali4vid.settings import Preparation
 from densecue.schema import Event, Video
@@ -37,7 +35,7 @@ def explain(
 
 def _segments(settings: Preparation, assets: Assets, video: Video) -> list[Event]:
     retrieval, store = settings.retrieval, assets.store
-    frames = sample_frames(video.features, settings.frames).astype(np.float32)
+    frames = video_frames(video.features, settings)
     starts = [*segment_starts(frames, retrieval), len(frames)]
     edges = [video.duration * start / len(frames) for start in starts]
     own = video.id if retrieval.store.exclude_own_captions else None

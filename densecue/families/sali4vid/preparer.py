@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from densecue.families.interface import Preparer
+from densecue.families.pooling import average_into
 from densecue.families.sali4vid.assets import Assets
 from densecue.families.sali4vid.saliency import frames_in_events, saliency_weights
 from densecue.families.sali4vid.segmentation import segment_queries
@@ -22,6 +23,12 @@ def sample_frames(features: np.ndarray, limit: int) -> np.ndarray:
     return features[np.arange(limit) * len(features) // limit]
 
 
+def video_frames(features: np.ndarray, settings: Preparation) -> np.ndarray:
+    if settings.pooling == "mean" and len(features) > settings.frames:
+        return average_into(features, settings.frames)
+    return sample_frames(features, settings.frames).astype(np.float32)
+
+
 class Sali4VidPreparer(Preparer):
     def __init__(self, settings: Preparation, assets: Assets) -> None:
         super().__init__()
@@ -29,7 +36,7 @@ class Sali4VidPreparer(Preparer):
 
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
         settings = self._settings
-        sampled = sample_frames(video.features, settings.frames).astype(np.float32)
+        sampled = video_frames(video.features, settings)
         frames = sampled
         if settings.centre_features:
             frames = unit_length(sampled - self._assets.mean_frame)
@@ -57,6 +64,9 @@ class Sali4VidPreparer(Preparer):
         self.tally["events that start and end in one time bin"] += sum(
             seconds_to_bin(start, 1, bins) == seconds_to_bin(end, 1, bins) for start, end in spans
         )
+        if len(target) == settings.max_target_tokens:
+            begun = int((target >= self._assets.vocabulary.first_time).sum()) // 2
+            self.tally["events cut from the targets"] += len(events) - begun
         frames = min(len(video.features), settings.frames)
         example = {
             "target": target,

@@ -1,7 +1,7 @@
 """Events as one token sequence, and back: `start end words... start end words... EOS`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
 
 from densecue.families.sali4vid.vocabulary import EOS, Vocabulary
@@ -38,28 +38,40 @@ def events_to_tokens(events: Iterable[Event], duration: float, vocabulary: Vocab
     return tokens
 
 
-def tokens_to_events(tokens: Iterable[int], duration: float, vocabulary: Vocabulary) -> list[Event]:
+def tokens_to_events(
+    tokens: Iterable[int], duration: float, vocabulary: Vocabulary, running: Sequence[float] = ()
+) -> list[Event]:
     """The well-formed events before the first EOS, from any tokens at all.
 
-    The last two of a run of time tokens open an event. A lone time token opens none.
+    The last two of a run of time tokens open an event. A lone time token opens none. With the
+    `running` log-probability at each token, an event's confidence is its tokens' geometric mean.
     """
     time_tokens = range(vocabulary.first_time, len(vocabulary))
-    opened: list[tuple[list[int], list[int]]] = []
-    before_eos = takewhile(lambda token: token != EOS, tokens)
-    for are_times, group in groupby(before_eos, lambda token: token in time_tokens):
+    before_eos = list(takewhile(lambda token: token != EOS, tokens))
+    opened: list[list[int]] = []
+    for are_times, group in groupby(
+        range(len(before_eos)), lambda at: before_eos[at] in time_tokens
+    ):
         run = list(group)
         if are_times and len(run) >= 2:
-            opened.append((run[-2:], []))
+            opened.append(run[-2:])
         elif not are_times and opened:
-            opened[-1][1].extend(run)
+            opened[-1].extend(run)
 
     events = []
-    for times, words in opened:
+    for places in opened:
         start, end = (
-            bin_to_seconds(token - vocabulary.first_time, duration, vocabulary.time_bins)
-            for token in times
+            bin_to_seconds(before_eos[at] - vocabulary.first_time, duration, vocabulary.time_bins)
+            for at in places[:2]
         )
-        sentence = vocabulary.decode(words)
+        sentence = vocabulary.decode(before_eos[at] for at in places[2:])
         if end > start and sentence:
-            events.append(Event(start, end, sentence))
+            events.append(Event(start, end, sentence, _mean_probability(running, places)))
     return events
+
+
+def _mean_probability(running: Sequence[float], places: list[int]) -> float | None:
+    if not running:
+        return None
+    before = running[places[0] - 1] if places[0] else 0.0
+    return math.exp((running[places[-1]] - before) / (places[-1] - places[0] + 1))

@@ -6,7 +6,15 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from densecue.config.recipe import Recipe
-from densecue.config.settings import Count, NonNegative, Positive, Probability, Seed, Settings
+from densecue.config.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Probability,
+    Seed,
+    Settings,
+    added,
+)
 from densecue.retrieval.settings import StoreSettings
 
 
@@ -75,6 +83,8 @@ class Retrieval(Settings):
 
 class Preparation(Settings):
     frames: Count = 100
+    pooling: Literal["sample", "mean"] = added("sample")
+    """How a video with more frames is brought to `frames`."""
     centre_features: bool = False
     """Take the mean training frame from each frame, and bring the rest to unit length."""
     text: Text = Text()
@@ -96,6 +106,16 @@ class Decoding(Settings):
     """Whether an event may start before the one before it ends."""
 
 
+class Grounding(Settings):
+    """Choose times by pointing at the video, and write a caption while looking at its span."""
+
+    enabled: bool = False
+    width: Count = 128
+    layers: Count = 4
+    dropout: Probability = 0.3
+    lr: Positive = 2e-3
+
+
 class Model(Settings):
     temporal: Transformer = Transformer()
     mask_padding: bool = True
@@ -110,6 +130,11 @@ class Model(Settings):
     retrieval_lr: Positive = 1e-4
     """The peak rate of the retrieval vectors' linear map, which is new in stage 2."""
     decoding: Decoding = Decoding()
+    video_scale: NonNegative = added(1.0)
+    """PMD's λ, by which the encoded frames are multiplied in training."""
+    learned_saliency: bool = added(False)
+    """STaRC's."""
+    grounding: Grounding = added(Grounding())
 
 
 class Loss(Settings):
@@ -117,6 +142,8 @@ class Loss(Settings):
     denoising_weight: NonNegative = 1.0
     noise_density: Annotated[float, Field(gt=0, lt=1)] = 0.25
     mean_noise_span: Annotated[float, Field(ge=1)] = 5.0
+    saliency_weight: NonNegative = added(3.0)
+    """Of `model.learned_saliency`."""
 
 
 class Sali4VidRecipe(Recipe):
@@ -126,17 +153,21 @@ class Sali4VidRecipe(Recipe):
 
     INHERITED = (
         "prepare.frames",
+        "prepare.pooling",
         "prepare.centre_features",
         "prepare.text",
         "prepare.max_target_tokens",
         "prepare.max_speech_tokens",
         "model.temporal",
         "model.mask_padding",
+        "model.learned_saliency",
+        "model.grounding",
         # These act only on new weights, so in stage 2 alone they would do nothing.
         "model.position_deviation",
         "model.video_gain",
         "model.time_smoothing",
     )
+    DECODING = ("decoding", "model.decoding")
 
     @property
     def reads_speech(self) -> bool:
@@ -151,6 +182,10 @@ class Sali4VidRecipe(Recipe):
             unused += ["prepare.retrieval.beta"]
         if not retrieval.enabled:
             unused += ["prepare.retrieval.k", "prepare.retrieval.store", "model.retrieval_lr"]
+        if not self.model.learned_saliency:
+            unused += ["loss.saliency_weight"]
+        if not self.model.grounding.enabled:
+            unused += ["model.grounding.lr", "model.grounding.dropout"]
         if not self.dataset.has_speech:
             unused += ["loss.denoising_weight"]
         return unused

@@ -38,14 +38,23 @@ def encode(t5: Any, tokens_BL: Tensor, visible_BL: Tensor | None) -> Tensor:
     return run_stack(t5.encoder, tokens_BL, _to_itself(bias))
 
 
-def decode(t5: Any, tokens_BL: Tensor, memory: Memory) -> Tensor:
-    """The states after each of the given tokens."""
-    bias, hidden = position_bias(t5.decoder, tokens_BL.shape[1]), as_bias(memory.visible_BM)
+def decode(
+    t5: Any,
+    tokens_BL: Tensor,
+    memory: Memory,
+    added_BLD: Tensor | None = None,
+    focus_BLM: Tensor | None = None,
+) -> Tensor:
+    """The states after each token. `added` joins its embedding, and `focus` its attention."""
+    bias = position_bias(t5.decoder, tokens_BL.shape[1])
+    hidden = as_bias(memory.visible_BM)[:, None, None]
+    if focus_BLM is not None:
+        hidden = hidden + focus_BLM[:, None]
 
     def to_memory(_: int, module: Any, __: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return *keys_and_values(module, memory.states_BMD), hidden[:, None, None]
+        return *keys_and_values(module, memory.states_BMD), hidden
 
-    return run_stack(t5.decoder, tokens_BL, _to_itself(bias), to_memory)
+    return run_stack(t5.decoder, tokens_BL, _to_itself(bias), to_memory, added_BLD=added_BLD)
 
 
 def logits(t5: Any, states: Tensor) -> Tensor:
@@ -69,10 +78,14 @@ def keys_and_values(module: Any, states_BMD: Tensor) -> tuple[Tensor, Tensor]:
     return _by_head(module, module.k(states_BMD)), _by_head(module, module.v(states_BMD))
 
 
-def run_stack(stack: Any, tokens_BL: Tensor, *lookups: Lookup) -> Tensor:
+def run_stack(
+    stack: Any, tokens_BL: Tensor, *lookups: Lookup, added_BLD: Tensor | None = None
+) -> Tensor:
     """The encoder with one lookup, or the decoder with a second for the memory."""
     rate = stack.dropout.p if stack.training else 0.0
     states_BLD = dropout(stack.embed_tokens(tokens_BL), rate)
+    if added_BLD is not None:
+        states_BLD = states_BLD + added_BLD
     for number, block in enumerate(stack.block):
         *attentions, last = block.layer
         modules = ("SelfAttention", "EncDecAttention")

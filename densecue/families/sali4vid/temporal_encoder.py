@@ -73,6 +73,12 @@ class TemporalEncoder(nn.Module):
     def forward(self, frames_BTF: Tensor, visible_BT: Tensor) -> Tensor:
         return self.norm(self._through(len(self.blocks), frames_BTF, visible_BT))
 
+    def again(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
+        """The blocks alone, over states that already have the encoder's width."""
+        for block in self.blocks:
+            states_BTW = block(states_BTW, visible_BT)
+        return self.norm(states_BTW)
+
     def last_attention(self, frames_BTF: Tensor, visible_BT: Tensor) -> Tensor:
         """The last block's attention (B, H, T, T), from each frame to each frame."""
         last = self.blocks[-1]

@@ -27,6 +27,12 @@ SWITCHES = {
     "semantic": {"loss.matching": "semantic"},
     "location giou": {"loss.location_giou_weight": 2},
     "true segments": {"model.true_segments": True},
+    "two stages": {"model.two_stage": True},
+    "span features": {"model.span_features": True},
+    "caption queries": {"model.caption_queries": True},
+    "overlap": {"loss.overlap_weight": 0.5},
+    "softened counter": {"loss.counter": "softened"},
+    "mean pooling": {"prepare.pooling": "mean"},
     "one query": {"model.queries": 1, "model.max_events": 1},
 }
 PDVC = {

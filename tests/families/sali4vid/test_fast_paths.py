@@ -78,7 +78,7 @@ def test_the_search_finds_what_generate_finds(output, small_groups, decoding):
     batch["frames"] = torch.randn_like(batch["frames"][:, :1]).expand_as(batch["frames"])
     found, expected = (
         [ids[: ids.index(EOS)] if EOS in ids else ids for ids in tokens.tolist()]
-        for tokens in (network.search(batch), plain_search(network, batch))
+        for tokens in (network.search(batch)[0], plain_search(network, batch))
     )
     assert len({len(ids) for ids in expected}) > 1, "this test needs videos that end apart"
     assert found == expected

@@ -53,7 +53,7 @@ def test_predictions_do_not_change_with_the_validation_labels(demo, output, tmp_
 
     def validate(job):
         examples = Examples(job.examples)
-        validator = Validator(job.recipe.validation, Shards.open(job.shards), examples)
+        validator = Validator(job.recipe, Shards.open(job.shards), examples)
         predictions = validator.predict(captioner.network, examples.read(validator.rows), CPU)
         return predictions, validator.score(predictions)["cider"]
 

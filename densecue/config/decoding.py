@@ -1,0 +1,42 @@
+"""How a trained network's output becomes events. None of it changes the weights."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from densecue.config.settings import Count, Positive, Settings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Decoding(Settings):
+    method: Literal["native", "consensus"] = "native"
+    """`native` is the family's own search. The settings from `samples` on are `consensus`'s."""
+    fit: bool = False
+    """Choose these settings on the tuning split after the last epoch, which is then kept."""
+    min_confidence: Share = 0.0
+    samples: Count = 8
+    """Captions drawn for each query, or sequences for each video."""
+    span_prior: Share = 0.0
+    """The share of the vote that goes to the training split's usual spans."""
+    count_prior: Share = 0.0
+    """The weight of the training split's usual number of events, against the model's."""
+    count_scale: Positive = 1.0
+    min_events: Count = 1
+    max_overlap: Share = 0.5
+    """The highest tIoU between two events."""
+    captions: Literal["consensus", "likeliest"] = "consensus"
+    temperature: Positive = 1.0
+    """Above 1, the model's belief about a span's caption is flattened."""
+    repeat_penalty: Share = 0.0
+    """The share of its worth that a caption loses each time that the video uses it."""
+
+    @property
+    def needs_prior(self) -> bool:
+        return self.method == "consensus" and bool(self.span_prior or self.count_prior)
+
+
+CONSENSUS_ONLY = {
+    f"decoding.{name}"
+    for name in Decoding.model_fields.keys() - {"method", "fit", "min_confidence"}
+}

@@ -1,0 +1,112 @@
+"""What a training split is like: the figures from which the `auto` settings follow."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from densecue.config.card import NO_FEATURES, TRAIN_SPLIT
+from densecue.data.cleaning import training_events
+from densecue.data.shards import Shards, read_rows
+from densecue.schema import Event
+
+Labels = Mapping[str, tuple[float, Sequence[Event]]]
+"""Each video's duration and events."""
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    p10: float
+    median: float
+    p90: float
+    p99: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Quantiles":
+        return cls(*np.percentile(values, [10, 50, 90, 99]).tolist())
+
+
+@dataclass(frozen=True)
+class Profile:
+    videos: int
+    events: int
+    distinct_captions: int
+    distinct_words: int
+    overlapping_events: int
+    """Those that start before the one before them ends."""
+    videos_with_speech: int
+    has_features: bool
+    seconds: Quantiles
+    feature_rows: Quantiles
+    events_per_video: Quantiles
+    event_seconds: Quantiles
+    event_share: Quantiles
+    """An event's length as a share of its video's."""
+    words_per_caption: Quantiles
+    caption_words_per_video: Quantiles
+    speech_words_per_video: Quantiles
+
+    @classmethod
+    def of(cls, shards: Shards) -> "Profile":
+        labels = training_labels(shards).values()
+        events = [(event, duration) for duration, own in labels for event in own]
+        captions = Counter(event.sentence for event, _ in events)
+        rows, speech = [], []
+        for row in _rows(shards, TRAIN_SPLIT, ["frames", "speech"]):
+            rows.append(row["frames"])
+            speech.append(sum(len(line["sentence"].split()) for line in row["speech"]))
+        return cls(
+            videos=len(labels),
+            events=len(events),
+            distinct_captions=len(captions),
+            distinct_words=len({word for text in captions for word in text.lower().split()}),
+            overlapping_events=sum(b.start < a.end for _, own in labels for a, b in pairwise(own)),
+            videos_with_speech=sum(map(bool, speech)),
+            has_features=shards.feature_recipe["encoder"] != NO_FEATURES,
+            seconds=Quantiles.of([duration for duration, _ in labels]),
+            feature_rows=Quantiles.of(rows),
+            events_per_video=Quantiles.of([len(own) for _, own in labels]),
+            event_seconds=Quantiles.of([e.end - e.start for e, _ in events]),
+            event_share=Quantiles.of([(e.end - e.start) / duration for e, duration in events]),
+            words_per_caption=Quantiles.of([len(e.sentence.split()) for e, _ in events]),
+            caption_words_per_video=Quantiles.of(
+                [sum(len(e.sentence.split()) for e in own) for _, own in labels]
+            ),
+            speech_words_per_video=Quantiles.of(speech),
+        )
+
+    def describe(self) -> str:
+        lines = [
+            f"Profile of {TRAIN_SPLIT}: {self.distinct_captions} distinct captions with "
+            f"{self.distinct_words} distinct words; {self.overlapping_events} events overlap the "
+            f"one before; {self.videos_with_speech} videos have speech",
+            f"  {'':<24}" + "".join(f"{name:>9}" for name in ("10%", "median", "90%", "99%")),
+        ]
+        for name, value in vars(self).items():
+            if isinstance(value, Quantiles) and value.p99:
+                cells = (f"{x:.0f}" if x >= 10 else f"{x:.2g}" for x in vars(value).values())
+                lines.append(f"  {name.replace('_', ' '):<24}" + "".join(f"{c:>9}" for c in cells))
+        return "\n".join(lines)
+
+
+def published_labels(shards: Shards, split: str) -> Labels:
+    return {
+        row["id"]: (row["duration"], [Event(**event) for event in row["events"]])
+        for row in _rows(shards, split, ["id", "duration", "events"])
+    }
+
+
+def training_labels(shards: Shards) -> Labels:
+    return {
+        id_: (duration, training_events(events, duration))
+        for id_, (duration, events) in published_labels(shards, TRAIN_SPLIT).items()
+    }
+
+
+def _rows(shards: Shards, split: str, columns: list[str]) -> Iterator[dict[str, Any]]:
+    """The features' column is never read."""
+    for file in shards.files(split):
+        yield from read_rows(file, columns)

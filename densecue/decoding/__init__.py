@@ -1,0 +1,1 @@
+"""Consensus decoding (minimum Bayes risk), which every family shares. It needs no torch."""

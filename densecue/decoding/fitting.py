@@ -1,0 +1,48 @@
+"""Choose decoding settings on held-out videos, without chasing their noise."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from densecue.config.decoding import Decoding
+
+# Tried in this order, one setting at a time.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "min_events": (1, 2),
+    "count_prior": (0.0, 0.5, 1.0),
+    "span_prior": (0.0, 0.3, 0.7, 0.95),
+    "count_scale": (0.7, 0.85, 1.0, 1.2),
+    "temperature": (0.5, 1.0, 2.0, 4.0),
+    "captions": ("consensus", "likeliest"),
+    "repeat_penalty": (0.0, 0.5),
+}
+
+Judge = Callable[[Decoding], np.ndarray]
+"""Each held-out video's objective under some settings."""
+
+
+def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
+    """A change is kept if its mean gain over the videos exceeds the gain's standard error.
+
+    The result then meets the family's own search, and the higher mean wins.
+    """
+    best = start.model_copy(update={"method": "consensus", "fit": False})
+    values = judge(best)
+    for name, choices in _CHOICES.items():
+        before, baseline, lead = best, values, 0.0
+        for choice in choices:
+            if choice == getattr(before, name):
+                continue
+            tried = before.model_copy(update={name: choice})
+            found = judge(tried)
+            if (gain := _sure_gain(found - baseline)) > lead:
+                best, values, lead = tried, found, gain
+    native = start.model_copy(update={"method": "native", "fit": False})
+    return native if judge(native).mean() > values.mean() else best
+
+
+def _sure_gain(gains: np.ndarray) -> float:
+    if len(gains) < 2:
+        return 0.0
+    return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))

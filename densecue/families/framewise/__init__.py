@@ -1,0 +1,63 @@
+"""Framewise: a small convolutional network for which every frame is an example.
+
+Each frame says how dense events are there, where its event starts and ends, and which training
+caption fits it. It writes no new sentence.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from densecue.errors import InputError
+from densecue.families.framewise.settings import FramewiseRecipe, Preparation
+from densecue.families.framewise.sizes import size_from
+from densecue.families.interface import Family, Limit, Preparer
+
+if TYPE_CHECKING:
+    from densecue.data.profile import Profile
+    from densecue.families.corpus import TrainingCorpus
+    from densecue.families.network import Network
+    from densecue.families.sizing import Sizes
+
+
+class Framewise(Family[FramewiseRecipe, Preparation]):
+    recipe_type = FramewiseRecipe
+    preparation_version = 1
+    limits: ClassVar[dict[str, Limit]] = {
+        "events shorter than half a frame": Limit(
+            "events", "Lower prepare.seconds_per_frame and raise prepare.max_frames"
+        ),
+    }
+
+    def size(self, profile: Profile, sizes: Sizes) -> None:
+        size_from(profile, sizes)
+
+    def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
+        from densecue.families.framewise.assets import fit_assets
+
+        fit_assets(settings, corpus, folder)
+
+    def preparer(self, settings: Preparation, assets: Path) -> Preparer:
+        from densecue.families.framewise.assets import Assets
+        from densecue.families.framewise.preparer import FramewisePreparer
+
+        return FramewisePreparer(settings, Assets(assets))
+
+    def network(self, recipe: FramewiseRecipe, assets: Path, pretrained: bool) -> Network:
+        from densecue.families.framewise.assets import Assets
+        from densecue.families.framewise.model import FramewiseNetwork
+
+        return FramewiseNetwork(recipe, Assets(assets))
+
+    def check_start(self, assets: Path, earlier_assets: Path) -> None:
+        from densecue.families.framewise.assets import Assets
+
+        if Assets(assets).words != Assets(earlier_assets).words:
+            raise InputError(
+                f"the model in {earlier_assets.parent} has another vocabulary. framewise can "
+                "start only from a model with the same training captions and `prepare`."
+            )
+
+
+FAMILY = Framewise()

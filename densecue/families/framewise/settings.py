@@ -1,0 +1,66 @@
+"""The framewise family's settings."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from densecue.config.decoding import Decoding
+from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
+from densecue.config.settings import Count, NonNegative, Positive, Probability, Settings
+
+
+class Preparation(Settings):
+    seconds_per_frame: Positive = 2.0
+    min_frames: Annotated[int, Field(ge=2)] = 32
+    max_frames: Annotated[int, Field(ge=2)] = 256
+    max_vocabulary: Count = 4000
+    max_captions: Count = 20_000
+    """The commonest training captions, among which the model chooses."""
+    speech: bool = True
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_frames > self.max_frames:
+            raise ValueError(f"min_frames={self.min_frames} exceeds max_frames={self.max_frames}")
+        return self
+
+
+class Model(Settings):
+    width: Count = 128
+    layers: Count = 4
+    members: Count = 1
+    """Networks that train side by side, and whose beliefs are averaged."""
+    dropout: Probability = 0.3
+    feature_dropout: Probability = 0.3
+
+
+class Loss(Settings):
+    caption_weight: NonNegative = 1.0
+    boundary_weight: NonNegative = 1.0
+    density_weight: NonNegative = 1.0
+    inside_weight: NonNegative = 1.0
+    anchors: Count = 8
+    """Frames drawn from each event at each step."""
+    boundary_blur: NonNegative = 0.05
+    """The deviation of a boundary's target, as a share of the event's length."""
+    rivals: Count = 2048
+    """The captions that the true one is set against."""
+
+
+class FramewiseRecipe(Recipe):
+    prepare: Preparation = Preparation()
+    model: Model = Model()
+    loss: Loss = Loss()
+    decoding: Decoding = Decoding(method="consensus")
+
+    INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model")
+
+    @model_validator(mode="after")
+    def _no_outside_checkpoint(self) -> Self:
+        if self.init_from and self.init_from.endswith(CHECKPOINT_SUFFIXES):
+            raise ValueError("init_from: framewise starts from a bundle or a recipe")
+        return self
+
+    @property
+    def reads_speech(self) -> bool:
+        return self.prepare.speech and self.dataset.has_speech

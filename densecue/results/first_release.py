@@ -1,0 +1,81 @@
+"""Continue a job that the first release began from a shipped MCCL recipe or space.
+
+Those files have changed since, so the same command would now be another job.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from densecue import storage
+from densecue.config.recipe import Recipe
+from densecue.config.settings import merge
+from densecue.errors import InputError
+from densecue.families import parse_recipe
+from densecue.families.trials import SearchPlan
+from densecue.files import read_versioned
+from densecue.results.identity import migrated
+from densecue.results.ledger import FORMAT_VERSION, STATE, TOP
+
+logger = logging.getLogger(__name__)
+
+JobT = TypeVar("JobT", Recipe, SearchPlan)
+
+_AS_PRINTED = {"loss.location_giou_weight": 0.0}
+_LATER_PARAMETERS = (*_AS_PRINTED, "loss.counter", "loss.overlap_weight", "model.caption_queries")
+_LATER_ROW = "as printed"
+
+
+def as_begun(
+    job: JobT, output: Path, name: str | None, identify: Callable[[JobT], dict[str, Any]]
+) -> JobT:
+    """`job`, or its earlier form if the first release left that in `output` to be continued."""
+    is_plan = isinstance(job, SearchPlan)
+    if (job.recipe if isinstance(job, SearchPlan) else job).family != "mccl":
+        return job
+    for folder, stored in _older_jobs(output, name):
+        if (stored.get("the command") == "tune") != is_plan:
+            continue
+        for form in (job, *_earlier_forms(job)):
+            identity = identify(form)
+            if migrated(stored, identity) != identity:
+                continue
+            if form is not job:
+                logger.warning(
+                    "Warning: an earlier densecue began %s, which goes on with the settings that "
+                    "it shipped. For today's, give another --name.",
+                    storage.address(folder),
+                )
+            return form
+    return job
+
+
+def _older_jobs(output: Path, name: str | None) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The named job, or all unfinished ones, with their identities."""
+    for folder in [output / name] if name else map(output.joinpath, sorted(storage.names(output))):
+        try:
+            if not storage.fetch(folder / STATE):
+                continue
+            state = read_versioned(folder / STATE, "job state", FORMAT_VERSION)
+        except (InputError, NotADirectoryError):
+            continue
+        is_finished = state.get("entries", {}).get(TOP, {}).get("status") == "finished"
+        if not state.get("begun_by") and (name or not is_finished):
+            yield folder, state.get("identity", {})
+
+
+def _earlier_forms(job: JobT) -> list[JobT]:
+    if isinstance(job, Recipe):
+        return [parse_recipe(merge(job.to_json(), _AS_PRINTED), "recipe")]
+    space = job.space
+    parameters = {k: v for k, v in space.parameters.items() if k not in _LATER_PARAMETERS}
+    rows = {label: row for label, row in space.rows.items() if _LATER_ROW not in label}
+    plan = replace(
+        job,
+        space=space.model_copy(update={"parameters": parameters, "rows": rows}),
+        first={name: job.first[name] for name in parameters},
+        rows=[row for row in job.rows if row.label in rows],
+    )
+    return [plan, replace(plan, recipe=_earlier_forms(plan.recipe)[0])]

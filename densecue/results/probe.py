@@ -1,0 +1,97 @@
+"""A linear probe: ridge regression from each frame to its caption. A model should beat it.
+
+Shapes: T frames, F feature width, C captions.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from densecue.config.card import TRAIN_SPLIT
+from densecue.data.cleaning import training_events
+from densecue.data.profile import Labels
+from densecue.data.shards import Shards
+from densecue.families.pooling import average_into
+from densecue.schema import Event, Video
+
+_MOST_VIDEOS, _MOST_FRAMES, _MOST_CAPTIONS = 2000, 256, 1000
+# Against the sum of squares of one standardised dimension.
+_PENALTY = 0.3
+# Of the median event's length: the window of the smoothing, and the shortest event kept.
+_SMOOTHING, _SHORTEST = 0.5, 1 / 3
+
+
+def _frames(video: Video) -> np.ndarray:
+    return average_into(video.features, min(len(video.features), _MOST_FRAMES))
+
+
+def _rows(event: Event, video: Video, frames: int) -> slice:
+    first = min(max(int(event.start / video.duration * frames), 0), frames - 1)
+    return slice(first, max(math.ceil(event.end / video.duration * frames), first + 1))
+
+
+@dataclass(frozen=True)
+class Probe:
+    captions: list[str]
+    weights: np.ndarray
+    """(F, C + 1). The last column is for lying in any event."""
+    bias: np.ndarray
+    threshold: float
+    """Above it, a frame lies in an event."""
+    event_seconds: float
+
+    @classmethod
+    def fit(cls, shards: Shards, training: Labels) -> "Probe":
+        events = [event for _, own in training.values() for event in own]
+        common = Counter(event.sentence for event in events).most_common(_MOST_CAPTIONS)
+        columns = {caption: column for column, (caption, _) in enumerate(common)}
+        # The frames get a last dimension of ones, so that the products hold the means too.
+        width = shards.feature_recipe["width"] + 1
+        gram, cross = np.zeros((width, width)), np.zeros((width, len(columns) + 1))
+        stride = math.ceil(len(training) / _MOST_VIDEOS)
+        for video, published in islice(shards.records(TRAIN_SPLIT), 0, None, stride):
+            frames = np.pad(_frames(video).astype(float), ((0, 0), (0, 1)), constant_values=1)
+            gram += frames.T @ frames
+            inside = np.zeros(len(frames), bool)
+            for event in training_events(published, video.duration):
+                inside[rows := _rows(event, video, len(frames))] = True
+                if event.sentence in columns:
+                    cross[:, columns[event.sentence]] += frames[rows].sum(axis=0)
+            cross[:, -1] += frames[inside].sum(axis=0)
+        mean, share = gram[-1, :-1] / gram[-1, -1], cross[-1] / gram[-1, -1]
+        scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], mean)
+        penalty = np.diag(_PENALTY * scatter.diagonal().clip(0) + 1e-6)
+        weights = np.linalg.solve(scatter + penalty, cross[:-1] - np.outer(mean, cross[-1]))
+        seconds = float(np.median([event.end - event.start for event in events]))
+        bias, threshold = share - mean @ weights, min(0.5, float(share[-1]))
+        return cls(list(columns), weights.astype(np.float32), bias, threshold, seconds)
+
+    def _scores(self, video: Video) -> np.ndarray:
+        return np.asarray(_frames(video) @ self.weights + self.bias)
+
+    def find_events(self, video: Video) -> list[Event]:
+        """The long enough runs of frames with one best caption."""
+        scores_TC = self._scores(video)
+        step = video.duration / len(scores_TC)
+        window = 1 + 2 * round(_SMOOTHING * self.event_seconds / step / 2)
+        scores_TC = uniform_filter1d(scores_TC, window, axis=0)
+        labels = np.where(scores_TC[:, -1] >= self.threshold, scores_TC[:, :-1].argmax(axis=1), -1)
+        events, start = [], 0.0
+        for label, run in groupby(labels.tolist()):
+            end = start + step * len(list(run))
+            if label >= 0 and end - start >= _SHORTEST * self.event_seconds:
+                events.append(Event(start, end, self.captions[label]))
+            start = end
+        return events
+
+    def describe(self, video: Video, segments: Sequence[Event]) -> list[Event]:
+        scores_TC = self._scores(video)[:, :-1]
+        best = (scores_TC[_rows(e, video, len(scores_TC))].sum(axis=0).argmax() for e in segments)
+        return [
+            Event(e.start, e.end, self.captions[c]) for e, c in zip(segments, best, strict=True)
+        ]

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from densecue import DensecueError, Event
+from densecue.config.decoding import Decoding
+from densecue.decoding.candidates import SampledCandidates, span_iou
+from densecue.decoding.consensus import consensus
+from densecue.decoding.fitting import fit_decoding
+from densecue.decoding.ngrams import CaptionTable
+from densecue.decoding.prior import Prior
+from densecue.metrics.protocols import THRESHOLDS
+
+USUAL = Prior([[0.8, 1.0, 1.0]], count_factor=3.0, count_power=0.0)
+
+
+def decoded(drawn, prior=None, **settings):
+    return consensus(SampledCandidates.of(100.0, drawn), Decoding(**settings), prior)
+
+
+def spans(events):
+    return [(round(event.start), round(event.end)) for event in events]
+
+
+def test_many_near_samples_outvote_the_likeliest_one():
+    near = [(0.5 + shift, 0.7 + shift, "stir", 0.2) for shift in (-0.02, 0, 0.02)]
+    (event,) = decoded([(0.0, 0.2, "chop", 0.4), *near])
+    assert event == Event(50, 70, "stir")
+    # Its own vote passes four thresholds, and each neighbour's three.
+    assert event.confidence == pytest.approx(0.2 + 2 * 0.2 * 3 / 4)
+
+
+def test_each_span_is_the_one_that_newly_hits_the_most():
+    rng = np.random.default_rng(0)
+    edges, votes = np.sort(rng.random((40, 2))), rng.dirichlet(np.ones(40)) * 6
+    passed = sum(span_iou(edges, edges) > threshold for threshold in THRESHOLDS)
+    chosen = []
+    for _ in range(6):
+        chosen.append(max(range(40), key=lambda new: passed[[*chosen, new]].max(axis=0) @ votes))
+    found = decoded([(*e, "a", v) for e, v in zip(edges, votes, strict=True)], max_overlap=1.0)
+    np.testing.assert_allclose(
+        [(e.start, e.end) for e in found], sorted(100 * edges[chosen], key=tuple)
+    )
+
+
+def test_the_count_is_the_sum_of_the_votes_unless_the_settings_say_otherwise():
+    drawn = [(start / 10, (start + 1) / 10, "a", 0.2) for start in range(10)]
+    assert len(decoded(drawn)) == 2
+    assert len(decoded(drawn, count_scale=2.0)) == 4
+    assert len(decoded(drawn, min_events=5)) == 5
+    assert len(decoded(drawn, USUAL, count_prior=1.0)) == 3
+
+
+def test_events_do_not_overlap_beyond_the_limit():
+    drawn = [(0.0, 0.5, "a", 1.0), (0.1, 0.6, "a", 0.9), (0.7, 0.9, "a", 0.1)]
+    assert spans(decoded(drawn)) == [(0, 50), (70, 90)]
+    assert spans(decoded(drawn, max_overlap=0.7)) == [(0, 50), (10, 60)]
+
+
+def test_leaning_on_the_usual_spans_keeps_the_models_words():
+    drawn = [(0.0, 0.2, "chop", 1.0)]
+    assert decoded(drawn, USUAL, span_prior=0.4) == [Event(0, 20, "chop")]
+    assert decoded(drawn, USUAL, span_prior=0.6) == [Event(80, 100, "chop")]
+
+
+def test_the_consensus_caption_shares_the_most_with_the_others():
+    votes = {"a dog barks": 0.4, "chop the red onion": 0.3, "chop the red pepper": 0.29}
+    drawn = [(0.0, 1.0, caption, vote) for caption, vote in votes.items()]
+    assert decoded(drawn)[0].sentence == "chop the red onion"
+    assert decoded(drawn, captions="likeliest")[0].sentence == "a dog barks"
+
+
+def test_under_a_repeat_penalty_the_surer_span_keeps_the_caption():
+    drawn = [(0.0, 0.3, "stir", 0.6), (0.0, 0.3, "pour", 0.4), (0.5, 0.9, "stir", 1.0)]
+    assert [e.sentence for e in decoded(drawn)] == ["stir", "stir"]
+    assert [e.sentence for e in decoded(drawn, repeat_penalty=0.5)] == ["pour", "stir"]
+
+
+def test_expected_overlap_is_the_mean_cosine_of_the_ngrams():
+    table = CaptionTable(["a b c d", "A b x y."])
+    assert table.expected_overlap(np.array([[1.0, 0]]))[0] == pytest.approx(
+        [1, (2 / 4 + 1 / 3) / 4]
+    )
+
+
+def test_no_sample_gives_no_event_and_a_diverged_model_an_error():
+    assert decoded([(0.5, 0.5, "empty", 1.0)]) == []
+    with pytest.raises(DensecueError, match="not finite"):
+        decoded([(0.0, 0.5, "a", np.nan)])
+
+
+def test_the_prior_has_the_usual_spans_and_a_count_that_grows_with_the_duration():
+    def video(events):
+        return 10.0 * events, [Event(10 * n, 10 * n + 10, "a") for n in range(events)]
+
+    prior = Prior.fit({str(n): video(2 if n % 2 else 8) for n in range(200)})
+    assert [prior.count(20), prior.count(80)] == pytest.approx([2, 8], rel=0.02)
+    assert sum(share for *_, share in prior.spans) == pytest.approx(1)
+    assert [0.0, 0.5, 0.1] in prior.spans
+
+
+def test_fitting_takes_steady_gains_and_leaves_noise():
+    noise = np.resize([-9.0, 10.0], 20)
+
+    def judge(settings):
+        steady = (settings.span_prior == 0.7) + (settings.method == "consensus")
+        return np.full(20, float(steady)) + noise * (settings.temperature == 2)
+
+    assert fit_decoding(Decoding(fit=True), judge) == Decoding(method="consensus", span_prior=0.7)
+    native = fit_decoding(Decoding(), lambda s: np.full(5, float(s.method == "native")))
+    assert native.method == "native"

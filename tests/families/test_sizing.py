@@ -1,0 +1,86 @@
+"""Settings that follow from the data, and warnings where fixed ones do not fit it."""
+
+from dataclasses import replace
+
+import pytest
+
+from densecue import InputError
+from densecue.config.card import load_card
+from densecue.data.prepare import prepare_shards
+from densecue.data.profile import Profile, Quantiles
+from densecue.data.shards import Shards
+from densecue.families import NAMES, load_recipe
+from densecue.training.examples import Examples
+from densecue.training.limits import limit_warnings
+from tests.local import SMALL_DEMO, make_job, profiler
+
+DEMO = {"dataset": "demo", **SMALL_DEMO}
+
+
+@pytest.fixture(scope="module")
+def profile(shared_output):
+    return profiler(shared_output)(load_recipe("mccl-demo", SMALL_DEMO).dataset)
+
+
+def sized(name, profile, settings=None):
+    return load_recipe(name, DEMO, settings or {}, profile_of=lambda _: profile)
+
+
+def test_the_profile_of_real_data(real_data, shared_output):
+    card = load_card("captaincook", {"root": str(real_data / "captaincook")})
+    profile = Profile.of(prepare_shards(card, shared_output))
+    assert (profile.videos, profile.events, profile.events_per_video.median) == (81, 1042, 11)
+    assert "words per caption" in profile.describe()
+    recipe = sized("mccl-auto", profile)
+    assert recipe.model.queries > recipe.model.max_events >= 23
+    assert recipe.prepare.frames >= 1 / profile.event_share.p10
+
+
+@pytest.mark.parametrize("family", NAMES)
+@pytest.mark.parametrize("size", [1e-3, 1, 1e6])
+def test_any_profile_gives_a_valid_recipe(profile, family, size):
+    alike = {
+        n: Quantiles(*[size] * 4) for n, v in vars(profile).items() if isinstance(v, Quantiles)
+    }
+    count = max(1, int(size))
+    extreme = replace(profile, **alike, videos=count, events=count, distinct_captions=count)
+    assert 1 <= sized(f"{family}-auto", extreme).train.epochs <= 100
+
+
+def test_a_given_value_wins_and_the_rules_build_on_it(profile):
+    recipe = sized("sali4vid-auto", profile, {"prepare.frames": 10, "train.batch_size": 1})
+    assert (recipe.prepare.frames, recipe.prepare.text.time_bins) == (10, 11)
+    assert recipe.train.epochs < sized("sali4vid-auto", profile).train.epochs
+    assert sized("mccl-auto", profile, {"prepare.frames": 4}).prepare.retrieval.chunks == 4
+
+
+def test_any_recipe_can_ask_for_a_rule_and_the_choice_is_shown(profile, caplog):
+    with caplog.at_level("INFO", "densecue"):
+        assert sized("mccl-youcook2", profile, {"model.queries": "auto"}).model.queries == 25
+    assert "model.queries=25" in caplog.text
+    with pytest.raises(InputError, match=r"train\.lr has no rule for auto"):
+        sized("mccl-auto", profile, {"train.lr": "auto"})
+
+
+def warnings_of(job):
+    return limit_warnings(job.recipe, Shards.open(job.shards), Examples(job.examples).counts)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "setting", "value"),
+    [
+        ("mccl-demo", "model.queries", 1),
+        ("mccl-demo", "model.max_events", 1),
+        ("mccl-demo", "prepare.max_words", 2),
+        ("mccl-demo", "prepare.min_word_count", 12),
+        ("sali4vid-demo-stage1", "prepare.max_target_tokens", 8),
+        ("sali4vid-demo-stage1", "prepare.text.time_bins", 2),
+    ],
+)
+def test_losing_labels_to_a_limit_is_a_warning_with_the_remedy(
+    shared_output, recipe, setting, value
+):
+    assert warnings_of(make_job(recipe, shared_output, SMALL_DEMO)) == []
+    (warning,) = warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: value}))
+    assert f" {setting}, or set it to auto" in warning
+    assert warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: "auto"})) == []

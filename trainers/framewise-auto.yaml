@@ -1,0 +1,22 @@
+# densecue train framewise-auto dataset=CARD.yaml
+# The quick model, for any data set. docs/auto.md has the rule for each auto.
+family: framewise
+dataset: own
+prepare: {seconds_per_frame: auto, min_frames: auto, max_frames: auto}
+model: {width: auto, layers: auto, feature_dropout: 0.5}
+train:
+  epochs: auto
+  batch_size: auto
+  lr: 4e-3
+  optimizer: adamw
+  weight_decay: 0.2
+  warmup: 0.05
+  clip_norm: 5
+decoding: {method: consensus, fit: true, temperature: auto, repeat_penalty: 0.5}
+validation:
+  tuning_share: 0.15
+  protocol: activitynet
+  objective: cider + f1
+  metrics: [bleu4, cider, precision, recall, f1]
+# A second core hardly speeds up a network of this size.
+resources: {cpus_per_worker: 1}

@@ -1,0 +1,3 @@
+# densecue train pdvc-captaincook dataset.root=FOLDER
+extends: pdvc-auto
+dataset: captaincook
