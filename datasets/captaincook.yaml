@@ -4,7 +4,7 @@ source: |
   CaptainCook4D's step annotations, by its authors: https://github.com/CaptainCook4D/annotations
   The folder needs train.json and val.json in the ActivityNet layout, and features/<id>.npy: Perception
   Encoder B/16, one row for 2 seconds. The features behind our figures are those of
-  https://github.com/ValeriaMegale/aml-2025-mistake-detection at b94382f. docs/auto.md describes our split.
+  https://github.com/ValeriaMegale/aml-2025-mistake-detection at b94382f. docs/data.md describes our split.
 root: data/captaincook
 splits:
   train: train.json

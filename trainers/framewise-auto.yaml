@@ -12,7 +12,14 @@ train:
   weight_decay: 0.2
   warmup: 0.05
   clip_norm: 5
-decoding: {method: consensus, fit: true, temperature: auto, repeat_penalty: 0.5}
+decoding:
+  method: consensus
+  fit: true
+  span_prior: auto
+  precision_weight: auto
+  caption_prior: auto
+  temperature: auto
+  repeat_penalty: 0.5
 validation:
   tuning_share: 0.15
   protocol: activitynet

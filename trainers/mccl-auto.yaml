@@ -33,7 +33,7 @@ train:
   weight_decay: 0.05
   warmup: 0.05
   clip_norm: 10
-decoding: {fit: true}
+decoding: {fit: true, span_prior: auto, precision_weight: auto, caption_prior: auto}
 validation:
   tuning_share: 0.15
   protocol: activitynet

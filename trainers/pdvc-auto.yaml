@@ -8,4 +8,4 @@ prepare:
 model: {decoder_layers: 2, two_stage: false, span_features: false}
 loss: {matching: location, giou_weight: 4, caption_weight: 2, counter: softened}
 train: {lr: 2e-3}
-decoding: {fit: false}
+decoding: {fit: false, span_prior: 0.0, precision_weight: 0.0, caption_prior: 0.0}

@@ -22,7 +22,7 @@ model:
   decoding: {beams: 1, max_tokens: auto}
 loss: {label_smoothing: 0.0, denoising_weight: 0.0}
 train: {epochs: auto, batch_size: auto, lr: 7e-4, warmup: 0.1}
-decoding: {fit: true}
+decoding: {fit: true, span_prior: auto, precision_weight: auto, caption_prior: auto}
 validation:
   tuning_share: 0.15
   protocol: activitynet

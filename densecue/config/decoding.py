@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from densecue.config.settings import Count, Positive, Settings
+from densecue.config.settings import Count, NonNegative, Positive, Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -21,8 +21,12 @@ class Decoding(Settings):
     """The share of the vote that goes to the training split's usual spans."""
     count_prior: Share = 0.0
     """The weight of the training split's usual number of events, against the model's."""
+    caption_prior: Share = 0.0
+    """The share of the vote that goes to the training split's usual captions."""
     count_scale: Positive = 1.0
     min_events: Count = 1
+    precision_weight: NonNegative = 0.0
+    """The worth of hitting a true event that another span hits already."""
     max_overlap: Share = 0.5
     """The highest tIoU between two events."""
     captions: Literal["consensus", "likeliest"] = "consensus"
@@ -33,7 +37,9 @@ class Decoding(Settings):
 
     @property
     def needs_prior(self) -> bool:
-        return self.method == "consensus" and bool(self.span_prior or self.count_prior)
+        return self.method == "consensus" and bool(
+            self.span_prior or self.count_prior or self.caption_prior
+        )
 
 
 CONSENSUS_ONLY = {

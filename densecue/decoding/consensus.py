@@ -39,7 +39,7 @@ def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -
         Event(start, end, caption, min(1.0, count * hit))
         for (start, end), caption, hit in zip(
             (chosen * candidates.duration).tolist(),
-            _best_captions(candidates, chosen, settings),
+            _best_captions(candidates, chosen, settings, prior),
             hits,
             strict=True,
         )
@@ -57,7 +57,8 @@ def _best_spans(
     for threshold in THRESHOLDS:
         passed_KK += iou_KK > threshold
     hits_K = shares @ passed_KK
-    gain_K, covered_K = hits_K.astype(np.float64), np.zeros(len(spans), np.int8)
+    gain_K = (1 + settings.precision_weight) * hits_K.astype(np.float64)
+    covered_K = np.zeros(len(spans), np.int8)
     while np.isfinite(gain_K).any():
         best = int(gain_K.argmax())
         yield best, float(hits_K[best])
@@ -68,10 +69,20 @@ def _best_spans(
         gain_K[iou_KK[best] > settings.max_overlap] = gain_K[best] = -np.inf
 
 
-def _best_captions(candidates: Candidates, spans: np.ndarray, settings: Decoding) -> list[str]:
-    worth_NC = candidates.caption_probabilities(spans, settings.temperature)
+def _best_captions(
+    candidates: Candidates, spans: np.ndarray, settings: Decoding, prior: Prior | None
+) -> list[str]:
+    table, worth_NC = (
+        candidates.table,
+        candidates.caption_probabilities(spans, settings.temperature),
+    )
+    if prior and settings.caption_prior:
+        table, usual = table.extended(tuple(prior.captions))
+        added = len(table.captions) - worth_NC.shape[1]
+        worth_NC = np.pad((1 - settings.caption_prior) * worth_NC, ((0, 0), (0, added)))
+        worth_NC[:, usual] += settings.caption_prior * np.array([*prior.captions.values()])
     if settings.captions == "consensus":
-        worth_NC = candidates.table.expected_overlap(worth_NC)
+        worth_NC = table.expected_overlap(worth_NC)
     columns = np.zeros(len(spans), int)
     # The surest span has the first pick, which matters only under a repeat penalty.
     for _ in spans:
@@ -79,4 +90,4 @@ def _best_captions(candidates: Candidates, spans: np.ndarray, settings: Decoding
         columns[row] = column
         worth_NC[:, column] *= np.where(worth_NC[:, column] < 0, 1, 1 - settings.repeat_penalty)
         worth_NC[row] = -1
-    return [candidates.table.captions[column] for column in columns]
+    return [table.captions[column] for column in columns]

@@ -12,8 +12,11 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "min_events": (1, 2),
     "count_prior": (0.0, 0.5, 1.0),
     "span_prior": (0.0, 0.3, 0.7, 0.95),
-    "count_scale": (0.7, 0.85, 1.0, 1.2),
-    "temperature": (0.5, 1.0, 2.0, 4.0),
+    "precision_weight": (0.0, 1.0),
+    # Fewer events nearly always raise CIDEr, which does not count the true ones that are missed.
+    "count_scale": (0.85, 1.0, 1.2),
+    "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
+    "caption_prior": (0.0, 0.5, 0.8, 0.95),
     "captions": ("consensus", "likeliest"),
     "repeat_penalty": (0.0, 0.5),
 }

@@ -22,6 +22,7 @@ class CaptionTable:
 
     def __init__(self, captions: Sequence[str]) -> None:
         self.captions = list(captions)
+        self._extended: dict[tuple[str, ...], tuple[CaptionTable, list[int]]] = {}
         columns: dict[tuple[str, ...], int] = {}
         values, indices, starts, lengths = [], [], [0], []
         for words in map(split_words, captions):
@@ -37,6 +38,13 @@ class CaptionTable:
         sizes, self._size_of = np.unique(lengths, return_inverse=True)
         gaps = np.array(lengths)[:, None] - sizes
         self._length_penalty = np.exp(-0.5 * (gaps / _LENGTH_DEVIATION) ** 2).astype(np.float32)
+
+    def extended(self, others: tuple[str, ...]) -> tuple["CaptionTable", list[int]]:
+        """A table that begins with this one and has `others` too, and their places in it."""
+        if others not in self._extended:
+            places = {text: n for n, text in enumerate(dict.fromkeys([*self.captions, *others]))}
+            self._extended[others] = CaptionTable(list(places)), [places[text] for text in others]
+        return self._extended[others]
 
     def expected_overlap(self, probabilities: np.ndarray) -> np.ndarray:
         """For each row of probabilities (any, captions), each caption's expected overlap.

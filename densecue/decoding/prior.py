@@ -1,5 +1,6 @@
-"""Where the training split's events usually lie, and how many a video usually has."""
+"""Where the training split's events usually lie, how many a video has, and what they say."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from densecue.data.profile import Labels
 
-_MOST_SPANS = 200
+_MOST_SPANS, _MOST_CAPTIONS = 200, 400
 _GRID_STEPS_IN_AN_EVENT = 5
 
 
@@ -18,6 +19,8 @@ class Prior:
     count_factor: float
     count_power: float
     """A video of d seconds has about `count_factor * d ** count_power` events."""
+    captions: dict[str, float]
+    """An even sample, each with its share."""
 
     @classmethod
     def fit(cls, labels: Labels) -> "Prior":
@@ -34,7 +37,11 @@ class Prior:
         spread = np.log(durations) - np.log(durations).mean()
         # The added 1 keeps the slope near 0 where the durations hardly differ.
         power = float(np.clip(spread @ np.log(counts) / (spread @ spread + 1), 0, 1))
-        return cls(spans, float(counts.sum() / (durations**power).sum()), power)
+
+        sentences = sorted(event.sentence for _, events in labels.values() for event in events)
+        sample = Counter(sentences[:: math.ceil(len(sentences) / _MOST_CAPTIONS)])
+        captions = {caption: count / sample.total() for caption, count in sample.items()}
+        return cls(spans, float(counts.sum() / (durations**power).sum()), power, captions)
 
     def count(self, duration: float) -> float:
         return float(self.count_factor * duration**self.count_power)

@@ -44,6 +44,15 @@ class Sizes:
         batches = math.ceil(profile.videos / batch_size)
         self.set("train.epochs", within(steps / batches, fewest, most))
 
+    def priors(self, profile: Profile, caption_prior: float) -> None:
+        """Where the fit of the decoding starts. A small tuning split seldom moves it far."""
+        # Short events lie anywhere, so their usual places say nothing.
+        are_long = profile.event_share.median > 0.15
+        self.set("decoding.span_prior", 0.3 if are_long else 0.0)
+        self.set("decoding.precision_weight", 0.5 if are_long else 0.0)
+        novel = profile.distinct_captions / profile.events
+        self.set("decoding.caption_prior", caption_prior if novel > 0.5 else 0.0)
+
 
 def is_small(profile: Profile) -> bool:
     """Whether a wide network would only learn it by heart."""

@@ -65,7 +65,7 @@ class Bundle:
         if recipe.decoding.needs_prior and "prior" not in self.training:
             raise InputError(
                 "this model does not record its training split's usual events, so it cannot "
-                "take decoding.span_prior or decoding.count_prior. Train it again."
+                "lean on them. Leave the priors at 0, or train it again."
             )
         if recipe.decoding.method == "native" and (
             idle := [name for name in flatten(changes) if name in CONSENSUS_ONLY]

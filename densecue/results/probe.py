@@ -21,9 +21,10 @@ from densecue.schema import Event, Video
 
 _MOST_VIDEOS, _MOST_FRAMES, _MOST_CAPTIONS = 2000, 256, 1000
 # Against the sum of squares of one standardised dimension.
-_PENALTY = 0.3
+_PENALTY = 0.03
 # Of the median event's length: the window of the smoothing, and the shortest event kept.
-_SMOOTHING, _SHORTEST = 0.5, 1 / 3
+_SMOOTHING, _SHORTEST = 1.0, 0.5
+_HIGHEST_THRESHOLD = 0.6
 
 
 def _frames(video: Video) -> np.ndarray:
@@ -68,7 +69,7 @@ class Probe:
         penalty = np.diag(_PENALTY * scatter.diagonal().clip(0) + 1e-6)
         weights = np.linalg.solve(scatter + penalty, cross[:-1] - np.outer(mean, cross[-1]))
         seconds = float(np.median([event.end - event.start for event in events]))
-        bias, threshold = share - mean @ weights, min(0.5, float(share[-1]))
+        bias, threshold = share - mean @ weights, min(_HIGHEST_THRESHOLD, float(share[-1]))
         return cls(list(columns), weights.astype(np.float32), bias, threshold, seconds)
 
     def _scores(self, video: Video) -> np.ndarray:

@@ -66,7 +66,7 @@ def test_scores_from_true_segments_say_so(shared_output, capsys):
     ("arguments", "message"),
     [
         (["--split", "test"], "there is no split test"),
-        (["train.lr=1"], "can change only the data"),
+        (["train.lr=1"], "train.lr is fixed by the model"),
         (["dataset.features.fps=2"], "fps is 2.0, but the model was trained on 1.0"),
         (["dataset.features.encoder=i3d"], "encoder is i3d"),
         (["--device", "abacus"], "cannot use the device abacus"),

@@ -6,6 +6,7 @@ from densecue import InputError
 from densecue.config.card import load_card
 from densecue.config.catalog import parse_overrides
 from densecue.config.objective import objective_value
+from densecue.config.recipe import recipe_values
 from densecue.families import load_recipe, parse_recipe, stages
 from tests.local import SMALL_DEMO, profiler
 
@@ -179,4 +180,4 @@ def test_an_earlier_stage_follows_the_data_but_not_the_schedule():
 
 @pytest.mark.parametrize("name", names("trainers"))
 def test_no_shipped_recipe_asks_for_a_precision_that_a_processor_may_lack(name):
-    assert load_recipe(name).train.precision in ("auto", "fp32")
+    assert recipe_values(name)["train"].get("precision", "auto") in ("auto", "fp32")

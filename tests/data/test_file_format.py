@@ -12,6 +12,7 @@ import densecue
 from densecue import Event, InputError
 from densecue.config.card import load_card
 from densecue.data.annotations import read_annotations, read_speech
+from densecue.data.formats.text import decode
 from densecue.data.prepare import prepare_shards
 from tests.data.commands import columns, refusal, run
 from tests.data.formats import HEADER, by_video, read, table, workbook
@@ -245,3 +246,9 @@ def test_a_small_file_takes_little_memory(write, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 2**23
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_a_stray_control_character_does_not_hide_the_encoding(tmp_path, encoding):
+    text = "video,start,end,caption\na,1,2,café\x07\x01\n"
+    assert decode(text.encode(encoding), tmp_path) == text

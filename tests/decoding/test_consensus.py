@@ -10,7 +10,7 @@ from densecue.decoding.ngrams import CaptionTable
 from densecue.decoding.prior import Prior
 from densecue.metrics.protocols import THRESHOLDS
 
-USUAL = Prior([[0.8, 1.0, 1.0]], count_factor=3.0, count_power=0.0)
+USUAL = Prior([[0.8, 1.0, 1.0]], count_factor=3.0, count_power=0.0, captions={"stir": 1.0})
 
 
 def decoded(drawn, prior=None, **settings):
@@ -56,10 +56,23 @@ def test_events_do_not_overlap_beyond_the_limit():
     assert spans(decoded(drawn, max_overlap=0.7)) == [(0, 50), (10, 60)]
 
 
+def test_precision_counts_a_second_hit_of_a_likely_event():
+    drawn = [(0.0, 0.6, "a", 0.3), (0.0, 0.4, "a", 1.2), (0.8, 0.9, "a", 0.25)]
+    assert spans(decoded(drawn, max_overlap=0.7)) == [(0, 40), (80, 90)]
+    assert spans(decoded(drawn, max_overlap=0.7, precision_weight=1.0)) == [(0, 40), (0, 60)]
+
+
 def test_leaning_on_the_usual_spans_keeps_the_models_words():
     drawn = [(0.0, 0.2, "chop", 1.0)]
     assert decoded(drawn, USUAL, span_prior=0.4) == [Event(0, 20, "chop")]
     assert decoded(drawn, USUAL, span_prior=0.6) == [Event(80, 100, "chop")]
+
+
+def test_leaning_on_the_usual_captions_lets_one_be_chosen():
+    drawn = [(0.0, 0.2, "chop", 0.7), (0.0, 0.2, "stir", 0.3)]
+    assert decoded(drawn, USUAL, caption_prior=0.2)[0].sentence == "chop"
+    assert decoded(drawn, USUAL, caption_prior=0.4)[0].sentence == "stir"
+    assert decoded(drawn[:1], USUAL, caption_prior=0.6)[0].sentence == "stir"
 
 
 def test_the_consensus_caption_shares_the_most_with_the_others():

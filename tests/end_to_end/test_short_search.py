@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from densecue.families import load_recipe, stages
 from densecue.inference.bundle import Bundle
 from tests.end_to_end.commands import as_arguments, mlflow_client, run_json
+from tests.local import SMALL_DEMO
 from tests.stored.old_job import store_old_job
 from tests.stored.write_sample import SEARCH, settings_of
 
@@ -45,3 +47,24 @@ def test_its_command_continues_a_search_that_an_old_release_began_on_another_pro
     assert [t["objective"] for t in summary["trials"][:2]] == [t["objective"] for t in stored]
     assert summary["trials"][2]["status"] == "finished"
     assert [f"trial {number}: epoch" in progress for number in range(3)] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
+    settings = {"dataset": "demo", **SMALL_DEMO, "train.epochs": 1, "search.trials": 3}
+    settings |= {"search.reruns.seeds": 0, "search.max_concurrent": 1, "decoding.samples": 2}
+    settings |= {"sali4vid-auto.prepare.text.t5": None}
+    result, progress = run_json(["tune", "auto", *as_arguments(settings)], tmp_path)
+    (summary,) = result["searches"]
+    rows = summary["spaces"]
+    assert [row["family"] for row in rows] == ["framewise", "mccl", "sali4vid"]
+    assert all("cider" in row["first_trial_reporting"] for row in rows)
+    best = max(rows, key=lambda row: row["best_objective"])["family"]
+    assert (summary["family"], summary["model"]["name"]) == (best, f"{best}-demo")
+    assert "Sized recipe mccl-auto from the training split" in progress
+
+    (winner,) = stages(load_recipe(summary["winner"]["recipe"]))
+    assert winner.decoding.model_dump() == {**summary["fitted_decoding"], "fit": False}
+    probe = summary["baseline"]["probe"]["val"]
+    logged = mlflow_client(tmp_path / "runs").get_run(summary["run_id"]).data.metrics
+    assert logged["probe/val/activitynet/f1"] == pytest.approx(probe["f1"])

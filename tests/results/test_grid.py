@@ -19,9 +19,10 @@ TABLES = {
     "sali4vid-table6": (4, 4),
     "sali4vid-table7": (4, 4),
     "sali4vid-table8": (4, 4),
-    "mccl-table3": (3, 3),
+    # These two have one more, for the loss as printed.
+    "mccl-table3": (4, 4),
+    "mccl-table5": (7, 7),
     "mccl-table4": (18, 16),
-    "mccl-table5": (6, 6),
 }
 FILES = {f"search.files.{name}": f"{name}.txt" for name in ("coco", "cc3m", "hierarchical")}
 

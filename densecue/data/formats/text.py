@@ -22,6 +22,7 @@ _NOT_WESTERN = re.compile(
 )
 # Times and ids would drown the words that tell code pages apart.
 _LONG_ASCII = re.compile(rb"(?<=[\1-\x7f]{20})[\1-\x7f]+(?=[\1-\x7f]{20})")
+_CONTROLS = bytes([*range(1, 9), 11, 12, *range(14, 32)])
 
 
 def read_file(path: Path) -> bytes:
@@ -51,8 +52,10 @@ def decode(content: bytes, path: Path, encoding: str | None = None) -> str:
 def _detected_encoding(content: bytes) -> str:
     import chardet
 
+    # A stray control character would make it call the file binary. In UTF-16 they are halves.
+    sample = content.rstrip(b"\x1a") if b"\0" in content else content.translate(None, _CONTROLS)
     found = chardet.detect(
-        _LONG_ASCII.sub(b"", content.rstrip(b"\x1a")),
+        _LONG_ASCII.sub(b"", sample),
         include_encodings=_WESTERN + _OTHERS if _NOT_WESTERN.search(content) else _WESTERN,
         max_bytes=MAX_FILE_BYTES,
         compat_names=False,

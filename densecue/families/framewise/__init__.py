@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class Framewise(Family[FramewiseRecipe, Preparation]):
     recipe_type = FramewiseRecipe
-    preparation_version = 1
+    preparation_version = 2
     limits: ClassVar[dict[str, Limit]] = {
         "events shorter than half a frame": Limit(
             "events", "Lower prepare.seconds_per_frame and raise prepare.max_frames"

@@ -69,9 +69,11 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
             spellings.setdefault(_plain(event.sentence), Counter())[event.sentence] += 1
         if settings.speech:
             spoken.update({word for line in video.speech for word in split_words(line.sentence)})
-    # Ties go by a hash, so that any first part of the list is a fair sample of the rest.
-    ranked = sorted(spellings, key=lambda text: (-spellings[text].total(), fingerprint(text)))
-    kept = [spellings[text] for text in ranked[: settings.max_captions]]
+    # In the order of a hash, so that any stretch of the list is a fair sample of it.
+    shuffled = sorted(spellings, key=fingerprint)
+    ranked = sorted(shuffled, key=lambda text: -spellings[text].total())
+    commonest = set(ranked[: settings.max_captions])
+    kept = [spellings[text] for text in shuffled if text in commonest]
     written = Counter(word for text in ranked for word in set(text.split()))
     frequency = written + spoken
     words = sorted(frequency, key=lambda word: (-frequency[word], word))

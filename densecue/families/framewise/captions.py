@@ -7,6 +7,8 @@ Shapes: B videos, T frames, N spans of a video, R spans of all, D width, V words
 S spoken words, W words of a caption.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -36,35 +38,44 @@ class CaptionBank(nn.Module):
         super().__init__()
         words, weights = assets.tf_idf(assets.captions)
         used = weights > 0
-        self._ends = used.sum(axis=1).cumsum().tolist()
+        self._edges = [0, *used.sum(axis=1).cumsum().tolist()]
         tables = {
             "words": torch.from_numpy(words[used]),
             "weights": torch.from_numpy(weights[used]),
-            "starts": torch.tensor([0, *self._ends[:-1]]),
+            "starts": torch.tensor(self._edges[:-1]),
             "log_counts": torch.tensor(assets.caption_counts).log(),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def forward(self, words_RV: Tensor, first: int | None = None) -> Tensor:
-        """The scores (R, C) of all captions, or of the `first` few, without their frequency."""
-        starts = self.starts[:first]
-        end = self._ends[len(starts) - 1]
+    def forward(self, words_RV: Tensor, first: int = 0, count: int | None = None) -> Tensor:
+        """The scores (R, C) of all captions or `count` from `first`, without their frequency."""
+        low, high = self._edges[first], self._edges[first + count if count else -1]
         return F.embedding_bag(
-            self.words[:end],
+            self.words[low:high],
             words_RV.float().T.contiguous(),
-            starts,
+            self.starts[first:][:count] - low,
             mode="sum",
-            per_sample_weights=self.weights[:end],
+            per_sample_weights=self.weights[low:high],
         ).T
 
     def losses(self, words_RV: Tensor, true: Batch, rivals: int) -> Tensor:
-        """The cross-entropy (R,) of each true caption against the first `rivals`."""
+        """The cross-entropy (R,) of each true caption.
+
+        In training, a random stretch of at most `rivals` captions stands for all. A fixed one would
+        leave the words of the others to rise unchecked.
+        """
+        total = len(self.starts)
+        parts = math.ceil(total / rivals) if self.training else 1
+        part = int(torch.randint(parts, ())) if parts > 1 else 0
+        first, end = total * part // parts, total * (part + 1) // parts
         ids_R = true["caption_ids"]
         own_R = (words_RV.float().gather(1, true["caption_words"]) * true["caption_weights"]).sum(1)
         own_R = own_R + self.log_counts[ids_R] * (ids_R >= 0)
-        others_RC = self(words_RV, rivals) + self.log_counts[:rivals]
-        is_own = ids_R[:, None] == torch.arange(others_RC.shape[1], device=ids_R.device)
+        others_RC = (
+            self(words_RV, first, end - first) + self.log_counts[first:end] + math.log(parts)
+        )
+        is_own = ids_R[:, None] == torch.arange(first, end, device=ids_R.device)
         scores = torch.cat([own_R[:, None], others_RC.masked_fill(is_own, -torch.inf)], dim=1)
         return scores.logsumexp(dim=1) - own_R
 

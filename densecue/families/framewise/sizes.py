@@ -25,5 +25,6 @@ def size_from(profile: Profile, sizes: Sizes) -> None:
     sizes.set("train.batch_size", within(48 * profile.videos / profile.events, 4, 32, 4))
     # Captions that occur once are soon learned by heart, and the model is then too sure of them.
     recurring = 1 - profile.distinct_captions / profile.events
-    sizes.epochs(profile, steps=round(200 + 700 * recurring), fewest=4, most=60)
+    sizes.epochs(profile, steps=round(150 + 500 * recurring), fewest=4, most=60)
     sizes.set("decoding.temperature", round(2 - recurring, 1))
+    sizes.priors(profile, caption_prior=0.5)

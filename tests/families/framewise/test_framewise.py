@@ -48,7 +48,10 @@ def test_with_every_caption_a_rival_the_loss_is_the_plain_cross_entropy(shared_o
     true = {"caption_ids": ids, "caption_words": words, "caption_weights": weights}
     expected = F.cross_entropy(bank(scores) + bank.log_counts, ids, reduction="none")
     torch.testing.assert_close(bank.losses(scores, true, rivals=10_000), expected)
-    assert (bank.losses(scores, true, rivals=2) < expected).all()
+    # Over the steps every caption is a rival, and the odds against the true one are right.
+    torch.manual_seed(0)
+    odds = torch.stack([bank.losses(scores, true, rivals=10).expm1() for _ in range(400)])
+    torch.testing.assert_close(odds.mean(dim=0), expected.expm1(), rtol=0.15, atol=0)
 
 
 def test_thinning_keeps_a_long_event_whose_vote_is_spread_thin():
