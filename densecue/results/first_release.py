@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from densecue import storage
 from densecue.config.recipe import Recipe
@@ -21,7 +21,7 @@ from densecue.results.ledger import FORMAT_VERSION, STATE, TOP
 
 logger = logging.getLogger(__name__)
 
-JobT = TypeVar("JobT", Recipe, SearchPlan)
+JobT = TypeVar("JobT", bound=Recipe | SearchPlan)
 
 _AS_PRINTED = {"loss.location_giou_weight": 0.0}
 _LATER_PARAMETERS = (*_AS_PRINTED, "loss.counter", "loss.overlap_weight", "model.caption_queries")
@@ -32,13 +32,11 @@ def as_begun(
     job: JobT, output: Path, name: str | None, identify: Callable[[JobT], dict[str, Any]]
 ) -> JobT:
     """`job`, or its earlier form if the first release left that in `output` to be continued."""
-    is_plan = isinstance(job, SearchPlan)
-    if (job.recipe if isinstance(job, SearchPlan) else job).family != "mccl":
+    recipe = job.recipe if isinstance(job, SearchPlan) else job
+    if cast(Recipe, recipe).family != "mccl":
         return job
     for folder, stored in _older_jobs(output, name):
-        if (stored.get("the command") == "tune") != is_plan:
-            continue
-        for form in (job, *_earlier_forms(job)):
+        for form in cast(list[JobT], _forms(job)):
             identity = identify(form)
             if migrated(stored, identity) != identity:
                 continue
@@ -66,9 +64,18 @@ def _older_jobs(output: Path, name: str | None) -> Iterator[tuple[Path, dict[str
             yield folder, state.get("identity", {})
 
 
-def _earlier_forms(job: JobT) -> list[JobT]:
-    if isinstance(job, Recipe):
-        return [parse_recipe(merge(job.to_json(), _AS_PRINTED), "recipe")]
+def _as_printed(recipe: Recipe) -> Recipe:
+    return parse_recipe(merge(recipe.to_json(), _AS_PRINTED), "recipe")
+
+
+def _forms(job: Recipe | SearchPlan) -> list[Recipe | SearchPlan]:
+    """Today's, and those that the same command may have had."""
+    if isinstance(job, SearchPlan):
+        return [job, *_earlier_plans(job)]
+    return [job, _as_printed(job)]
+
+
+def _earlier_plans(job: SearchPlan) -> list[SearchPlan]:
     space = job.space
     parameters = {k: v for k, v in space.parameters.items() if k not in _LATER_PARAMETERS}
     rows = {label: row for label, row in space.rows.items() if _LATER_ROW not in label}
@@ -78,4 +85,4 @@ def _earlier_forms(job: JobT) -> list[JobT]:
         first={name: job.first[name] for name in parameters},
         rows=[row for row in job.rows if row.label in rows],
     )
-    return [plan, replace(plan, recipe=_earlier_forms(plan.recipe)[0])]
+    return [plan, replace(plan, recipe=_as_printed(plan.recipe))]

@@ -12,7 +12,8 @@ from densecue.data.shards import Shards
 from densecue.families import NAMES, load_recipe
 from densecue.training.examples import Examples
 from densecue.training.limits import limit_warnings
-from tests.local import SMALL_DEMO, make_job, profiler
+from densecue.training.loop import Loop
+from tests.local import CPU, SMALL_DEMO, batch_of, make_job, profiler
 
 DEMO = {"dataset": "demo", **SMALL_DEMO}
 
@@ -84,3 +85,19 @@ def test_losing_labels_to_a_limit_is_a_warning_with_the_remedy(
     (warning,) = warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: value}))
     assert f" {setting}, or set it to auto" in warning
     assert warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: "auto"})) == []
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_an_auto_recipe_trains_in_bf16_as_it_would_on_a_gpu(shared_output, family):
+    settings = {"sali4vid": {"prepare.text.t5": None, "model.learned_saliency": True}}.get(family)
+    losses = []
+    for precision in ("fp32", "bf16"):
+        own = DEMO | {"train.precision": precision} | (settings or {})
+        job = make_job(f"{family}-auto", shared_output, own, name="unsaved")
+        stepper = Loop(job, CPU).stepper
+        stepper.network.eval()
+        stepper.backward([batch_of(job, range(4))])
+        gradients = [p.grad for p in stepper.network.parameters() if p.grad is not None]
+        assert all(gradient.isfinite().all() for gradient in gradients)
+        losses.append(stepper.take_losses()["total"])
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)

@@ -107,7 +107,7 @@ class Generator(nn.Module):
         return memory
 
     def find_events(self, memory: Tensor) -> list[LayerOutput]:
-        by_frame = self.proposer and self.proposer(memory[:, : self._frames])
+        by_frame = self.proposer(memory[:, : self._frames]) if self.proposer else None
         if by_frame is None:
             position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
             reference = self.first_centre(position).float().sigmoid()

@@ -205,7 +205,9 @@ class Sali4Vid(Network):
         """The frames, the retrieved captions and any learned saliency; and that saliency."""
         frames_BTF, visible_BT = self._frames(batch)
         encoded = self.temporal(frames_BTF, visible_BT)
-        saliency_BT = self.saliency and self.saliency(encoded, visible_BT, self.temporal.again)
+        saliency_BT = (
+            self.saliency(encoded, visible_BT, self.temporal.again) if self.saliency else None
+        )
         if weights_BT is not None:
             encoded = encoded * _padded_to(weights_BT, encoded.shape[1])[:, :, None]
         if self.training and self._settings.video_scale != 1:
@@ -214,7 +216,7 @@ class Sali4Vid(Network):
         if self.retrieval_to_text is not None:
             retrieved = self.retrieval_to_text(batch["retrieved"])
             seen = seen.joined(Memory(retrieved, _mask(batch["segment_count"], retrieved.shape[1])))
-        if self.saliency is not None:
+        if self.saliency is not None and saliency_BT is not None:
             seen = seen.joined(Memory(self.saliency.to_text(saliency_BT[..., None]), visible_BT))
         return seen, saliency_BT
 
