@@ -78,6 +78,11 @@ class Profile:
             speech_words_per_video=Quantiles.of(speech),
         )
 
+    @property
+    def recurring_share(self) -> float:
+        """The share of the events whose caption an earlier one has."""
+        return 1 - self.distinct_captions / self.events
+
     def describe(self) -> str:
         lines = [
             f"Profile of {TRAIN_SPLIT}: {self.distinct_captions} distinct captions with "

@@ -38,11 +38,15 @@ class Sizes:
         is_usable = isinstance(given, int | float) and 0 < given < math.inf
         return given if is_usable else rule  # type: ignore[return-value]
 
-    def epochs(self, profile: Profile, steps: int, fewest: int, most: int) -> None:
-        """As many as it takes to make `steps` optimiser steps. Set the batch size first."""
+    def epochs(self, profile: Profile, steps: tuple[int, int], fewest: int, most: int) -> None:
+        """As many as make `steps`: the first if no caption recurs, up to the second if all do.
+
+        Captions that occur once are soon learned by heart. Set the batch size first.
+        """
+        wanted = steps[0] + (steps[1] - steps[0]) * profile.recurring_share
         batch_size = self.chosen.get("train.batch_size") or self.set("train.batch_size", 8)
         batches = math.ceil(profile.videos / batch_size)
-        self.set("train.epochs", within(steps / batches, fewest, most))
+        self.set("train.epochs", within(wanted / batches, fewest, most))
 
     def priors(self, profile: Profile, caption_prior: float) -> None:
         """Where the fit of the decoding starts. A small tuning split seldom moves it far."""
@@ -50,8 +54,7 @@ class Sizes:
         are_long = profile.event_share.median > 0.15
         self.set("decoding.span_prior", 0.3 if are_long else 0.0)
         self.set("decoding.precision_weight", 0.5 if are_long else 0.0)
-        novel = profile.distinct_captions / profile.events
-        self.set("decoding.caption_prior", caption_prior if novel > 0.5 else 0.0)
+        self.set("decoding.caption_prior", caption_prior if profile.recurring_share < 0.5 else 0.0)
 
 
 def is_small(profile: Profile) -> bool:

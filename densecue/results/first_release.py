@@ -33,7 +33,7 @@ def as_begun(
 ) -> JobT:
     """`job`, or its earlier form if the first release left that in `output` to be continued."""
     recipe = job.recipe if isinstance(job, SearchPlan) else job
-    if cast(Recipe, recipe).family != "mccl":
+    if recipe.family != "mccl":
         return job
     for folder, stored in _older_jobs(output, name):
         for form in cast(list[JobT], _forms(job)):

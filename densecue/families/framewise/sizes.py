@@ -23,8 +23,7 @@ def size_from(profile: Profile, sizes: Sizes) -> None:
     sizes.set("model.layers", within(math.log2(max(events.median / step, 1)) + 0.5, 3, 6))
     sizes.set("model.width", 128 if is_small(profile) else 192)
     sizes.set("train.batch_size", within(48 * profile.videos / profile.events, 4, 32, 4))
-    # Captions that occur once are soon learned by heart, and the model is then too sure of them.
-    recurring = 1 - profile.distinct_captions / profile.events
-    sizes.epochs(profile, steps=round(150 + 500 * recurring), fewest=4, most=60)
-    sizes.set("decoding.temperature", round(2 - recurring, 1))
+    sizes.epochs(profile, steps=(150, 650), fewest=4, most=60)
+    # The model is too sure of captions that it has seen once.
+    sizes.set("decoding.temperature", round(2 - profile.recurring_share, 1))
     sizes.priors(profile, caption_prior=0.5)

@@ -23,5 +23,5 @@ def size_from(profile: Profile, sizes: Sizes) -> None:
     sizes.set("model.feedforward", 2 * width)
     sizes.set("model.descriptor_width", 192 if is_small(profile) else 512)
     sizes.set("train.batch_size", within(48 / mean_events, 4, 32, 4))
-    sizes.epochs(profile, steps=600, fewest=8, most=100)
+    sizes.epochs(profile, steps=(200, 650), fewest=8, most=100)
     sizes.priors(profile, caption_prior=0.8)

@@ -27,5 +27,5 @@ def size_from(profile: Profile, sizes: Sizes) -> None:
     width = sizes.set("model.temporal.width", 64 if is_small(profile) else 256)
     sizes.set("model.temporal.mlp_width", 2 * width)
     sizes.set("train.batch_size", within(24 * profile.videos / profile.events, 2, 16, 2))
-    sizes.epochs(profile, steps=400, fewest=3, most=40)
+    sizes.epochs(profile, steps=(100, 440), fewest=3, most=40)
     sizes.priors(profile, caption_prior=0.8)
