@@ -109,5 +109,28 @@ def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) 
         for row, array in enumerate(arrays):
             corner: list[int | slice] = [row, *(slice(size) for size in array.shape)]
             stacked[tuple(corner)] = array
-        batch[name] = torch.from_numpy(stacked).to(device, non_blocking=True)
-    return batch
+        batch[name] = torch.from_numpy(stacked)
+    return to_device(batch, device)
+
+
+class DeviceBatch(Batch):
+    """A batch on a device that keeps its host's copy, which can be read without waiting."""
+
+    host: Batch
+
+
+def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
+    """From pinned memory, so that the host goes on while a GPU copies."""
+    moved = DeviceBatch()
+    moved.host = batch
+    for name, tensor in batch.items():
+        source = tensor.pin_memory() if device.type == "cuda" else tensor
+        moved[name] = source.to(device, non_blocking=True)
+    return moved
+
+
+def on_host(batch: Batch) -> Batch:
+    """Read counts, lengths and seeds from this. Reading them from a GPU stalls the step."""
+    if isinstance(batch, DeviceBatch):
+        return batch.host
+    return {name: tensor.cpu() for name, tensor in batch.items()}
