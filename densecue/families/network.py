@@ -1,7 +1,7 @@
 """What the training loop and the captioner know of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,9 @@ Batch = dict[str, Tensor]
 With targets it also has `seed`, an integer for each video. Draw a video's random choices from it,
 so that they do not depend on how a batch is split among workers.
 """
+
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Gives a callable's compiled form, which is the plain one again outside training."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,11 @@ class Network(nn.Module, ABC):
     def after_step(self) -> None:
         """Called after each optimiser step."""
 
-    def repeated_blocks(self) -> list[nn.Module]:
-        """What `train.compile` compiles: modules of tensor operations alone, used many times."""
-        return []
+    def compile_step(self, compile: Compiler) -> None:
+        """For `train.compile`: replace the parts of `forward` that are tensor operations alone.
+
+        A GPU records a graph for each shape of their inputs, so pad those to a `bucket`.
+        """
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """The optimiser's groups, each with its peak rate."""
@@ -97,6 +102,14 @@ class Network(nn.Module, ABC):
     def import_checkpoint(self, path: Path) -> None:
         """Begin training from a checkpoint that another project released."""
         raise InputError(f"init_from={path}: this family imports no outside checkpoints")
+
+
+def bucket(size: int, smallest: int = 16) -> int:
+    """The size to pad to: the next of 16, 24, 32, 48, 64, 96 and so on."""
+    if size <= smallest:
+        return smallest
+    power = 1 << (size - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power
 
 
 def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> Batch:

@@ -1,6 +1,6 @@
 """One optimiser step over a batch that is split among ranks and pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -35,26 +35,33 @@ def cpu_has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def _compile_for_training(block: nn.Module) -> None:
+def _compiled(function: Callable[..., Any], network: nn.Module, mode: str) -> Callable[..., Any]:
     """Validation stays uncompiled, so that it computes what the saved model will."""
-    plain, compiled = block.forward, torch.compile(block.forward)
+    compiled = torch.compile(function, mode=mode)
 
-    def forward(*inputs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not network.training:
+            return function(*args, **kwargs)
         try:
-            return compiled(*inputs) if block.training else plain(*inputs)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            reason = str(error).strip().splitlines()[0]
-            raise InputError(f"train.compile=true does not work here: {reason}") from None
+            return compiled(*args, **kwargs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # The compiler's errors have no public class.
+            reason = str(error).strip().partition("\n")[0]
+        # If the fault is not the compiler's, this raises it as it is.
+        function(*args, **kwargs)
+        raise InputError(f"train.compile=true does not work here: {reason}")
 
-    block.forward = forward
+    return call
 
 
 class Stepper:
     def __init__(self, network: Network, settings: Train, device: torch.device) -> None:
         self.network, self._settings, self._device = network, settings, device
         if settings.compile:
-            for block in network.repeated_blocks():
-                _compile_for_training(block)
+            # CUDA graphs launch all of a compiled part's kernels in one call.
+            mode = "reduce-overhead" if device.type == "cuda" else "default"
+            network.compile_step(lambda function: _compiled(function, network, mode))
         self._wrapped: nn.Module = network
         if ranks.count() > 1:
             # Switches leave parts of a network out of the loss. Buffers are constants.

@@ -18,7 +18,7 @@ from densecue.families.framewise.candidates import FrameCandidates, thinned
 from densecue.families.framewise.captions import CaptionBank, WordScorer, heard_words
 from densecue.families.framewise.encoder import Encoder, visible_frames
 from densecue.families.framewise.settings import FramewiseRecipe, Model
-from densecue.families.network import Batch, LossTerm, Network
+from densecue.families.network import Batch, Compiler, LossTerm, Network
 from densecue.families.spans import frame_overlaps
 from densecue.schema import Event
 
@@ -65,8 +65,9 @@ class FramewiseNetwork(Network):
         self.members = nn.ModuleList(self._members)
         self.bank = CaptionBank(assets)
 
-    def repeated_blocks(self) -> list[nn.Module]:
-        return [block for member in self._members for block in member.encoder.blocks]
+    def compile_step(self, compile: Compiler) -> None:
+        for member in self._members:
+            member.encoder.forward = compile(member.encoder.forward)
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
         events, videos = float(batch["event_count"].sum()), float(len(batch["event_count"]))

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from densecue.decoding.candidates import SampledCandidates
 from densecue.errors import InputError
-from densecue.families.network import Batch, LossTerm, Network
+from densecue.families.network import Batch, Compiler, LossTerm, Network
 from densecue.families.sali4vid import t5_passes
 from densecue.families.sali4vid.assets import Assets
 from densecue.families.sali4vid.checkpoint_import import read_vid2seq
@@ -153,8 +153,9 @@ class Sali4Vid(Network):
     def after_step(self) -> None:
         rescale_time_embeddings(self.t5, self._vocabulary.first_time)
 
-    def repeated_blocks(self) -> list[nn.Module]:
-        return list(self.temporal.blocks)
+    def compile_step(self, compile: Compiler) -> None:
+        for block in self.temporal.blocks:
+            block.forward = compile(block.forward)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         rates = {
