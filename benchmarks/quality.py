@@ -24,10 +24,9 @@ from densecue.inference import evaluation
 from densecue.metrics import Scorer
 from densecue.report.repetition import repetition
 from densecue.results.baseline import baselines
-from densecue.training.allocator import keep_freed_memory
-from densecue.training.examples import prepare_examples
 from densecue.training.job import Job, bundle_folder
 from densecue.training.loop import Loop
+from densecue.training.preparation import prepare_examples
 
 
 def run(job: Job, shards) -> dict[str, float]:
@@ -57,7 +56,6 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("runs"), help="for the caches")
     args = parser.parse_intermixed_args()
     torch.set_num_threads(1)
-    keep_freed_memory()
 
     output, results = args.output.resolve(), []
     for seed in args.seeds:

@@ -9,7 +9,6 @@ from youcook2_shape import WIDTH, scenes
 
 from densecue.families.sali4vid.segmentation import segment_queries
 from densecue.families.sali4vid.settings import Retrieval
-from densecue.retrieval.index import ExactIndex
 from densecue.retrieval.store import CaptionStore
 
 CAPTIONS, FRAMES = 9600, 100
@@ -27,7 +26,7 @@ def main() -> None:
     rng, settings = np.random.default_rng(0), Retrieval()
     embeddings = rng.standard_normal((CAPTIONS, WIDTH), np.float32)
     store = CaptionStore([""] * CAPTIONS, [""] * CAPTIONS, embeddings, np.zeros(WIDTH))
-    store._index = ExactIndex(store.embeddings, use_gpu=on_gpu)
+    store.gpu = (args.device.index or 0) if on_gpu else None
     videos = [scenes(rng, FRAMES) for _ in range(args.videos)]
     queries = np.concatenate([segment_queries(frames, settings) for frames in videos])
     print(f"{len(queries) / len(videos):.1f} segments a video.")

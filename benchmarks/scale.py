@@ -24,12 +24,10 @@ def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, fl
     """Runs in a process of its own, whose memory the parent watches."""
     from densecue.config.recipe import Train
     from densecue.data.prepare import prepare_shards
-    from densecue.distributed import pipelines
     from densecue.distributed.cluster import ray_session
-    from densecue.distributed.resources import allocate, live_nodes
     from densecue.families import load_recipe
-    from densecue.training.examples import prepare_examples
     from densecue.training.order import epoch_shares
+    from densecue.training.preparation import prepare_examples
 
     recipe, clock = load_recipe("mccl-youcook2", settings), time.perf_counter
     started = clock()
@@ -39,6 +37,9 @@ def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, fl
     with ray_session(object_store_bytes=store):
         import ray
         from ray._private import internal_api
+
+        from densecue.distributed import pipelines
+        from densecue.distributed.resources import allocate, live_nodes
 
         execute = partial(pipelines.execute, allocate(recipe.resources, live_nodes()), output)
         started = clock()

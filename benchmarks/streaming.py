@@ -27,12 +27,11 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
 
     from densecue.data.prepare import prepare_shards
     from densecue.families import load_recipe
-    from densecue.training.allocator import keep_freed_memory
-    from densecue.training.examples import Examples, prepare_examples
+    from densecue.training.examples import Examples
     from densecue.training.job import Job
     from densecue.training.loop import Loop
+    from densecue.training.preparation import prepare_examples
 
-    keep_freed_memory()
     torch.set_num_threads(threads)
     recipe = load_recipe("mccl-youcook2", settings)
     shards = prepare_shards(recipe.dataset, output)

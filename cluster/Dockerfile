@@ -36,6 +36,10 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 
 
 FROM dependencies AS gpu
+# PyTorch builds some GPU kernels with Triton as it runs, which needs a C compiler.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 # Both packages install the same module. CUDA comes in wheels, and the driver from the node.
 RUN pip uninstall --yes faiss-cpu \
     && pip install --constraint constraints.txt faiss-gpu==1.15.1 \

@@ -3,9 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from densecue.tracking import keep_mlflow_quiet
+
 # Before any test imports them: neither library may report to its makers.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+keep_mlflow_quiet()
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+# Collecting the tests imports Ray, which must keep to loopback if one then starts it here.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 # A developer's own cluster and tracking server are not for tests.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)

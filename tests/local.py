@@ -11,9 +11,10 @@ from densecue.data.profile import Profile
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
 from densecue.families.network import collate
-from densecue.training.examples import Examples, prepare_examples
+from densecue.training.examples import Examples
 from densecue.training.job import Job, bundle_folder
 from densecue.training.loop import Loop
+from densecue.training.preparation import prepare_examples
 
 CPU = torch.device("cpu")
 # Odd sizes, so that nothing divides evenly among batches or ranks.

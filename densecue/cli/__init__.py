@@ -11,6 +11,7 @@ from importlib import import_module
 from densecue import __version__, stopping
 from densecue.cli.terminal import LogHandler, printable
 from densecue.errors import DensecueError, InputError, without_secrets
+from densecue.tracking import keep_mlflow_quiet
 
 # Each is a module here with `add_arguments(parser)` and `run(args) -> Result`.
 COMMANDS = {
@@ -27,6 +28,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    keep_mlflow_quiet()
     command, args = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
         # Libraries print; standard output is kept for the result.

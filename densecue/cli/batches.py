@@ -56,16 +56,13 @@ def work_through(
     items: Sequence[Item],
     workers: int | None,
     shared: Path,
+    use_gpus: bool = True,
 ) -> Iterator[Outcome]:
     if workers == 0:
         worker = make_worker()
         outcomes: Generator[Outcome, None, None] = (worker(item) for item in items)
     else:
-        from densecue.distributed.actors import map_in_actors
-
-        outcomes = _logged_here(
-            map_in_actors(partial(_Recorded, make_worker), items, workers, shared)
-        )
+        outcomes = _in_actors(make_worker, items, workers, shared, use_gpus)
     first = shown = 0.0
     # Closed at once on an error, so that Ray stops.
     with closing(outcomes):
@@ -96,11 +93,21 @@ class _Recorded(Generic[Item, Outcome]):
         return outcome, [record.getMessage() for record in self._records.buffer]
 
 
-def _logged_here(
-    recorded: Generator[tuple[Outcome, list[str]], None, None],
+def _in_actors(
+    make_worker: Callable[[], Callable[[Item], Outcome]],
+    items: Sequence[Item],
+    workers: int | None,
+    shared: Path,
+    use_gpus: bool,
 ) -> Generator[Outcome, None, None]:
-    with closing(recorded):
-        for outcome, warnings in recorded:
-            for warning in warnings:
-                logger.warning("%s", warning)
-            yield outcome
+    from densecue.distributed.cluster import ray_session
+
+    with ray_session():
+        from densecue.distributed.actors import map_in_actors
+
+        recorded = map_in_actors(partial(_Recorded, make_worker), items, workers, shared, use_gpus)
+        with closing(recorded):
+            for outcome, warnings in recorded:
+                for warning in warnings:
+                    logger.warning("%s", warning)
+                yield outcome

@@ -4,6 +4,7 @@ import logging
 import math
 import pickle
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +14,9 @@ import ray.data
 
 from densecue.config.recipe import Resources
 from densecue.distributed import pipelines
-from densecue.distributed.cluster import ray_session
 from densecue.distributed.failures import explained
 from densecue.distributed.preflight import check_nodes
-from densecue.distributed.resources import Allocation, allocate, live_nodes, wait_until_free
+from densecue.distributed.resources import Allocation, Node, allocate, live_nodes, wait_until_free
 
 logger = logging.getLogger(__name__)
 
@@ -32,37 +32,46 @@ def map_in_actors(
     items: Sequence[Item],
     workers: int | None,
     shared: Path,
+    use_gpus: bool,
 ) -> Generator[Outcome, None, None]:
     """Each item's outcome as it comes, in any order. `shared` is a folder that actors need."""
-    with ray_session():
-        allocation = _plan(workers, len(items))
-        check_nodes(shared, [], None)
-        wait_until_free(allocation, Resources().start_timeout)
-        logger.info("Ray Data runs %s", allocation)
-        pipelines.configure(in_order=False)
-        dataset = ray.data.from_items(
-            [{"item": pickle.dumps(item)} for item in items],
-            override_num_blocks=min(len(items), _MOST_BLOCKS),
-        ).map(
-            _Actor,
-            fn_constructor_args=(make_worker, math.ceil(allocation.cpus)),
-            compute=ray.data.ActorPoolStrategy(size=allocation.workers),
-            num_cpus=allocation.cpus,
-            num_gpus=allocation.gpus,
-            # Ray Data would restart for ever an actor that a file crashes or runs out of memory.
-            max_restarts=0,
-        )
-        with explained("a Ray Data actor", shared):
-            yield from map(pipelines.outcome_of, dataset.iter_rows())
+    timeout = Resources().start_timeout
+    was_asleep = not any(node.cpus for node in live_nodes())
+    if was_asleep:
+        # Ray does not tell what its autoscaler can add, so one node is asked for and looked at.
+        logger.info("No Ray node has a CPU to give. Waiting for an autoscaler to add one.")
+        wait_until_free(Allocation(workers=1, cpus=1, gpus=0, concurrent_runs=1), timeout)
+    allocation = plan_actors(workers, len(items), live_nodes(), use_gpus, can_grow=was_asleep)
+    wait_until_free(allocation, timeout)
+    check_nodes(shared, [], None)
+    logger.info("Ray Data runs %s", allocation)
+    pipelines.configure(in_order=False)
+    dataset = ray.data.from_items(
+        [{"item": pickle.dumps(item)} for item in items],
+        override_num_blocks=min(len(items), _MOST_BLOCKS),
+    ).map(
+        _Actor,
+        fn_constructor_args=(make_worker, math.ceil(allocation.cpus)),
+        compute=ray.data.ActorPoolStrategy(size=allocation.workers),
+        num_cpus=allocation.cpus,
+        num_gpus=allocation.gpus,
+        # Ray Data would restart for ever an actor that a file crashes or runs out of memory.
+        max_restarts=0,
+    )
+    with explained("a Ray Data actor", shared):
+        yield from map(pipelines.outcome_of, dataset.iter_rows())
 
 
-def _plan(workers: int | None, items: int) -> Allocation:
+def plan_actors(
+    workers: int | None, items: int, nodes: Sequence[Node], use_gpus: bool, can_grow: bool
+) -> Allocation:
     """By default an actor for each GPU or, without any, for every few CPUs."""
-    nodes = live_nodes()
-    if workers is None:
-        by_cpus = sum(max(1, int(node.cpus // _CPUS_PER_ACTOR)) for node in nodes if node.cpus)
-        workers = int(sum(node.gpus for node in nodes)) or by_cpus
-    return allocate(Resources(workers=max(1, min(workers, items))), nodes)
+    by_cpus = sum(max(1, int(node.cpus // _CPUS_PER_ACTOR)) for node in nodes if node.cpus)
+    usual = (int(sum(node.gpus for node in nodes)) if use_gpus else 0) or by_cpus
+    wanted = max(1, min(workers or usual, items))
+    present = min(wanted, usual) if can_grow else wanted
+    request = Resources(workers=present, gpus_per_worker=None if use_gpus else 0)
+    return replace(allocate(request, nodes), workers=wanted)
 
 
 class _Actor:

@@ -1,4 +1,8 @@
-"""Join the Ray cluster at `RAY_ADDRESS`, or start a private one on this machine."""
+"""Join the Ray cluster at `RAY_ADDRESS`, or start a private one on this machine.
+
+Ray reads some of its settings when it is imported. So import it, and the modules that use it,
+only inside `ray_session`.
+"""
 
 import logging
 import os
@@ -12,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import ray
 
 from densecue import stopping
 from densecue.errors import HaltError, InputError
@@ -46,7 +49,11 @@ def ray_session(
     address = os.environ.get("RAY_ADDRESS", "")
     with ExitStack() as stack:
         stack.enter_context(stopping.on_termination())
-        if address in ("", "local"):
+        is_embedded = address in ("", "local")
+        stack.enter_context(_environment(**_settings_for_import(is_embedded)))
+        import ray
+
+        if is_embedded:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             embedded = {**options, "object_store_memory": object_store_bytes}
             started: set[psutil.Process] = set()
@@ -67,6 +74,18 @@ def ray_session(
         yield
 
 
+def _settings_for_import(is_embedded: bool) -> dict[str, str]:
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0"),
+        # Or a stray call after shutdown would start a second Ray, with none of our precautions.
+        "RAY_ENABLE_AUTO_CONNECT": "0",
+    }
+    if is_embedded:
+        # It is one machine: it listens on loopback, and never looks for a route out.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    return settings
+
+
 @contextmanager
 def _noting_children(started: set[psutil.Process]) -> Iterator[None]:
     earlier = set(psutil.Process().children(recursive=True))
@@ -78,6 +97,8 @@ def _noting_children(started: set[psutil.Process]) -> Iterator[None]:
 
 def _stop_embedded(started: set[psutil.Process]) -> None:
     """Ray's agents outlive it if it ends while they are still starting."""
+    import ray
+
     with stopping.deferred():
         for process in list(started):
             with suppress(psutil.Error):
@@ -91,6 +112,8 @@ def _stop_embedded(started: set[psutil.Process]) -> None:
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:
+    import ray
+
     if address.startswith(("http://", "https://", "ray://")):
         raise InputError(
             f"RAY_ADDRESS={address} is for clients outside the cluster. Submit the work instead: "
@@ -103,6 +126,8 @@ def _join(address: str, options: Mapping[str, Any]) -> None:
 
 
 def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
+    import ray
+
     # Even with usage statistics off, Ray asks the cloud metadata addresses who hosts it, unless
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -144,6 +169,6 @@ def _environment(**values: str) -> Iterator[None]:
     finally:
         for name, value in before.items():
             if value is None:
-                del os.environ[name]
+                os.environ.pop(name, None)
             else:
                 os.environ[name] = value

@@ -23,8 +23,9 @@ from densecue.distributed.failures import explained
 from densecue.distributed.mailbox import this_node
 from densecue.distributed.resources import Allocation
 from densecue.errors import DensecueError
-from densecue.training.examples import Examples, Work, decode
+from densecue.training.examples import Examples
 from densecue.training.faults import worker_fault
+from densecue.training.preparation import Work
 
 if TYPE_CHECKING:
     from densecue.families.interface import Example
@@ -55,20 +56,22 @@ def start_bookkeeping() -> None:
 
 
 def execute(
-    allocation: Allocation, output: Path, work: Sequence[Work], borrows: bool = False
+    allocation: Allocation,
+    output: Path,
+    work: Sequence[Work],
+    borrows: bool = False,
+    with_gpu: bool = False,
 ) -> list[Any]:
     """Run pieces of work within a run's share. With `borrows`, its idle workers hold that share."""
     configure()
-    # A lone piece gets a worker's whole share, and so does each piece that can use a GPU.
-    whole = len(work) == 1 or allocation.gpus > 0
-    cpus = allocation.cpus if whole else min(1, allocation.cpus)
+    cpus = allocation.cpus if len(work) == 1 else min(1, allocation.cpus)
     dataset = ray.data.from_items(
         [{"work": pickle.dumps(piece)} for piece in work], override_num_blocks=len(work)
     ).map(
         _attempt,  # type: ignore[arg-type]  # Ray's annotation leaves out fn_kwargs.
         fn_kwargs={"output": output},
         num_cpus=0 if borrows else cpus,
-        num_gpus=allocation.gpus,
+        num_gpus=allocation.gpus if with_gpu else 0,
         max_retries=_RETRIES,
         compute=TaskPoolStrategy(size=allocation.workers * int(allocation.cpus / cpus)),
     )
@@ -145,8 +148,8 @@ def _read_window(examples: Examples, rows: Sequence[int]) -> list[Example]:
         override_num_blocks=len(source.blocks),
     )
     with explained("reading the examples", examples.folder):
-        tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-        return [example for table in tables for example in decode(table)]
+        tables = list(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+    return list(examples.decode(pa.concat_tables(tables), rows))
 
 
 def stream(

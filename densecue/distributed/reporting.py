@@ -31,14 +31,17 @@ def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, workshop: Work
         logger.info("Scoring %s on %s", ", ".join(entry.name for entry, _ in waiting), split)
         wait_until_free(workshop.allocation, waiting[0][0].recipe.resources.start_timeout)
         threads = max(1, int(workshop.allocation.cpus))
-        work = partial(_score, [bundle for _, bundle in waiting], workshop.shards, threads)
-        (scored,) = pipelines.execute(workshop.allocation, workshop.output, [work])
+        device = "cuda" if workshop.allocation.gpus else "cpu"
+        work = partial(_score, [bundle for _, bundle in waiting], workshop.shards, threads, device)
+        (scored,) = pipelines.execute(workshop.allocation, workshop.output, [work], with_gpu=True)
         for (entry, _), scores in zip(waiting, scored, strict=True):
             entry.reporting = scores
     ledger.save()
 
 
-def _score(bundles: list[Path], shards: Shards, threads: int) -> list[dict[str, float]]:
+def _score(
+    bundles: list[Path], shards: Shards, threads: int, device: str
+) -> list[dict[str, float]]:
     import torch
 
     from densecue.inference import evaluation
@@ -52,7 +55,9 @@ def _score(bundles: list[Path], shards: Shards, threads: int) -> list[dict[str, 
     settings, scored = opened[0].recipe.validation, []
     with Scorer(shards.references(settings.split), settings.protocol, settings.computed) as scorer:
         for bundle in opened:
-            predictions = evaluation.predict(Captioner(bundle), shards.records(settings.split))
+            predictions = evaluation.predict(
+                Captioner(bundle, device), shards.records(settings.split)
+            )
             values = scorer.score(predictions).values
             scored.append({name: value for name, value in values.items() if value is not None})
     return scored

@@ -20,9 +20,10 @@ from densecue.distributed.resources import Allocation, live_nodes, wait_until_fr
 from densecue.errors import CrashError, DamageError, DensecueError, TransientError
 from densecue.files import fingerprint, fingerprint_path
 from densecue.training.damage import blame_damage, finished_stage, record_stage
-from densecue.training.examples import Examples, examples_folder, prepare_examples
+from densecue.training.examples import Examples
 from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
 from densecue.training.limits import limit_warnings
+from densecue.training.preparation import examples_folder, prepare_examples, runs_text_encoder
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ class Workshop:
             except DamageError:
                 raise
             except DensecueError as error:
-                examples = examples_folder(recipe, self.shards, self.output)
-                blame_damage(error, self.output, [self.shards.folder, examples])
+                examples = Examples(examples_folder(recipe, self.shards, self.output))
+                blame_damage(error, self.output, self.shards.folder, examples)
                 if not isinstance(error, TransientError):
                     raise
                 losses += 1
@@ -125,16 +126,18 @@ class Workshop:
         yield from self.crew.run(job)
 
     def _prepare(self, recipe: Recipe) -> None:
+        needs_gpu = self.allocation.gpus > 0 and runs_text_encoder(recipe, self.shards, self.output)
         # On one machine the tasks borrow the workers' CPUs, while those start or wait. Otherwise
         # they must be given a GPU or a node, so the workers make room.
-        borrows = not self.allocation.gpus and len(live_nodes()) == 1
+        borrows = not needs_gpu and len(live_nodes()) == 1
         if borrows:
             self.crew.gather(recipe.resources.start_timeout)
         else:
             self.crew.dismiss()
             wait_until_free(self.allocation, recipe.resources.start_timeout)
         execute = partial(pipelines.execute, self.allocation, self.output, borrows=borrows)
-        prepare_examples(recipe, self.shards, self.output, execute)
+        on_gpu = partial(execute, with_gpu=True) if needs_gpu else None
+        prepare_examples(recipe, self.shards, self.output, execute, on_gpu)
 
 
 def _run(workshop: Workshop, stages: list[Recipe], folder: Path) -> Iterator[Message]:

@@ -19,7 +19,6 @@ from densecue.distributed.crew import Channel, JobEnded
 from densecue.distributed.imports import without_collection
 from densecue.distributed.mailbox import Note, Resumed
 from densecue.training import ranks
-from densecue.training.allocator import keep_freed_memory
 from densecue.training.job import Job
 from densecue.training.loop import Loop
 
@@ -27,7 +26,6 @@ _SECONDS_BETWEEN_NOTES = 60
 
 
 def run(channel: Channel) -> None:
-    keep_freed_memory()
     torch.set_num_threads(max(1, int(channel.allocation.cpus)))
     device = _device(channel.allocation.gpus > 0)
     with _process_group(device):

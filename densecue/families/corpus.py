@@ -41,8 +41,9 @@ def text_encoder_key(card: Card) -> str:
 class TrainingCorpus:
     """Embeddings are slow to make, so they are kept under `cache` and shared among runs."""
 
-    def __init__(self, card: Card, shards: Shards, cache: Path) -> None:
-        self._card, self._shards, self._cache = card, shards, cache
+    def __init__(self, card: Card, shards: Shards, cache: Path, device: str = "cpu") -> None:
+        """The text encoder runs on `device`."""
+        self._card, self._shards, self._cache, self._device = card, shards, cache, device
         self.videos: int = shards.split(TRAIN_SPLIT)["videos"]
         self.feature_width: int = shards.feature_recipe["width"]
 
@@ -59,21 +60,35 @@ class TrainingCorpus:
     def _key(self) -> list[str]:
         return [self._shards.split(TRAIN_SPLIT)["fingerprint"], text_encoder_key(self._card)]
 
+    @property
+    def _text_folder(self) -> Path:
+        return self._cache / "text" / fingerprint(self._key)
+
+    def _store_folder(self, settings: StoreSettings) -> Path:
+        contents = [fingerprint_path(file) for file in settings.files]
+        key = [self._key, self._shards.fingerprint, settings.to_json(), contents]
+        return self._cache / "stores" / fingerprint(key)
+
+    def runs_text_encoder(self, store: StoreSettings | None = None) -> bool:
+        """Whether a pretrained network must run for that store, or else for `text_space`."""
+        if self._card.text_encoder.kind == "word_vectors" or (store and store.embeddings):
+            return False
+        folder = self._store_folder(store) if store and store.files else self._text_folder
+        return not storage.fetch(folder)
+
     @cached_property
     def text_space(self) -> TextSpace:
         def fit(folder: Path) -> None:
             encoder = self._card.text_encoder
             words = self._card.path(encoder.word_vectors)
-            TextSpace.fit(encoder, self.examples(), words).save(folder)
+            TextSpace.fit(encoder, self.examples(), words, self._device).save(folder)
 
-        return TextSpace.load(storage.cached(self._cache / "text" / fingerprint(self._key), fit))
+        return TextSpace.load(storage.cached(self._text_folder, fit), self._device)
 
     def store(self, settings: StoreSettings) -> CaptionStore:
         if not settings.files:
             return self._build_store(settings)
-        contents = [fingerprint_path(file) for file in settings.files]
-        key = [self._key, self._shards.fingerprint, settings.to_json(), contents]
-        folder = self._cache / "stores" / fingerprint(key)
+        folder = self._store_folder(settings)
         storage.cached(folder, lambda scratch: self._build_store(settings).save(scratch))
         return CaptionStore.load(folder)
 

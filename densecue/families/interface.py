@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from densecue.families.network import Network
     from densecue.families.panels import Explainer
     from densecue.families.sizing import Sizes
+    from densecue.retrieval.store import CaptionStore
 
     Example = dict[str, np.ndarray]
 
@@ -52,6 +53,14 @@ class Preparer(ABC):
     def inputs(self, video: Video) -> Example:
         """What prediction needs."""
 
+    def stored_inputs(self, video: Video) -> Example:
+        """The inputs as they are cached. The family's `expander` turns these into `inputs`."""
+        return self.inputs(video)
+
+    def caption_store(self) -> CaptionStore | None:
+        """The store that `inputs` searches, if any."""
+        return None
+
     @abstractmethod
     def targets(self, video: Video, events: Sequence[Event]) -> Example:
         """What the loss needs besides. `events` are cleaned, sorted and never empty."""
@@ -65,6 +74,8 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     """Raise it when the same settings give other assets or arrays, to retire cached ones."""
     limits: ClassVar[dict[str, Limit]] = {}
     """The phrases of the preparer's tally that mean lost labels."""
+    searched_arrays: ClassVar[tuple[str, ...]] = ()
+    """The arrays that differ from trial to trial. The others are cached once for all trials."""
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
         """Give `sizes` a rule for each setting that may be `auto`."""
@@ -75,6 +86,14 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
 
     @abstractmethod
     def preparer(self, settings: PreparationT, assets: Path) -> Preparer: ...
+
+    def expander(self, assets: Path) -> Callable[[Example], Example]:
+        """What makes a cached example whole: see `Preparer.stored_inputs`."""
+        return lambda example: example
+
+    def runs_text_encoder(self, settings: PreparationT, corpus: TrainingCorpus) -> bool:
+        """Whether `fit_assets` has captions to embed that are not cached yet."""
+        return False
 
     @abstractmethod
     def network(self, recipe: RecipeT, assets: Path, pretrained: bool) -> Network:

@@ -16,7 +16,7 @@ _BATCH = 128
 _SENTENCE_TOKENS = 256
 
 
-def open_clip_encoder(model_name: str, weights: str) -> Encoder:
+def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Encoder:
     import open_clip
 
     tags = open_clip.list_pretrained_tags_by_model(model_name)
@@ -34,7 +34,7 @@ def open_clip_encoder(model_name: str, weights: str) -> Encoder:
             f"that open_clip has for {model_name} ({', '.join(tags) or 'none'})"
         )
     try:
-        model = open_clip.create_model(model_name, pretrained=weights, device=_device()).eval()
+        model = open_clip.create_model(model_name, pretrained=weights, device=device).eval()
         tokenizer = open_clip.get_tokenizer(model_name)
     except Exception as error:  # Network, hub and checkpoint errors share no base class.
         raise InputError(
@@ -42,10 +42,10 @@ def open_clip_encoder(model_name: str, weights: str) -> Encoder:
             "Give a checkpoint file as dataset.text_encoder.clip_weights, "
             "or set dataset.text_encoder.kind=aligned."
         ) from None
-    return _batched(lambda captions: model.encode_text(tokenizer(captions).to(_device())))
+    return _batched(lambda captions: model.encode_text(tokenizer(captions).to(device)))
 
 
-def sentence_encoder(model_name: str) -> Encoder:
+def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
     """The mean of a transformer's token states, as sentence-transformers' models are trained."""
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import logging
@@ -53,7 +53,7 @@ def sentence_encoder(model_name: str) -> Encoder:
     logging.disable_progress_bar()
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(model_name)
-        model = AutoModel.from_pretrained(model_name).to(_device()).eval()
+        model = AutoModel.from_pretrained(model_name).to(device).eval()
     except Exception as error:  # Network, hub and checkpoint errors share no base class.
         raise InputError(
             f"cannot load dataset.text_encoder.sentence_model={model_name}: {error}"
@@ -66,15 +66,11 @@ def sentence_encoder(model_name: str) -> Encoder:
             truncation=True,
             max_length=_SENTENCE_TOKENS,
             return_tensors="pt",
-        ).to(_device())
+        ).to(device)
         mask = tokens["attention_mask"].unsqueeze(-1)
         return (model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
 
     return _batched(encode)
-
-
-def _device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _batched(encode: Callable[[list[str]], torch.Tensor]) -> Encoder:

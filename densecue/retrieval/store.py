@@ -32,6 +32,8 @@ class CaptionStore:
         centre: np.ndarray,
     ) -> None:
         self.captions = list(captions)
+        self.gpu: int | None = None
+        """The number of the GPU to search on. Set it before the first search."""
         self.centre = centre.astype(np.float32)
         self._owners = np.array(owners, dtype=object)
         self._owned = Counter(owners)
@@ -47,7 +49,7 @@ class CaptionStore:
     def _index(self) -> "ExactIndex":
         from densecue.retrieval.index import ExactIndex
 
-        return ExactIndex(self.embeddings)
+        return ExactIndex(self.embeddings, self.gpu)
 
     def search(self, queries: np.ndarray, k: int, exclude: str | None = None) -> np.ndarray:
         """Rows of each query's `k` nearest captions, leaving out those of the video `exclude`."""
@@ -65,7 +67,10 @@ class CaptionStore:
 
     def retrieve(self, queries: np.ndarray, k: int, exclude: str | None = None) -> np.ndarray:
         """The mean embedding of each query's `k` nearest captions."""
-        return np.asarray(self.embeddings[self.search(queries, k, exclude)].mean(axis=1))
+        return self.mean_embeddings(self.search(queries, k, exclude))
+
+    def mean_embeddings(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.embeddings[rows].mean(axis=1))
 
     def save(self, folder: Path) -> None:
         write_json(folder / "store.json", {"captions": self.captions, "owners": [*self._owners]})

@@ -38,9 +38,10 @@ class TextSpace:
         arrays: dict[str, np.ndarray],
         known: Sequence[str],
         words: Sequence[str],
+        device: str,
     ) -> None:
         self.settings = settings
-        self._arrays = arrays
+        self._arrays, self._device = arrays, device
         self._known = {caption: row for row, caption in enumerate(known)}
         self._words = {word: row for row, word in enumerate(words)}
 
@@ -55,6 +56,7 @@ class TextSpace:
         settings: TextEncoder,
         examples: Iterable[tuple[Video, Sequence[Event]]],
         word_vectors: Path,
+        device: str = "cpu",
     ) -> "TextSpace":
         pairs = [(e.sentence, event_mean(video, e)) for video, events in examples for e in events]
         frames = np.stack([frame for _, frame in pairs])
@@ -63,8 +65,9 @@ class TextSpace:
         words: list[str] = []
         if settings.kind == "word_vectors":
             words, arrays["word_vectors"] = _read_word_vectors(word_vectors)
-        space = cls(settings, arrays, list(dict.fromkeys(text for text, _ in pairs)), words)
-        encoded = space._encode(list(space._known))
+        known = list(dict.fromkeys(text for text, _ in pairs))
+        space = cls(settings, arrays, known, words, device)
+        encoded = space._encode(known)
         if settings.kind == "aligned":
             inputs = encoded[[space._known[text] for text, _ in pairs]]
             arrays["text_mean"], arrays["centre"] = inputs.mean(axis=0), frames.mean(axis=0)
@@ -99,9 +102,10 @@ class TextSpace:
             return self._sum_word_vectors
         from densecue.retrieval import encoders
 
-        if self.settings.kind == "aligned":
-            return encoders.sentence_encoder(self.settings.sentence_model)
-        return encoders.open_clip_encoder(self.settings.clip_model, self.settings.clip_weights)
+        settings = self.settings
+        if settings.kind == "aligned":
+            return encoders.sentence_encoder(settings.sentence_model, self._device)
+        return encoders.open_clip_encoder(settings.clip_model, settings.clip_weights, self._device)
 
     def _sum_word_vectors(self, captions: Sequence[str]) -> np.ndarray:
         split = (re.findall(r"\w+", caption.lower()) for caption in captions)
@@ -118,11 +122,11 @@ class TextSpace:
         write_arrays(folder / "text_space.safetensors", self._arrays)
 
     @classmethod
-    def load(cls, folder: Path) -> "TextSpace":
+    def load(cls, folder: Path, device: str = "cpu") -> "TextSpace":
         text = read_json(folder / "text_space.json")
         settings = TextEncoder.parse(text["settings"], str(folder))
         arrays = read_arrays(folder / "text_space.safetensors")
-        return cls(settings, arrays, text["known"], text["words"])
+        return cls(settings, arrays, text["known"], text["words"], device)
 
 
 def _read_word_vectors(path: Path) -> tuple[list[str], np.ndarray]:

@@ -15,6 +15,7 @@ from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
 from densecue.inference.reading import Reader
 from densecue.schema import Event, Video, event_to_json
+from densecue.tracking import keep_mlflow_quiet
 
 logger = logging.getLogger(__name__)
 
@@ -135,4 +136,5 @@ def _speech(speech: Any) -> list[Event]:
 
 
 def _load_pyfunc(data_path: str) -> CaptioningModel:
+    keep_mlflow_quiet()
     return CaptioningModel(Path(data_path))

@@ -5,12 +5,12 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from densecue import storage
 from densecue.errors import DamageError, DensecueError, InputError
 from densecue.files import fingerprint_path, read_json
+from densecue.training.examples import Examples
 from densecue.training.job import bundle_damage, clear_run
 
 logger = logging.getLogger(__name__)
@@ -44,11 +44,11 @@ def finished_stage(folder: Path) -> Path | None:
     return None
 
 
-def blame_damage(error: DensecueError, output: Path, inputs: Sequence[Path]) -> None:
+def blame_damage(error: DensecueError, output: Path, shards: Path, examples: Examples) -> None:
     """Raise a `DamageError` if a run that ended in `error` had a damaged cache among its inputs."""
-    for folder in inputs:
-        if storage.has_checksums(folder):
-            storage.require_undamaged(folder)
+    if storage.has_checksums(shards):
+        storage.require_undamaged(shards)
+    examples.require_undamaged()
     # An older release's cache has no list of its files, so a missing one shows only in use.
     cached_file = re.escape(str(output / "cache")) + r"/(\w+/\w+)/[\w./-]*\w"
     for named in re.finditer(cached_file, str(error)):

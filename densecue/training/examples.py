@@ -1,53 +1,40 @@
 """Prepared examples: a preparer's arrays for every video, cached as Parquet.
 
-The folder's name is a hash of the data and of all settings that a preparer can see. Each example
-is a row group of its own, so any order of examples can be read without reading the rest.
+A search's trials differ in a few small arrays, so only those lie in `cache/examples`. The others,
+such as the frames, lie in `cache/arrays`, and the assets in `cache/assets`, each under a hash of
+its content. An example is a row group of its own, so any order can be read without the rest.
 """
 
 from __future__ import annotations
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.numpy
-from filelock import FileLock
 
 from densecue import storage
-from densecue.config.card import TRAIN_SPLIT
-from densecue.config.recipe import Recipe
-from densecue.data.cleaning import training_events
-from densecue.data.shards import Shards, read_shard, write_table
-from densecue.errors import InputError
+from densecue.errors import DensecueError, InputError
 from densecue.families import get_family
-from densecue.families.corpus import TrainingCorpus, text_encoder_key
-from densecue.families.interface import visible_video
-from densecue.files import atomic_file, fingerprint, fingerprint_path, read_json, write_json
+from densecue.files import read_json
 
 if TYPE_CHECKING:
     from densecue.families.interface import Example
 
-logger = logging.getLogger(__name__)
-
-_INDEX = "examples.json"
-_INDEX_VERSION = 3
-_SCHEMA = pa.schema([("example", pa.large_binary())])
-
-Work = Callable[[], Any]
-Executor = Callable[[Sequence[Work]], list[Any]]
-"""Runs pieces of work, perhaps elsewhere, and returns their JSON-like results in order."""
+INDEX = "examples.json"
+SHARED_FILE = "arrays.parquet"
+LAYOUT = 2
+"""Examples in another layout are prepared again, in the same folder."""
 
 
-def run_here(work: Sequence[Work]) -> list[Any]:
-    return [piece() for piece in work]
+class Damage(NamedTuple):
+    folder: Path
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -59,38 +46,65 @@ class Examples:
     @property
     def is_prepared(self) -> bool:
         """Whether every file is as it was written. This reads them all."""
-        return self._is_listed() and storage.has_checksums(self.folder) and not self._damage()
+        return self.is_listed() and not self.find_damage()
 
-    def _is_listed(self) -> bool:
-        """The index is written after the files that it lists."""
-        storage.fetch(self.folder / storage.CHECKSUMS)
-        return storage.fetch(self.folder / _INDEX)
-
-    def _damage(self) -> str | None:
+    def is_listed(self) -> bool:
+        """The index is written after the files that it lists, and the checksums after that."""
+        if not all(storage.fetch(self.folder / name) for name in (storage.CHECKSUMS, INDEX)):
+            return False
         try:
-            names = [file["name"] for file in read_json(self.folder / _INDEX)["files"]]
+            return bool(read_json(self.folder / INDEX).get("layout") == LAYOUT)
+        except (AttributeError, InputError):
+            return True  # And damaged.
+
+    def find_damage(self) -> Damage | None:
+        """Fetches every file, and reads it."""
+        try:
+            index = read_json(self.folder / INDEX)
+            names = [file["name"] for file in index["files"]]
+            shared = [self.cache / "arrays" / file["shared"] for file in index["files"]]
+            shared.append(self.cache / "assets" / index["assets"])
         except (KeyError, TypeError, InputError):
-            return f"{_INDEX} cannot be read"
-        for name in (self.assets.name, *names):
+            return Damage(self.folder, f"{INDEX} cannot be read")
+        for name in names:
             if not storage.fetch(self.folder / name):
-                return f"{name} is missing"
-        return storage.find_damage(self.folder)
+                return Damage(self.folder, f"{name} is missing")
+        for folder in (self.folder, *shared):
+            is_there = folder == self.folder or storage.fetch(folder)
+            if not (is_there and storage.has_checksums(folder)):
+                return Damage(folder, "its files are missing")
+            if cause := storage.find_damage(folder):
+                return Damage(folder, cause)
+        return None
+
+    def require_undamaged(self) -> None:
+        if self.is_listed() and (damage := self.find_damage()):
+            raise storage.damage_error(*damage)
 
     def fetched(self) -> Examples:
         """With all of its files on this node."""
-        storage.require(self.folder / _INDEX)
+        storage.require(self.folder / INDEX)
         # A shared folder was checked when the run began. A mirror is this node's alone.
-        if storage.is_remote(self.folder) and self._is_listed() and (damage := self._damage()):
-            raise storage.damage_error(self.folder, damage)
+        if storage.is_remote(self.folder):
+            self.require_undamaged()
         return self
+
+    @property
+    def cache(self) -> Path:
+        return self.folder.parent.parent
 
     @cached_property
     def _index(self) -> dict[str, Any]:
-        return dict(read_json(self.folder / _INDEX))
+        return dict(read_json(self.folder / INDEX))
 
     @cached_property
-    def _places(self) -> list[tuple[str, int]]:
-        return [(f["name"], row) for f in self._index["files"] for row in range(len(f["ids"]))]
+    def _places(self) -> list[tuple[Path, Path, int]]:
+        """Each row's own file, its shared file, and its row group in both."""
+        places = []
+        for file in self._index["files"]:
+            paths = self.folder / file["name"], self.cache / "arrays" / file["shared"] / SHARED_FILE
+            places += [(*paths, group) for group in range(len(file["ids"]))]
+        return places
 
     @cached_property
     def ids(self) -> list[str]:
@@ -103,7 +117,7 @@ class Examples:
 
     @property
     def assets(self) -> Path:
-        return self.folder / "assets"
+        return self.cache / "assets" / str(self._index["assets"])
 
     @property
     def training_rows(self) -> range:
@@ -123,110 +137,38 @@ class Examples:
         return sum(file["bytes"] for file in self._index["files"]) / len(self.ids)
 
     def read_encoded(self, rows: Sequence[int]) -> pa.Table:
+        """A table for `decode`."""
         with ExitStack() as stack:
-            files: dict[str, pq.ParquetFile] = {}
-            parts = []
-            for name, group in (self._places[row] for row in rows):
-                path = self.folder / name
+            files: dict[Path, pq.ParquetFile] = {}
+
+            def read_group(path: Path, group: int) -> pa.Table:
                 try:
-                    if name not in files:
+                    if path not in files:
                         file = pq.ParquetFile(path, page_checksum_verification=True)
-                        files[name] = stack.enter_context(file)
-                    parts.append(files[name].read_row_group(group, use_threads=False))
+                        files[path] = stack.enter_context(file)
+                    return files[path].read_row_group(group, use_threads=False)
                 except (OSError, pa.ArrowException) as error:
-                    raise storage.damage_error(self.folder, f"{name}: {error}") from None
-        return pa.concat_tables(parts).combine_chunks()
+                    raise storage.damage_error(path.parent, f"{path.name}: {error}") from None
+
+            places = [self._places[row] for row in rows]
+            own = pa.concat_tables(read_group(path, group) for path, _, group in places)
+            shared = pa.concat_tables(read_group(path, group) for _, path, group in places)
+        return shared.append_column("own", own["arrays"]).combine_chunks()
+
+    @cached_property
+    def _expand(self) -> Callable[[Example], Example]:
+        return get_family(self._index["family"]).expander(self.assets)
+
+    def decode(self, table: pa.Table, rows: Sequence[int]) -> Iterator[Example]:
+        """The loop knows an example by its place, so one out of place would be misattributed."""
+        if table["id"].to_pylist() != [self.ids[row] for row in rows]:
+            raise DensecueError(f"the examples in {self.folder} did not arrive in the order asked")
+        for parts in zip(table["arrays"], table["own"], strict=True):
+            shared, own = (safetensors.numpy.load(part.as_py()) for part in parts)
+            yield self._expand(shared | own)
 
     def read(self, rows: Sequence[int]) -> Iterator[Example]:
         """Read in this process. Training under Ray streams the same rows through Ray Data."""
         for start in range(0, len(rows), 64):
-            yield from decode(self.read_encoded(rows[start : start + 64]))
-
-
-def decode(table: pa.Table) -> Iterator[Example]:
-    return (safetensors.numpy.load(value.as_py()) for value in table["example"])
-
-
-def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
-    family, settings = get_family(recipe.family), recipe.preparation()
-    key = [
-        _INDEX_VERSION,
-        [recipe.family, family.preparation_version, settings.cache_key(), recipe.needs_segments],
-        [shards.fingerprint, recipe.validation.selection_split, text_encoder_key(recipe.dataset)],
-        [fingerprint_path(path) for path in family.outside_files(settings)],
-    ]
-    return output / "cache" / "examples" / fingerprint(key)
-
-
-def prepare_examples(
-    recipe: Recipe, shards: Shards, output: Path, execute: Executor = run_here
-) -> Examples:
-    """Fit the assets and prepare every video, unless another run has, and its files are sound."""
-    examples = Examples(examples_folder(recipe, shards, output))
-    with FileLock(f"{examples.folder}.lock"):
-        is_listed = examples._is_listed()
-        damage = examples._damage() if is_listed else None
-        if damage:
-            address = storage.address(examples.folder)
-            logger.warning("%s is damaged (%s), and is built again", address, damage)
-            storage.remove(examples.folder)
-        if damage or not is_listed:
-            storage.remove(examples.folder / storage.CHECKSUMS)
-            _build(recipe, shards, output / "cache", examples, execute)
-        # Older releases wrote none.
-        if not storage.has_checksums(examples.folder):
-            storage.write_checksums(examples.fetched().folder)
-            storage.publish(examples.folder / storage.CHECKSUMS)
-    return examples
-
-
-def _build(recipe: Recipe, shards: Shards, cache: Path, new: Examples, execute: Executor) -> None:
-    execute([partial(_fit_assets, recipe, shards, cache, new.assets)])
-    training = shards.files(TRAIN_SPLIT)
-    validation = shards.files(recipe.validation.selection_split)
-    files = execute(
-        [partial(_prepare_shard, recipe, shard, new, for_training=True) for shard in training]
-        + [partial(_prepare_shard, recipe, shard, new, for_training=False) for shard in validation]
-    )
-    counts: Counter[str] = Counter()
-    for file in files:
-        counts.update(file.pop("counts"))
-    training_rows = sum(len(file["ids"]) for file in files[: len(training)])
-    index = {"files": files, "training_rows": training_rows, "counts": dict(sorted(counts.items()))}
-    write_json(new.folder / _INDEX, index)
-    storage.publish(new.folder / _INDEX)
-
-
-def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, assets: Path) -> None:
-    storage.require(shards.folder)
-    if recipe.dataset.generator:
-        storage.require_undamaged(storage.require(Path(recipe.dataset.root)))
-    corpus = TrainingCorpus(recipe.dataset, shards, cache)
-    fit = partial(get_family(recipe.family).fit_assets, recipe.preparation(), corpus)
-    storage.cached(assets, fit)
-
-
-def _prepare_shard(recipe: Recipe, shard: Path, new: Examples, for_training: bool) -> Any:
-    storage.require(shard.parent)
-    preparer = get_family(recipe.family).preparer(recipe.preparation(), storage.require(new.assets))
-    ids, lengths, encoded = [], [], []
-    for video, published in read_shard(shard):
-        events = training_events(published, video.duration) if for_training else published
-        video = visible_video(video, events, recipe.needs_segments)
-        example = preparer.inputs(video)
-        if for_training:
-            example |= preparer.targets(video, events)
-        ids.append(video.id)
-        lengths.append(int(example.get("speech_length", 0)))
-        # safetensors writes an array's memory as it lies, so it must lie in order.
-        encoded.append(
-            safetensors.numpy.save({k: np.array(v, order="C") for k, v in example.items()})
-        )
-    role = "training" if for_training else "validation"
-    name = f"{role}-{shard.name}"
-    with atomic_file(new.folder / name) as scratch:
-        write_table(pa.table([encoded], schema=_SCHEMA), scratch, row_group_size=1)
-    storage.publish(new.folder / name)
-    counts = {f"{what} ({role})": count for what, count in preparer.tally.items() if count}
-    size = sum(map(len, encoded))
-    return {"name": name, "ids": ids, "lengths": lengths, "bytes": size, "counts": counts}
+            some = rows[start : start + 64]
+            yield from self.decode(self.read_encoded(some), some)

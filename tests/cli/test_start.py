@@ -76,3 +76,19 @@ def test_checking_settings_imports_nothing_heavy():
         f"print(sorted({HEAVY} & set(sys.modules)))"
     )
     assert python("-c", code).stdout.strip() == "[]"
+
+
+@pytest.mark.slow
+def test_no_import_changes_the_environment():
+    # The libraries come first: what they set is their own affair.
+    code = (
+        "import os, pkgutil, importlib, mlflow, ray.data, ray.train, ray.tune, torch, transformers;"
+        "import densecue; before = dict(os.environ);"
+        "names = [m.name for m in pkgutil.walk_packages(densecue.__path__, 'densecue.')];"
+        "[importlib.import_module(name) for name in names if '__main__' not in name];"
+        "new = {name for name, _ in os.environ.items() - before.items()};"
+        "print(len(names) > 200, [n for n in new if n.startswith(('RAY', 'MLFLOW', 'TUNE'))])"
+    )
+    unset = [n for n in os.environ if n.startswith(("RAY_", "MLFLOW_")) and "TELEMETRY" not in n]
+    clear = f"import os; [os.environ.pop(name) for name in {unset}];"
+    assert python("-c", clear + code).stdout.strip() == "True []"

@@ -2,6 +2,7 @@ import pytest
 
 from densecue import InputError
 from densecue.config.recipe import Resources
+from densecue.distributed.actors import plan_actors
 from densecue.distributed.resources import Allocation, Node, allocate
 
 HEAD, LAPTOP, SERVER = Node(0, 0), Node(2, 0), Node(24, 4)
@@ -43,3 +44,18 @@ def test_shares(request_, nodes, expected):
 def test_requests_that_can_never_be_met(request_, nodes, setting):
     with pytest.raises(InputError, match=f"Lower resources.workers or resources.{setting}"):
         allocate(Resources(**request_), nodes)
+
+
+@pytest.mark.parametrize(
+    ("workers", "use_gpus", "can_grow", "expected"),
+    [
+        (None, True, False, (4, 6, 1)),
+        (None, False, False, (6, 4, 0)),
+        (2, False, False, (2, 8, 0)),
+        # Actors beyond the one node that is awake are as large as those on it.
+        (10, True, True, (10, 6, 1)),
+    ],
+)
+def test_actors_for_videos(workers, use_gpus, can_grow, expected):
+    plan = plan_actors(workers, 100, [HEAD, SERVER], use_gpus, can_grow)
+    assert (plan.workers, plan.cpus, plan.gpus) == expected

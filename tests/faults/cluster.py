@@ -30,6 +30,7 @@ class Cluster:
             **self.s3,
             "MLFLOW_TRACKING_URI": f"http://me:{secrets.token_hex(8)}@{SERVICES_ADDRESS}:5000",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",
             # The hosts have no names, which is where Gloo looks first.

@@ -86,7 +86,7 @@ def test_examples_reach_another_node_and_damage_there_has_them_rebuilt(nodes):
     theirs = Examples(nodes[1] / ours.folder.relative_to(nodes[0])).fetched()
     assert theirs.is_prepared
     (theirs.assets / "words.json").write_text("{")
-    with pytest.raises(HaltError, match=r"assets/words\.json has changed"):
+    with pytest.raises(HaltError, match=r"assets/\w+ is damaged \(words\.json has changed"):
         theirs.fetched()
     assert not ours.is_prepared
     make_job("mccl-demo", nodes[0], SMALL_DEMO)

@@ -1,5 +1,6 @@
 """Every kind of cache, cut short, changed or missing, is built again or stops the job."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tests.local import densecue_json, make_job
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"
 DATA = {"dataset.generator.train_videos": 14, "dataset.generator.val_videos": 2}
-CACHES = ["cache/generated", "cache/text", "cache/stores", "cache/examples", "shards"]
+CACHES = ["cache/generated", "cache/text", "cache/stores", "shards"]
 FILES = [
     "cache/generated/*/words.json",
     "cache/generated/*/features/*train-0001.npy",
@@ -29,8 +30,9 @@ FILES = [
     "cache/stores/*/store.safetensors",
     "cache/examples/*/training-*.parquet",
     "cache/examples/*/examples.json",
-    "cache/examples/*/assets/store.safetensors",
-    "cache/examples/*/assets/.checksums.json",
+    "cache/assets/*/store.safetensors",
+    "cache/assets/*/.checksums.json",
+    "cache/arrays/*/arrays.parquet",
 ]
 
 
@@ -112,7 +114,7 @@ def test_a_damaged_file_is_rebuilt_as_it_was(output, prepare, pattern, damage):
     ],
 )
 def test_damage_is_found_without_checksums_too(output, prepare, pattern, damage):
-    for cache in CACHES[1:]:
+    for cache in (*CACHES[1:], "cache/examples", "cache/assets"):
         without_checksums(output / cache)
     assert rebuilt_after(damage, pattern, output, prepare)
 
@@ -120,13 +122,25 @@ def test_damage_is_found_without_checksums_too(output, prepare, pattern, damage)
 def test_sound_caches_without_checksums_are_kept_and_get_some(output, prepare):
     for cache in CACHES[1:]:
         without_checksums(output / cache)
-    files = [file for pattern in FILES[2:-1] for file in output.glob(pattern)]
+    files = [file for pattern in FILES[2:] for file in output.glob(pattern)]
     written = [file.stat().st_mtime_ns for file in files]
     job = prepare()
     assert [file.stat().st_mtime_ns for file in files] == written
     assert storage.has_checksums(job.examples)
     assert storage.has_checksums(job.shards)
     assert matches_manifest(STORED / "shards")
+
+
+def test_examples_in_the_first_releases_layout_are_replaced(output, prepare):
+    examples = Examples(prepare().examples)
+    index = json.loads((examples.folder / "examples.json").read_text())
+    older = {name: index[name] for name in ("files", "training_rows", "counts")}
+    (examples.folder / "examples.json").write_text(json.dumps(older))
+    (examples.folder / "assets").mkdir()
+    storage.write_checksums(examples.folder)
+    assert not examples.is_prepared
+    assert Examples(prepare().examples).is_prepared
+    assert not (examples.folder / "assets").exists()
 
 
 def test_the_prepare_command_rebuilds_a_damaged_shard_and_says_so(tmp_path, capsys, caplog):
@@ -144,13 +158,13 @@ def test_the_prepare_command_rebuilds_a_damaged_shard_and_says_so(tmp_path, caps
 
 def test_damage_in_the_middle_of_a_run_halts_the_job(output, prepare):
     job = prepare()
-    failure, inputs = DensecueError("some failure"), [job.shards, job.examples]
-    blame_damage(failure, output, inputs)
+    failure, inputs = DensecueError("some failure"), (job.shards, Examples(job.examples))
+    blame_damage(failure, output, *inputs)
     cut_short(min(job.examples.glob("training-*")))
     with pytest.raises(HaltError, match="Repeat the command to have it rebuilt"):
         list(Examples(job.examples).read([0]))
     with pytest.raises(HaltError, match=r"training-train-00000\.parquet has changed"):
-        blame_damage(failure, output, inputs)
+        blame_damage(failure, output, *inputs)
     cut_short(job.shards / "val-00000.parquet")
     with pytest.raises(HaltError, match="is damaged"):
         list(Shards.open(job.shards).records("val"))
@@ -164,7 +178,7 @@ def test_a_file_that_an_older_cache_lacks_halts_the_job_once(output, prepare):
     with pytest.raises(InputError) as failure:
         prepare()
     with pytest.raises(DamageError, match=r"lacked text_space\.json"):
-        blame_damage(failure.value, output, [])
+        blame_damage(failure.value, output, output / "none", Examples(output / "none"))
     assert Examples(prepare().examples).is_prepared
 
 

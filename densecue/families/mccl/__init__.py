@@ -34,6 +34,7 @@ class Mccl(Family[McclRecipe, Preparation]):
         "captions cut to prepare.max_words": Limit("events", "Raise prepare.max_words"),
         "words too rare for the vocabulary": Limit("words", "Lower prepare.min_word_count"),
     }
+    searched_arrays = ("retrieved", "concepts")
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
         size_from(profile, sizes)
@@ -48,6 +49,11 @@ class Mccl(Family[McclRecipe, Preparation]):
         from densecue.families.mccl.preparer import McclPreparer
 
         return McclPreparer(settings, Assets(assets))
+
+    def runs_text_encoder(self, settings: Preparation, corpus: TrainingCorpus) -> bool:
+        if settings.embed_captions and corpus.runs_text_encoder():
+            return True
+        return settings.retrieval.enabled and corpus.runs_text_encoder(settings.retrieval.store)
 
     def network(self, recipe: McclRecipe, assets: Path, pretrained: bool) -> Network:
         from densecue.families.mccl.assets import Assets

@@ -10,6 +10,7 @@ from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.frames import retrieve, video_frames
 from densecue.families.mccl.settings import Preparation
 from densecue.families.mccl.words import UNKNOWN, split_words
+from densecue.retrieval.store import CaptionStore
 from densecue.schema import Event, Video
 
 
@@ -17,6 +18,9 @@ class McclPreparer(Preparer):
     def __init__(self, settings: Preparation, assets: Assets) -> None:
         super().__init__()
         self._settings, self._assets = settings, assets
+
+    def caption_store(self) -> CaptionStore | None:
+        return self._assets.store if self._settings.retrieval.enabled else None
 
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
         frames = video_frames(video.features, self._settings)

@@ -11,8 +11,11 @@ from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
 from densecue.families.sali4vid.sizes import size_from
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
+    from densecue.families.interface import Example
     from densecue.families.network import Network
     from densecue.families.panels import Explainer
     from densecue.families.sizing import Sizes
@@ -27,6 +30,7 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         ),
         "events cut from the targets": Limit("events", "Raise prepare.max_target_tokens"),
     }
+    searched_arrays = ("saliency", "retrieved_rows", "segment_count")
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
         size_from(profile, sizes)
@@ -41,6 +45,15 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         from densecue.families.sali4vid.preparer import Sali4VidPreparer
 
         return Sali4VidPreparer(settings, Assets(assets))
+
+    def expander(self, assets: Path) -> Callable[[Example], Example]:
+        from densecue.families.sali4vid.assets import Assets
+        from densecue.families.sali4vid.preparer import expand
+
+        return partial(expand, Assets(assets))
+
+    def runs_text_encoder(self, settings: Preparation, corpus: TrainingCorpus) -> bool:
+        return settings.retrieval.enabled and corpus.runs_text_encoder(settings.retrieval.store)
 
     def network(self, recipe: Sali4VidRecipe, assets: Path, pretrained: bool) -> Network:
         from densecue.families.sali4vid.assets import Assets

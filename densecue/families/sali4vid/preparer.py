@@ -13,7 +13,7 @@ from densecue.families.sali4vid.segmentation import segment_queries
 from densecue.families.sali4vid.sequence import events_to_tokens, seconds_to_bin
 from densecue.families.sali4vid.settings import Preparation
 from densecue.families.sali4vid.vocabulary import EOS
-from densecue.retrieval.store import unit_length
+from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.schema import Event, Video
 
 
@@ -29,12 +29,26 @@ def video_frames(features: np.ndarray, settings: Preparation) -> np.ndarray:
     return sample_frames(features, settings.frames).astype(np.float32)
 
 
+def expand(assets: Assets, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With the retrieved captions' mean embeddings in place of their rows in the store."""
+    example = dict(stored)
+    if "retrieved_rows" in example:
+        example["retrieved"] = assets.store.mean_embeddings(example.pop("retrieved_rows"))
+    return example
+
+
 class Sali4VidPreparer(Preparer):
     def __init__(self, settings: Preparation, assets: Assets) -> None:
         super().__init__()
         self._settings, self._assets = settings, assets
 
+    def caption_store(self) -> CaptionStore | None:
+        return self._assets.store if self._settings.retrieval.enabled else None
+
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
+        return expand(self._assets, self.stored_inputs(video))
+
+    def stored_inputs(self, video: Video) -> dict[str, np.ndarray]:
         settings = self._settings
         sampled = video_frames(video.features, settings)
         frames = sampled
@@ -52,7 +66,8 @@ class Sali4VidPreparer(Preparer):
         if retrieval.enabled:
             queries = segment_queries(sampled, retrieval)
             exclude = video.id if retrieval.store.exclude_own_captions else None
-            example["retrieved"] = self._assets.store.retrieve(queries, retrieval.k, exclude)
+            rows = self._assets.store.search(queries, retrieval.k, exclude)
+            example["retrieved_rows"] = rows.astype(np.int32)
             example["segment_count"] = np.array(len(queries))
         return example
 

@@ -1,0 +1,179 @@
+"""Fit a family's assets and prepare every video, once for each value of the `prepare` settings."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+from filelock import FileLock
+
+from densecue import storage
+from densecue.config.card import TRAIN_SPLIT
+from densecue.config.recipe import Recipe
+from densecue.data.cleaning import training_events
+from densecue.data.shards import Shards, read_shard, write_table
+from densecue.families import get_family
+from densecue.families.corpus import TrainingCorpus, text_encoder_key
+from densecue.families.interface import visible_video
+from densecue.files import atomic_file, fingerprint, fingerprint_path, write_json
+from densecue.training.examples import INDEX, LAYOUT, SHARED_FILE, Examples
+
+logger = logging.getLogger(__name__)
+
+# Part of every earlier stage's key too, so raising it has stored searches train those again.
+_KEY_VERSION = 3
+
+Work = Callable[[], Any]
+Executor = Callable[[Sequence[Work]], list[Any]]
+"""Runs pieces of work, perhaps elsewhere, and returns their JSON-like results in order."""
+
+
+def run_here(work: Sequence[Work]) -> list[Any]:
+    return [piece() for piece in work]
+
+
+def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
+    """Named by a hash of the data and of all settings that a preparer can see."""
+    family, settings = get_family(recipe.family), recipe.preparation()
+    key = [
+        _KEY_VERSION,
+        [recipe.family, family.preparation_version, settings.cache_key(), recipe.needs_segments],
+        [shards.fingerprint, recipe.validation.selection_split, text_encoder_key(recipe.dataset)],
+        [fingerprint_path(path) for path in family.outside_files(settings)],
+    ]
+    return output / "cache" / "examples" / fingerprint(key)
+
+
+def runs_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> bool:
+    """Whether fitting the assets will run a pretrained network. Nothing else has use for a GPU."""
+    corpus = TrainingCorpus(recipe.dataset, shards, output / "cache")
+    return get_family(recipe.family).runs_text_encoder(recipe.preparation(), corpus)
+
+
+def prepare_examples(
+    recipe: Recipe,
+    shards: Shards,
+    output: Path,
+    execute: Executor = run_here,
+    execute_on_gpu: Executor | None = None,
+) -> Examples:
+    """Does nothing if another run has prepared them, and its files are sound.
+
+    Given `execute_on_gpu`, the assets are fitted there.
+    """
+    examples = Examples(examples_folder(recipe, shards, output))
+    with FileLock(f"{examples.folder}.lock"):
+        if examples.is_listed():
+            if not (damage := examples.find_damage()):
+                return examples
+            address = storage.address(damage.folder)
+            logger.warning("%s is damaged (%s), and is built again", address, damage.cause)
+        if any(storage.fetch(examples.folder / name) for name in (INDEX, storage.CHECKSUMS)):
+            storage.remove(examples.folder)
+        device = "cuda" if execute_on_gpu else "cpu"
+        fit = partial(_fit_assets, recipe, shards, output / "cache", device)
+        (assets,) = (execute_on_gpu or execute)([fit])
+        _prepare_shards(recipe, shards, examples, assets, execute)
+    return examples
+
+
+def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str) -> str:
+    """Gives the hash of their content, under which all runs that fit the same ones share them."""
+    storage.require(shards.folder)
+    if recipe.dataset.generator:
+        storage.require_undamaged(storage.require(Path(recipe.dataset.root)))
+    corpus = TrainingCorpus(recipe.dataset, shards, cache, device)
+    with tempfile.TemporaryDirectory() as scratch:
+        # The temporary folder itself is closed to other users, and its copy would be too.
+        fitted = Path(scratch, "assets")
+        fitted.mkdir()
+        get_family(recipe.family).fit_assets(recipe.preparation(), corpus, fitted)
+        key = fingerprint_path(fitted)
+        _keep_once(cache / "assets" / key, partial(shutil.copytree, fitted, dirs_exist_ok=True))
+    return key
+
+
+def _keep_once(folder: Path, build: Callable[[Path], Any]) -> None:
+    storage.cached(folder, build, is_complete=lambda _: False)
+
+
+def _prepare_shards(
+    recipe: Recipe, shards: Shards, new: Examples, assets: str, execute: Executor
+) -> None:
+    training = shards.files(TRAIN_SPLIT)
+    validation = shards.files(recipe.validation.selection_split)
+    prepare = partial(_prepare_shard, recipe, new, assets)
+    files = execute(
+        [partial(prepare, shard, for_training=True) for shard in training]
+        + [partial(prepare, shard, for_training=False) for shard in validation]
+    )
+    counts: Counter[str] = Counter()
+    for file in files:
+        counts.update(file.pop("counts"))
+        storage.require(new.folder / file["name"])
+    index = {
+        "layout": LAYOUT,
+        "family": recipe.family,
+        "assets": assets,
+        "files": files,
+        "training_rows": sum(len(file["ids"]) for file in files[: len(training)]),
+        "counts": dict(sorted(counts.items())),
+    }
+    write_json(new.folder / INDEX, index)
+    storage.publish(new.folder / INDEX)
+    storage.write_checksums(new.folder)
+    storage.publish(new.folder / storage.CHECKSUMS)
+
+
+def _prepare_shard(
+    recipe: Recipe, new: Examples, assets: str, shard: Path, for_training: bool
+) -> dict[str, Any]:
+    storage.require(shard.parent)
+    family = get_family(recipe.family)
+    preparer = family.preparer(recipe.preparation(), storage.require(new.cache / "assets" / assets))
+    ids, lengths, own, shared = [], [], [], []
+    for video, published in read_shard(shard):
+        events = training_events(published, video.duration) if for_training else published
+        video = visible_video(video, events, recipe.needs_segments)
+        example = preparer.stored_inputs(video)
+        if for_training:
+            example |= preparer.targets(video, events)
+        ids.append(video.id)
+        lengths.append(int(example.get("speech_length", 0)))
+        own.append(_encoded({k: v for k, v in example.items() if k in family.searched_arrays}))
+        shared.append(
+            _encoded({k: v for k, v in example.items() if k not in family.searched_arrays})
+        )
+    role = "training" if for_training else "validation"
+    name = f"{role}-{shard.name}"
+    with atomic_file(new.folder / name) as scratch:
+        _write(scratch, ids, own)
+    storage.publish(new.folder / name)
+    key = fingerprint([ids, [hashlib.sha256(arrays).hexdigest() for arrays in shared]])
+    _keep_once(new.cache / "arrays" / key, lambda folder: _write(folder / SHARED_FILE, ids, shared))
+    return {
+        "name": name,
+        "shared": key,
+        "ids": ids,
+        "lengths": lengths,
+        "bytes": sum(map(len, own + shared)),
+        "counts": {f"{what} ({role})": count for what, count in preparer.tally.items() if count},
+    }
+
+
+def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:
+    # safetensors writes an array's memory as it lies, so it must lie in order.
+    return safetensors.numpy.save({name: np.array(v, order="C") for name, v in arrays.items()})
+
+
+def _write(path: Path, ids: list[str], arrays: list[bytes]) -> None:
+    table = pa.table({"id": ids, "arrays": pa.array(arrays, pa.large_binary())})
+    write_table(table, path, row_group_size=1)
