@@ -11,10 +11,19 @@ from youcook2_shape import Example, Trainer, build
 
 from densecue.families.network import collate
 
+PRECISIONS = ("fp32", "bf16")
+
 
 def main() -> None:
     parser = arguments(__doc__, videos=12, repeats=3)
     parser.add_argument("--compile", action="store_true", help="also time train.compile=true")
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        default=PRECISIONS,
+        help="densecue's, to time",
+    )
     args = parser.parse_args()
     recipe, network, examples = build("mccl", args, {})
     settings, plain = recipe.train, plain_copy(network)
@@ -32,14 +41,19 @@ def main() -> None:
 
     epochs = {"plain, batch 1, fp32": plain_epoch}
     for compiled in [False, True] if args.compile else [False]:
-        for precision in ("fp32", "bf16"):
+        for precision in args.precisions:
             trainer = Trainer(
                 copy.deepcopy(network), settings, args.device, precision=precision, compile=compiled
             )
             label = f"densecue, batch {settings.batch_size}, {precision}" + compiled * ", compiled"
             epochs[label] = trainer.epoch
-    for epoch in epochs.values():
-        epoch(examples[: settings.batch_size])
+    for label, epoch in epochs.items():
+        if label.endswith("compiled"):
+            # Each shape is compiled at its first step, and a GPU records its graph at the second.
+            for _ in range(2):
+                epoch(examples)
+        else:
+            epoch(examples[: settings.batch_size])
     compare({label: partial(epoch, examples) for label, epoch in epochs.items()}, args)
 
 

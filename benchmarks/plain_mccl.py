@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from densecue.families.dropout import Dropout
 from densecue.families.mccl.decoding import Captions, ranking_scores
 from densecue.families.mccl.descriptor import Subjects
+from densecue.families.mccl.loss import describing_matching
 from densecue.families.mccl.sampling import Levels
 from densecue.families.mccl.transformer import DeformableAttention
 from densecue.families.mccl.words import END, UNKNOWN
@@ -69,7 +70,7 @@ class _Speaker:
     def __call__(self, words: Tensor) -> Tensor:
         own, subjects, state = self._descriptor, self._subjects, self._state
         offsets = own.state_offsets(state) + own.query_offsets(subjects.query)
-        places = subjects.centre[:, None, None] + offsets.unflatten(-1, own._grid) * subjects.step
+        places = subjects.centre[:, None, None] + offsets.unflatten(-1, own.grid) * subjects.step
         (samples,) = _sample(own.values(self._memory), places[None], self._levels)
         samples = samples.permute(1, 2, 0).contiguous()
         scores = own.score(torch.tanh(own.keys(samples) + own.state_key(state)[:, None]))
@@ -82,13 +83,13 @@ class _Speaker:
         return own.output(own.dropout(self._state))
 
 
-def _caption_losses(
-    network: Any, memory: Tensor, outputs: list[Any], described: list[Any], batch: Any
-) -> Tensor:
+def _caption_losses(network: Any, unmatched: Any, targets: Any, batch: Any) -> Tensor:
     sums = []
-    for output, pairs in zip(outputs, described, strict=True):
-        speak = _Speaker(network, memory, network._subjects(output, pairs.video, pairs.query))
-        words, lengths = batch["words"][0, pairs.event], batch["caption_lengths"][0, pairs.event]
+    for layer, (pairs,) in enumerate(targets.matchings[describing_matching(network._loss)]):
+        query, event = pairs.nonzero(as_tuple=True)
+        subjects = unmatched.subjects.of(layer * len(pairs) + query)
+        speak = _Speaker(network, unmatched.memory, subjects)
+        words, lengths = batch["words"][0, event], batch["caption_lengths"][0, event]
         total, previous = 0, torch.full_like(lengths, END)
         for position, word in enumerate(words.T):
             losses = F.cross_entropy(speak(previous), word, reduction="none")
@@ -99,7 +100,7 @@ def _caption_losses(
 
 def _best_captions(network: Any, memory: Tensor, last: Any, counts: Tensor, _: Any) -> Captions:
     queries = torch.arange(last.queries.shape[1], device=memory.device)
-    speak = _Speaker(network, memory, network._subjects(last, 0 * queries, queries))
+    speak = _Speaker(network, memory, network._subjects(last))
     word, ended = torch.full_like(queries, END), queries < 0
     words, total = [], 0
     while len(words) < network._prepare.max_words and not ended.all():

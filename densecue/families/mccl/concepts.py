@@ -10,8 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.mccl.linear import Linear
-
 _SMALLEST_PROBABILITY = 1e-7
 
 
@@ -24,8 +22,8 @@ def attend_to_captions(frames: Tensor, retrieved: Tensor) -> Tensor:
 class ConceptDetector(nn.Module):
     def __init__(self, feature_width: int, priors: Sequence[float]) -> None:
         super().__init__()
-        self.classifier = Linear(feature_width, len(priors))
-        self.importance = Linear(feature_width, 1, bias=False)
+        self.classifier = nn.Linear(feature_width, len(priors))
+        self.importance = nn.Linear(feature_width, 1, bias=False)
         # Starting at the priors, with small embeddings, keeps concepts from swamping the frames.
         self.classifier.bias = nn.Parameter(torch.tensor(priors).logit())
         self.embeddings = nn.Parameter(0.02 * torch.randn(len(priors), feature_width))
@@ -48,25 +46,23 @@ def has_triplets(labels: Tensor) -> Tensor:
     return labels.any(dim=-1) & ~labels.all(dim=-1)
 
 
-def sample_triplets(labels: Tensor, seeds: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    """Y⁺ and Y⁻, each (B, K, C): some of a video's concepts, and as many of the others."""
+def sample_triplets(labels: Tensor, seeds: Tensor, samples: int) -> Tensor:
+    """Y⁺ and Y⁻ (2, B, K, C), on the host: some of a video's concepts, and as many others."""
     chosen = np.zeros((2, len(labels), samples, labels.shape[1]), np.float32)
-    for video, (label, seed) in enumerate(zip(labels.cpu().numpy(), seeds.tolist(), strict=True)):
+    for video, (label, seed) in enumerate(zip(labels.numpy(), seeds.tolist(), strict=True)):
         own, others = np.flatnonzero(label), np.flatnonzero(~label)
         if len(own) and len(others):
             rng = np.random.default_rng(seed)
             for sample, size in enumerate(rng.integers(1, len(own) + 1, samples)):
                 for side, pool in enumerate((own, others)):
                     chosen[side, video, sample, rng.permutation(pool)[:size]] = 1
-    positive, negative = torch.from_numpy(chosen).to(labels.device)
-    return positive, negative
+    return torch.from_numpy(chosen)
 
 
 def triplet_losses(
-    probabilities: Tensor, positive: Tensor, negative: Tensor, embeddings: Tensor, margin: float
+    probabilities: Tensor, samples: Tensor, embeddings: Tensor, margin: float
 ) -> Tensor:
     """Eq. 8 for each video (B,). The video's own vector is the anchor on both sides."""
     anchor = (probabilities @ embeddings).float()[:, None]
-    towards = F.cosine_similarity(anchor, (positive @ embeddings).float(), dim=-1)
-    away = F.cosine_similarity(anchor, (negative @ embeddings).float(), dim=-1)
+    towards, away = F.cosine_similarity(anchor, (samples @ embeddings).float(), dim=-1).unbind()
     return (away - towards + margin).clamp(min=0).mean(dim=-1)

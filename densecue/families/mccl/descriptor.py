@@ -1,5 +1,7 @@
 """The LSTM that words an event, reading the memory through deformable soft attention.
 
+This file has its weights and its prediction. `teacher_forcing` has the same step for training.
+
 Shapes: B videos, S positions of all levels, D model width, E events of all videos, M words,
 L levels, P points, R descriptor width, V vocabulary.
 """
@@ -9,11 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.dropout import Dropout
-from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.words import END, UNKNOWN
@@ -22,8 +22,7 @@ from densecue.families.mccl.words import END, UNKNOWN
 _CPU_EVENTS, _CPU_SAMPLED_EVENTS = 800, 48
 
 
-@dataclass(frozen=True)
-class Subjects:
+class Subjects(NamedTuple):
     """The events to describe, each tied to one video of the batch."""
 
     video: Tensor
@@ -35,13 +34,9 @@ class Subjects:
     step: Tensor
     """(E, L, 1): how far an offset of 1 moves."""
 
-    def __getitem__(self, rows: Tensor) -> "Subjects":
-        return Subjects(self.video[rows], self.query[rows], self.centre[rows], self.step[rows])
-
-    @classmethod
-    def joined(cls, parts: "list[Subjects]") -> "Subjects":
-        columns = zip(*((p.video, p.query, p.centre, p.step) for p in parts), strict=True)
-        return cls(*map(torch.cat, columns))
+    def of(self, events: Tensor) -> "Subjects":
+        # Unlike indexing, this sums a repeated event's gradients in a fixed order on a CPU.
+        return Subjects(*[column.index_select(0, events) for column in self])
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class Context(NamedTuple):
     query_offsets: Tensor
     query_gates: Tensor
 
-    def of(self, events: slice | Tensor) -> "Context":
+    def of(self, events: Tensor) -> "Context":
         return Context(*(column[events] for column in self))
 
 
@@ -76,23 +71,23 @@ class Descriptor(nn.Module):
     def __init__(self, vocabulary: int, settings: Model) -> None:
         super().__init__()
         width, own = settings.width, settings.descriptor_width
-        self._grid = (settings.levels, settings.points)
+        self.grid = (settings.levels, settings.points)
         samples = settings.levels * settings.points
         self.embedding = nn.Embedding(vocabulary, own)
-        self.values = Linear(width, width)
-        self.keys = Linear(width, own, bias=False)
-        self.state_key = Linear(own, own)
-        self.score = Linear(own, 1, bias=False)
-        self.state_offsets = Linear(own, samples, bias=False)
-        self.query_offsets = Linear(width, samples)
+        self.values = nn.Linear(width, width)
+        self.keys = nn.Linear(width, own, bias=False)
+        self.state_key = nn.Linear(own, own)
+        self.score = nn.Linear(own, 1, bias=False)
+        self.state_offsets = nn.Linear(own, samples, bias=False)
+        self.query_offsets = nn.Linear(width, samples)
         # One LSTM cell, with its input matrix cut in three: only the feature's part must wait for
         # the previous word's state.
-        self.word_gates = Linear(own, 4 * own, bias=False)
-        self.query_gates = Linear(width, 4 * own, bias=False)
-        self.feature_gates = Linear(width, 4 * own, bias=False)
-        self.state_gates = Linear(own, 4 * own, bias=False)
+        self.word_gates = nn.Linear(own, 4 * own, bias=False)
+        self.query_gates = nn.Linear(width, 4 * own, bias=False)
+        self.feature_gates = nn.Linear(width, 4 * own, bias=False)
+        self.state_gates = nn.Linear(own, 4 * own, bias=False)
         self.dropout = Dropout(settings.descriptor_dropout)
-        self.output = Linear(own, vocabulary)
+        self.output = nn.Linear(own, vocabulary)
 
         for gates in (self.word_gates, self.query_gates, self.feature_gates, self.state_gates):
             nn.init.uniform_(gates.weight, -(own**-0.5), own**-0.5)
@@ -125,10 +120,10 @@ class Descriptor(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Advance the events by one word. If they all have the same state, one row will do."""
         offsets = self.state_offsets(state) + context.query_offsets
-        places = context.centre + offsets.unflatten(-1, self._grid) * context.step
+        places = context.centre + offsets.unflatten(-1, self.grid) * context.step
         positions, shares = source.levels.neighbours(places)
         rows = positions + context.first_row
-        size = _CPU_SAMPLED_EVENTS if rows.is_cpu and not torch.is_grad_enabled() else len(rows)
+        size = _CPU_SAMPLED_EVENTS if rows.is_cpu else len(rows)
         key = self.state_key(state).expand(len(rows), -1)
         parts = zip(*(x.split(size) for x in (rows, shares, key)), strict=True)
         scores = torch.cat([self._sample_scores(source, *part) for part in parts])
@@ -150,33 +145,12 @@ class Descriptor(nn.Module):
     def blank(self, events: int) -> Tensor:
         return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)
 
-    def caption_losses(
-        self, source: Source, subjects: Subjects, words: Tensor, lengths: Tensor
-    ) -> Tensor:
-        """Each caption's mean cross-entropy (E,), given its true words (E, M) that end in END."""
-        # Longest first, so that each word works on a prefix and no padding is computed.
-        lengths, order = lengths.sort(descending=True, stable=True)
-        context, words = self.context(source, subjects[order]), words[order]
-        present = torch.arange(words.shape[1], device=words.device)[:, None] < lengths
-        live_counts = [count for count in present.sum(dim=1).tolist() if count]
-        previous = F.pad(words[:, :-1], (1, 0), value=END).T[present]
-        state = cell = self.blank(len(words))
-        states = []
-        for gates in self.word_gates(self.embedding(previous)).split(live_counts):
-            live = slice(len(gates))
-            state, cell = self._step(source, context.of(live), gates, state[live], cell[live])
-            states.append(state)
-        logits = self.output(self.dropout(torch.cat(states))).float()
-        by_word = F.cross_entropy(logits, words.T[present], reduction="none")
-        by_caption = by_word.new_zeros(present.shape).masked_scatter(present, by_word).sum(dim=0)
-        return (by_caption / lengths)[order.argsort()]
-
     def greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
         """Each caption's words (E, M), padded with END, and their summed log-probability (E,)."""
         events = torch.arange(len(subjects.video), device=subjects.video.device)
         parts = events.chunk(math.ceil(len(events) / _CPU_EVENTS)) if events.is_cpu else [events]
         words, totals = zip(
-            *(self._greedy(source, subjects[p], max_words) for p in parts), strict=True
+            *(self._greedy(source, subjects.of(p), max_words) for p in parts), strict=True
         )
         return torch.cat(words), torch.cat(totals)
 

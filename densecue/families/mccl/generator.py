@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.mccl.frame_proposals import FrameProposals, Proposer, best_frames
-from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.transformer import DeformableLayer, QueryAttention
@@ -28,6 +27,15 @@ class Proposals:
     """(B, N) logits."""
     count: Tensor
     """(B, largest count + 1) logits."""
+
+    @classmethod
+    def stacked(cls, layers: "list[Proposals]") -> "Proposals":
+        """With a first axis for the decoder layers."""
+        return cls(
+            torch.stack([layer.spans for layer in layers]),
+            torch.stack([layer.confidence for layer in layers]),
+            torch.stack([layer.count for layer in layers]),
+        )
 
 
 @dataclass(frozen=True)
@@ -50,15 +58,15 @@ class Localiser(nn.Module):
     def __init__(self, settings: Model, is_first: bool) -> None:
         super().__init__()
         width = settings.width
-        last = Linear(width, 2)
+        last = nn.Linear(width, 2)
         nn.init.zeros_(last.weight)
         last.bias = nn.Parameter(torch.tensor([0.0, _FIRST_LENGTH_LOGIT if is_first else 0.0]))
         self.change = nn.Sequential(
-            Linear(width, width), nn.ReLU(), Linear(width, width), nn.ReLU(), last
+            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last
         )
-        self.confidence = Linear(width, 1)
+        self.confidence = nn.Linear(width, 1)
         nn.init.constant_(self.confidence.bias, -math.log(1 / _CONFIDENCE_PRIOR - 1))
-        self.counter = Linear(width, settings.max_events + 1)
+        self.counter = nn.Linear(width, settings.max_events + 1)
 
     def forward(self, queries: Tensor, reference: Tensor) -> Proposals:
         # A centre alone leaves the length to the localiser.
@@ -84,10 +92,12 @@ class Generator(nn.Module):
         self._frames, self._queries = frames, settings.queries
         self.proposer = Proposer(settings) if settings.two_stage else None
         if settings.true_segments or settings.two_stage:
-            self.segment_queries = nn.Sequential(Linear(width, 2 * width), nn.LayerNorm(2 * width))
+            self.segment_queries = nn.Sequential(
+                nn.Linear(width, 2 * width), nn.LayerNorm(2 * width)
+            )
         else:
             self.queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
-            self.first_centre = Linear(width, 1)
+            self.first_centre = nn.Linear(width, 1)
             nn.init.xavier_uniform_(self.first_centre.weight)
             nn.init.zeros_(self.first_centre.bias)
         if not settings.true_segments:
@@ -107,7 +117,7 @@ class Generator(nn.Module):
         return memory
 
     def find_events(self, memory: Tensor) -> list[LayerOutput]:
-        by_frame = self.proposer(memory[:, : self._frames]) if self.proposer else None
+        by_frame = self.proposer(memory[:, : self._frames]) if self.proposer is not None else None
         if by_frame is None:
             position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
             reference = self.first_centre(position).float().sigmoid()

@@ -1,7 +1,13 @@
-"""One decoder layer's matchings and losses (Eq. 10 to 14), and the weight of every term.
+"""The decoder layers' losses (Eq. 10 to 14), all layers at once, and the weight of every term.
 
-Shapes: B videos, N queries, G true events (padded).
+Each loss is first worked out for every pair of a query and a true event. The matchings' costs
+follow from that, and the matchings then choose the pairs that count. They come stacked as
+(1 or 2, Y, B, N, G): by location first, and by meaning last if there is one.
+
+Shapes: Y decoder layers, B videos, N queries, G true events (padded).
 """
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +15,7 @@ from torch import Tensor
 
 from densecue.families.mccl.diversity import overlap_losses
 from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import (
-    Pairs,
-    agreement,
-    cheapest_pairs,
-    focal_terms,
-    location_costs,
-)
+from densecue.families.mccl.matching import focal_terms, location_costs
 from densecue.families.mccl.settings import Loss
 from densecue.families.mccl.spans import giou_of_centre_length
 from densecue.families.network import Batch
@@ -52,64 +52,72 @@ def layer_term_names(settings: Loss, true_segments: bool) -> list[str]:
 
 
 def caption_cosines(meanings: Tensor, caption_embeddings: Tensor) -> Tensor:
-    """(B, N, G), between the queries mapped to the text width and the true captions."""
+    """(Y, B, N, G), between the queries mapped to the text width and the true captions."""
     with torch.autocast(meanings.device.type, enabled=False):
         captions = F.normalize(caption_embeddings.float(), dim=-1)
         return F.normalize(meanings.float(), dim=-1) @ captions.transpose(1, 2)
 
 
-def layer_losses(
-    proposals: Proposals | None, cosines: Tensor | None, batch: Batch, settings: Loss
-) -> tuple[dict[str, Tensor], Pairs]:
-    """The layer's summed terms but `caption`, and the pairs that get the caption loss."""
-    counts = batch["event_count"]
-    sums = {}
-    if proposals is None:
-        events = torch.arange(batch["spans"].shape[1], device=counts.device)
-        video, event = (events < counts[:, None]).nonzero(as_tuple=True)
-        by_location = described = Pairs(video, event, event)
-    else:
-        with torch.no_grad():
-            costs = location_costs(proposals.spans, proposals.confidence, batch["spans"])
-        by_location = described = localised = cheapest_pairs(costs, counts.tolist())
+class LocationLosses(NamedTuple):
+    giou: Tensor
+    """(Y, B, N, G)."""
+    if_event: Tensor
+    """(Y, B, N): the focal loss of a query that is matched."""
+    if_not: Tensor
+
+
+def location_losses(proposals: Proposals, true_spans: Tensor) -> LocationLosses:
+    giou = giou_of_centre_length(proposals.spans[..., None, :], true_spans[:, None])
+    return LocationLosses(1 - giou, *focal_terms(proposals.confidence))
+
+
+@torch.no_grad()
+def matching_costs(location: LocationLosses, cosines: Tensor | None) -> Tensor:
+    by_location = location_costs(*location)
+    return torch.stack([by_location] if cosines is None else [by_location, -cosines])
+
+
+def describing_matching(settings: Loss) -> int:
+    """Which of the stacked matchings gets the caption loss."""
+    return -1 if settings.matching == "semantic" else 0
+
+
+def matched_losses(
+    location: LocationLosses | None, cosines: Tensor | None, matchings: Tensor, settings: Loss
+) -> dict[str, Tensor]:
+    """Each layer's sums (Y,) of the terms that need a matching, but for `caption`."""
+    sums, pair_axes = {}, (-3, -2, -1)
+    by_location, last = matchings[0], matchings[-1]
+    if location is not None:
+        giou = (location.giou * matchings).sum(pair_axes).unbind()
+        is_event = matchings[describing_matching(settings)].any(dim=-1)
         if cosines is not None:
-            by_meaning = localised = cheapest_pairs(-cosines, counts.tolist())
-            if settings.matching == "semantic":
-                described = by_meaning
-            sums["location_giou"] = _giou_loss(proposals, by_location, batch)
-            sums["agreement"] = agreement(by_location, by_meaning)
-        sums["giou"] = _giou_loss(proposals, localised, batch)
-        sums["focal"] = _focal_loss(proposals.confidence, described)
-        capped = counts.clamp(max=proposals.count.shape[1] - 1)
-        sums["count"] = count_loss(proposals.count, capped, settings.counter)
-        if settings.overlap_weight:
-            crowding = overlap_losses(proposals.spans, batch["spans"], settings.overlap_gamma)
-            sums["overlap"] = crowding.sum()
+            sums["location_giou"] = giou[0]
+            sums["agreement"] = (by_location & last).sum(pair_axes, dtype=torch.float32)
+        sums["giou"] = giou[-1]
+        sums["focal"] = torch.where(is_event, location.if_event, location.if_not).sum((-2, -1))
     if cosines is not None:
-        matched = cosines[by_location.video, by_location.query, by_location.event]
-        sums["semantic"] = (1 - matched).sum()
-    return sums, described
+        sums["semantic"] = ((1 - cosines) * by_location).sum(pair_axes)
+    return sums
+
+
+def unmatched_losses(proposals: Proposals, batch: Batch, settings: Loss) -> dict[str, Tensor]:
+    """Each layer's sums (Y,) of the terms that need no matching."""
+    capped = batch["event_count"].clamp(max=proposals.count.shape[-1] - 1)
+    sums = {"count": count_loss(proposals.count, capped, settings.counter)}
+    if settings.overlap_weight:
+        crowding = overlap_losses(proposals.spans, batch["spans"], settings.overlap_gamma)
+        sums["overlap"] = crowding.sum(dim=-1)
+    return sums
 
 
 def count_loss(logits: Tensor, counts: Tensor, counter: str) -> Tensor:
     """Summed over videos. Softened, each count is a yes or no, and a near miss costs little."""
+    gaps = torch.arange(logits.shape[-1], device=logits.device) - counts[:, None]
+    is_true = gaps == 0
     if counter == "plain":
-        return F.cross_entropy(logits, counts, reduction="sum")
-    gaps = torch.arange(logits.shape[1], device=logits.device) - counts[:, None]
-    weights = torch.where(gaps == 0, 1, 1 - torch.exp(-0.5 * (gaps / _COUNT_DEVIATION) ** 2))
-    wrong = F.binary_cross_entropy_with_logits(logits, (gaps == 0).float(), reduction="none")
-    return (weights * wrong).mean(dim=1).sum()
-
-
-def _giou_loss(proposals: Proposals, pairs: Pairs, batch: Batch) -> Tensor:
-    found, true = (
-        proposals.spans[pairs.video, pairs.query],
-        batch["spans"][pairs.video, pairs.event],
-    )
-    return (1 - giou_of_centre_length(found, true)).sum()
-
-
-def _focal_loss(confidence: Tensor, pairs: Pairs) -> Tensor:
-    is_event = torch.zeros_like(confidence, dtype=torch.bool)
-    is_event[pairs.video, pairs.query] = True
-    return torch.where(is_event, *focal_terms(confidence)).sum()
+        return -(logits.log_softmax(dim=-1) * is_true).sum((-2, -1))
+    weights = torch.where(is_true, 1, 1 - torch.exp(-0.5 * (gaps / _COUNT_DEVIATION) ** 2))
+    targets = is_true.float().expand_as(logits)
+    wrong = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (weights * wrong).mean(dim=-1).sum(dim=-1)

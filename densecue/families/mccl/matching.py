@@ -1,30 +1,19 @@
 """One-to-one matchings between queries and true events (Eq. 9 and 11).
 
-Shapes: B videos, N queries, G true events (padded), K matched pairs of all videos.
+A matching is a mask (..., B, N, G) of the pairs that it holds, so its shape is known beforehand.
+
+Shapes: B videos, N queries, G true events (padded).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from densecue.families.mccl.spans import giou_of_centre_length
-
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 _GIOU_COST, _FOCAL_COST = 4.0, 2.0
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Three index vectors (K,), ordered by video and then by event."""
-
-    video: Tensor
-    query: Tensor
-    event: Tensor
 
 
 def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,26 +37,26 @@ def event_probability(logits: Tensor) -> Tensor:
     return if_not / (if_event + if_not)
 
 
-def location_costs(spans: Tensor, confidence: Tensor, true_spans: Tensor) -> Tensor:
-    """(B, N, G), from spans of centre and length."""
-    giou = giou_of_centre_length(spans[:, :, None], true_spans[:, None])
-    positive, negative = focal_terms(confidence)
-    return _GIOU_COST * (1 - giou) + _FOCAL_COST * (positive - negative)[:, :, None]
+def location_costs(giou_losses: Tensor, if_event: Tensor, if_not: Tensor) -> Tensor:
+    """From each pair's gIoU loss (..., N, G) and each query's `focal_terms` (..., N)."""
+    return _GIOU_COST * giou_losses + _FOCAL_COST * (if_event - if_not)[..., None]
 
 
-def cheapest_pairs(costs: Tensor, event_counts: Sequence[int]) -> Pairs:
-    """The Hungarian matching of each video's costs (B, N, G), padding left out."""
+def cheapest_matchings(costs: Tensor, event_counts: Sequence[int]) -> np.ndarray:
+    """The Hungarian matchings of the costs (..., B, N, G), padding left out."""
+    # The step's one wait for the device.
+    on_host = costs.cpu().numpy()
     # A diverged run must reach the loop's check of the loss, not fail in the solver.
-    on_host = costs.detach().float().nan_to_num(0, 0, 0).cpu().numpy()
-    found = []
-    for video, count in enumerate(event_counts):
-        events, queries = linear_sum_assignment(on_host[video, :, :count].T)
-        found.append(np.stack([np.full_like(events, video), queries, events]))
-    return Pairs(*torch.from_numpy(np.concatenate(found, axis=1)).to(costs.device))
+    on_host = np.nan_to_num(on_host, nan=0, posinf=0, neginf=0)
+    matchings = np.zeros(on_host.shape, bool)
+    for place in np.ndindex(on_host.shape[:-2]):
+        events, queries = linear_sum_assignment(on_host[place].T[: event_counts[place[-1]]])
+        matchings[place][queries, events] = True
+    return matchings
 
 
-def agreement(first: Pairs, second: Pairs) -> Tensor:
-    """How many pairs the two matchings share."""
-    same = first.video[:, None] == second.video
-    same &= (first.query[:, None] == second.query) & (first.event[:, None] == second.event)
-    return same.sum().float()
+def matching_in_order(shape: Sequence[int], event_counts: Sequence[int]) -> np.ndarray:
+    """For true segments: each event goes to the query that was made from it."""
+    *_, queries, events = shape
+    is_real = np.arange(events) < np.array(event_counts)[:, None, None]
+    return np.broadcast_to(np.eye(queries, events, dtype=bool) & is_real, shape).copy()

@@ -1,36 +1,62 @@
 """MCCL's network.
 
-Shapes: B videos, T frames, F feature width, C concepts, N queries, S positions, D width.
+A training step has two halves of tensor operations alone, which `train.compile` compiles. Between
+them the host matches queries to events, which is the step's only wait for the device.
+
+Shapes: B videos, T frames, F feature width, C concepts, Y decoder layers, N queries, G true events
+(padded), S positions, D width.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.decoding.candidates import SampledCandidates
 from densecue.families.dropout import drop_channels
-from densecue.families.mccl import concepts, decoding, loss, search
+from densecue.families.mccl import concepts, decoding, loss, matching, search, teacher_forcing
 from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.descriptor import Descriptor, Subjects
 from densecue.families.mccl.diversity import contrast_loss
 from densecue.families.mccl.frame_proposals import proposal_losses
-from densecue.families.mccl.generator import Generator, LayerOutput
-from densecue.families.mccl.matching import Pairs, event_probability
+from densecue.families.mccl.generator import Generator, LayerOutput, Proposals
+from densecue.families.mccl.matching import event_probability
 from densecue.families.mccl.settings import McclRecipe, Search
 from densecue.families.mccl.spans import (
     centre_length_to_start_end,
     means_over_centre_length,
     start_end_to_centre_length,
 )
+from densecue.families.mccl.targets import Targets, matched_targets, with_events_bucketed
 from densecue.families.mccl.words import END
-from densecue.families.network import Batch, LossTerm, Network
+from densecue.families.network import Batch, Compiler, LossTerm, Network, on_host, to_device
 from densecue.schema import Event
 
 # A mean over frames is small beside a query, which has passed a LayerNorm.
 _SPAN_GAIN = 3.0
+
+Sums = dict[str, Tensor]
+"""Loss terms by name, each summed over the batch."""
+
+
+class Unmatched(NamedTuple):
+    """What the first half of a training step leaves for the second."""
+
+    memory: Tensor
+    subjects: Subjects
+    """All Y·B·N queries."""
+    video_concepts: Tensor | None
+    contrasted: tuple[Tensor, Tensor] | None
+    """The last layer's queries and caption queries."""
+    location: loss.LocationLosses | None
+    cosines: Tensor | None
+    costs: Tensor | None
+    """Of all matchings. None when the segments were given."""
+    sums: Sums
+    """The terms that need no matching."""
 
 
 class McclNetwork(Network):
@@ -54,6 +80,7 @@ class McclNetwork(Network):
             self.from_span = nn.Linear(width, recipe.model.width)
         # The last layer's terms have the plain names.
         self._suffixes = [f"_layer{number}" for number in range(1, layers)] + [""]
+        self._compiled_halves: tuple[Callable[..., Unmatched], Callable[..., Sums]] | None = None
 
     def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
         # Only `location` matching has no maps to the text width, and a run may change matching.
@@ -61,8 +88,8 @@ class McclNetwork(Network):
             weights = {k: v for k, v in weights.items() if not k.startswith("meanings.")}
         self.load_weights(weights, source, may_lack=("meanings.",))
 
-    def repeated_blocks(self) -> list[nn.Module]:
-        return [*self.generator.encoder, *self.generator.decoder]
+    def compile_step(self, compile: Compiler) -> None:
+        self._compiled_halves = compile(self._before_matching), compile(self._after_matching)
 
     def _input_frames(self, batch: Batch) -> Tensor:
         rate = self._settings.feature_dropout if self.training else 0.0
@@ -94,11 +121,14 @@ class McclNetwork(Network):
         spans = start_end_to_centre_length(shares)
         return memory, self.generator.read_segments(memory, spans, padding)
 
-    def _subjects(self, output: LayerOutput, video: Tensor, query: Tensor) -> Subjects:
-        reference = output.reference[video, query]
-        step = self.generator.pyramid.levels.step(reference, self._settings.points)
+    def _subjects(self, output: LayerOutput) -> Subjects:
+        """All B·N queries of a layer."""
         queries = output.queries if output.caption_queries is None else output.caption_queries
-        return Subjects(video, queries[video, query], reference[:, 0], step)
+        video = torch.arange(queries.shape[0], device=queries.device)[:, None]
+        reference = output.reference.flatten(0, 1)
+        step = self.generator.pyramid.levels.step(reference, self._settings.points)
+        video = video.expand(queries.shape[:2]).flatten()
+        return Subjects(video, queries.flatten(0, 1), reference[:, 0], step)
 
     def _with_spans(
         self, subjects: Subjects, spans: Tensor, which: Tensor, batch: Batch
@@ -107,12 +137,15 @@ class McclNetwork(Network):
         if self.from_span is None:
             return subjects
         means = self.from_span(means_over_centre_length(self._input_frames(batch), spans))
-        return replace(subjects, query=subjects.query + _SPAN_GAIN * means[subjects.video, which])
+        own = means.flatten(0, 1).index_select(0, subjects.video * spans.shape[1] + which)
+        query = subjects.query + _SPAN_GAIN * own
+        return Subjects(subjects.video, query, subjects.centre, subjects.step)
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
-        events = batch["event_count"]
+        host = on_host(batch)
+        events = host["event_count"].numpy()
         true_segments = self._settings.true_segments
-        pairs = events if true_segments else events.clamp(max=self._settings.queries)
+        pairs = events if true_segments else events.clip(max=self._settings.queries)
         videos, matched = float(len(events)), float(pairs.sum())
         counts = {
             name + suffix: videos if name in ("count", "overlap") else matched
@@ -126,66 +159,109 @@ class McclNetwork(Network):
         if self.detector is not None:
             counts["mil"] = videos
             if self._loss.triplet_samples:
-                counts["triplet"] = float(concepts.has_triplets(batch["concepts"]).sum())
+                counts["triplet"] = float(concepts.has_triplets(host["concepts"]).sum())
         return counts
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
-        frames, video_concepts = self.enriched_frames(batch)
-        memory, outputs = self._generate(frames, batch)
-        by_layer, described = [], []
-        for layer, output in enumerate(outputs):
-            cosines = None
-            if self.meanings is not None:
-                meanings = self.meanings[layer](output.queries)
-                cosines = loss.caption_cosines(meanings, batch["caption_embeddings"])
-            layer_sums, pairs = loss.layer_losses(output.proposals, cosines, batch, self._loss)
-            by_layer.append(layer_sums)
-            described.append(pairs)
-        captions = self._caption_losses(memory, outputs, described, batch)
+        host, device = on_host(batch), batch["frames"].device
+        compiled = self._compiled_halves if self.training else None
+        before, after = compiled or (self._before_matching, self._after_matching)
+        tensors = with_events_bucketed(batch) if compiled else dict(batch)
 
-        once, last = self._concept_losses(video_concepts, batch), outputs[-1]
-        if last.caption_queries is not None:
-            once["contrast"] = contrast_loss(last.queries, last.caption_queries, described[-1])
-        if last.by_frame is not None:
-            both = proposal_losses(last.by_frame, batch["spans"])
-            once["proposal_giou"], once["proposal_quality"] = both
-        groups = [("", once)]
-        for suffix, layer_sums, caption in zip(self._suffixes, by_layer, captions, strict=True):
-            groups.append((suffix, {"caption": caption, **layer_sums}))
-        counts, weights = self.loss_counts(batch), loss.term_weights(self._loss)
+        unmatched = before(tensors)
+        # The host has time for these while the device is still at the first half.
+        counts = self.loss_counts(batch)
+        if "triplet" in counts:
+            samples = self._loss.triplet_samples
+            triplets = concepts.sample_triplets(host["concepts"], host["seed"], samples)
+            tensors = tensors | to_device({"triplets": triplets}, device)
+        matchings = self._matchings(unmatched, tensors["spans"], host["event_count"].tolist())
+        describing, limit = loss.describing_matching(self._loss), self._prepare.max_words
+        targets = matched_targets(matchings, describing, host, limit, bool(compiled), device)
+        sums = unmatched.sums | after(unmatched, targets, tensors)
+
+        weights = loss.term_weights(self._loss)
         return {
-            name + suffix: LossTerm(total, counts[name + suffix], weights[name])
-            for suffix, sums in groups
-            for name, total in sums.items()
+            name: LossTerm(sums[name], count, weights[name.partition("_layer")[0]])
+            for name, count in counts.items()
         }
 
-    def _caption_losses(
-        self, memory: Tensor, outputs: list[LayerOutput], described: list[Pairs], batch: Batch
-    ) -> Tensor:
-        """Each layer's summed caption loss, from one pass of the descriptor over all layers."""
-        parts = [
-            self._subjects(o, p.video, p.query) for o, p in zip(outputs, described, strict=True)
-        ]
-        subjects = Subjects.joined(parts)
-        targets = subjects.video, torch.cat([pairs.event for pairs in described])
-        losses = self.descriptor.caption_losses(
-            self.descriptor.read(memory, self.generator.pyramid.levels),
-            # The true span, as the matched query's may still lie on another event.
-            self._with_spans(subjects, batch["spans"], targets[1], batch),
-            batch["words"][targets],
-            batch["caption_lengths"][targets],
+    def _before_matching(self, batch: Batch) -> Unmatched:
+        frames, video_concepts = self.enriched_frames(batch)
+        memory, outputs = self._generate(frames, batch)
+        last, sums = outputs[-1], {}
+        location = cosines = costs = None
+        if self.meanings is not None:
+            meanings = [
+                to_text(o.queries) for to_text, o in zip(self.meanings, outputs, strict=True)
+            ]
+            cosines = loss.caption_cosines(torch.stack(meanings), batch["caption_embeddings"])
+        if not self._settings.true_segments:
+            proposals = Proposals.stacked([o.proposals for o in outputs if o.proposals is not None])
+            location = loss.location_losses(proposals, batch["spans"])
+            costs = loss.matching_costs(location, cosines)
+            sums = self._by_layer(loss.unmatched_losses(proposals, batch, self._loss))
+        if last.by_frame is not None:
+            both = proposal_losses(last.by_frame, batch["spans"])
+            sums["proposal_giou"], sums["proposal_quality"] = both
+        columns = zip(*[self._subjects(output) for output in outputs], strict=True)
+        subjects = Subjects(*[torch.cat(column) for column in columns])
+        contrasted = None if last.caption_queries is None else (last.queries, last.caption_queries)
+        return Unmatched(
+            memory, subjects, video_concepts, contrasted, location, cosines, costs, sums
         )
-        return losses.view(len(outputs), -1).sum(dim=1)
 
-    def _concept_losses(self, probabilities: Tensor | None, batch: Batch) -> dict[str, Tensor]:
+    def _matchings(
+        self, unmatched: Unmatched, true_spans: Tensor, event_counts: list[int]
+    ) -> np.ndarray:
+        if unmatched.costs is not None:
+            return matching.cheapest_matchings(unmatched.costs, event_counts)
+        videos, events, _ = true_spans.shape
+        shape = (1, self._settings.decoder_layers, videos, events, events)
+        return matching.matching_in_order(shape, event_counts)
+
+    def _after_matching(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Sums:
+        matchings = targets.matchings
+        by_layer = loss.matched_losses(unmatched.location, unmatched.cosines, matchings, self._loss)
+        by_layer["caption"] = self._caption_losses(unmatched, targets, batch)
+        sums = self._by_layer(by_layer)
+        if unmatched.contrasted is not None:
+            is_matched = matchings[loss.describing_matching(self._loss), -1].any(dim=-1)
+            sums["contrast"] = contrast_loss(*unmatched.contrasted, is_matched)
+        sums.update(self._concept_losses(unmatched.video_concepts, batch))
+        return sums
+
+    def _by_layer(self, stacked: dict[str, Tensor]) -> Sums:
+        """A name for each layer's sum (Y,)."""
+        return {
+            name + suffix: total
+            for name, totals in stacked.items()
+            for suffix, total in zip(self._suffixes, totals.unbind(), strict=True)
+        }
+
+    def _caption_losses(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Tensor:
+        """Each layer's summed caption loss, from one pass of the descriptor over all layers."""
+        subjects = unmatched.subjects.of(targets.query)
+        losses = teacher_forcing.caption_losses(
+            self.descriptor,
+            self.descriptor.read(unmatched.memory, self.generator.pyramid.levels),
+            # The true span, as the matched query's may still lie on another event.
+            self._with_spans(subjects, batch["spans"], targets.event, batch),
+            targets.words,
+        )
+        return losses.view(self._settings.decoder_layers, -1).sum(dim=1)
+
+    def _concept_losses(self, probabilities: Tensor | None, batch: Batch) -> Sums:
         if self.detector is None or probabilities is None:
             return {}
         labels = batch["concepts"]
         sums = {"mil": concepts.mil_losses(probabilities, labels).sum()}
         if self._loss.triplet_samples:
-            samples = concepts.sample_triplets(labels, batch["seed"], self._loss.triplet_samples)
             losses = concepts.triplet_losses(
-                probabilities, *samples, self.detector.embeddings, self._loss.triplet_margin
+                probabilities,
+                batch["triplets"],
+                self.detector.embeddings,
+                self._loss.triplet_margin,
             )
             sums["triplet"] = (losses * concepts.has_triplets(labels)).sum()
         return sums
@@ -252,7 +328,8 @@ class McclNetwork(Network):
         self, last: LayerOutput, video: Tensor, query: Tensor, batch: Batch
     ) -> Subjects:
         spans = last.reference if last.proposals is None else last.proposals.spans
-        return self._with_spans(self._subjects(last, video, query), spans, query, batch)
+        subjects = self._subjects(last).of(video * spans.shape[1] + query)
+        return self._with_spans(subjects, spans, query, batch)
 
     def _describer(self, memory: Tensor, last: LayerOutput, batch: Batch) -> decoding.Describe:
         source = self.descriptor.read(memory, self.generator.pyramid.levels)

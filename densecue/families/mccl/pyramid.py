@@ -53,7 +53,8 @@ class Pyramid(nn.Module):
         maps: list[Tensor] = []
         for level, convolution in enumerate(self.convolutions):
             maps.append(convolution(features if level < 2 else maps[-1]))
-        pyramid = torch.cat(maps, dim=2).transpose(1, 2)
+        # Each linear layer would otherwise make its own contiguous copy.
+        pyramid = torch.cat(maps, dim=2).transpose(1, 2).contiguous()
 
         seconds = torch.arange(1, _DURATION_STEPS + 1, device=duration.device)
         thermometer = (seconds <= duration[:, None]).float()

@@ -18,12 +18,16 @@ class Levels(nn.Module):
 
     sizes: Tensor
     starts: Tensor
+    spaced: Tensor
+    """(S,): each position's row, if a row is left free before each level and after the last."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
         column = torch.tensor(sizes)[:, None]
         self.register_buffer("sizes", column, persistent=False)
         self.register_buffer("starts", column.cumsum(0) - column, persistent=False)
+        level_of = torch.arange(len(sizes)).repeat_interleave(column[:, 0])
+        self.register_buffer("spaced", torch.arange(sum(sizes)) + level_of + 1, persistent=False)
 
     def places(self, reference: Tensor, offsets: Tensor) -> Tensor:
         """Offsets (..., L, P) around a centre (..., 1), or a centre and length (..., 2)."""
@@ -38,17 +42,21 @@ class Levels(nn.Module):
 
     def neighbours(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """For places (..., L, P), their two positions and shares, each (..., L·P, 2)."""
-        # A short last axis is slow, so levels and points share one and the pair is made last.
-        sizes, starts = (x.expand(places.shape[-2:]).flatten() for x in (self.sizes, self.starts))
-        exact = places.float().flatten(-2) * sizes - 0.5
+        # A short last axis is slow, so levels and points share one, and no pair is broadcast.
+        pairs = (*places.shape[-2:], 2)
+        sizes, starts = (
+            x[..., None].expand(pairs).flatten(0, 1) for x in (self.sizes, self.starts)
+        )
+        exact = places.float().flatten(-2) * sizes[:, 0] - 0.5
         left = exact.detach().floor()
-        right = left + 1
-        positions, shares = [], []
-        for side, share in ((left, right - exact), (right, exact - left)):
-            nearest = side.nan_to_num().clamp_(min=0).minimum(sizes - 1)
-            positions.append(nearest.int() + starts.int())
-            shares.append(share * (nearest == side))
-        return torch.stack(positions, dim=-1).long(), torch.stack(shares, dim=-1)
+        sides = torch.stack([left, left + 1], dim=-1)
+        nearest = sides.nan_to_num().clamp_(min=0).minimum(sizes - 1)
+        return (nearest + starts).long(), pair_shares(exact - left) * (nearest == sides)
+
+
+def pair_shares(fractions: Tensor) -> Tensor:
+    """The shares (..., 2) of the two neighbours, at fractions of the way from left to right."""
+    return torch.stack([1 - fractions, fractions], dim=-1)
 
 
 def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class _Writer:
     ) -> None:
         rows = torch.arange(len(subjects.video), device=subjects.video.device)
         self._descriptor, self._source, self._no_repeat = descriptor, source, no_repeat
-        self._context = descriptor.context(source, subjects[rows.repeat_interleave(copies)])
+        self._context = descriptor.context(source, subjects.of(rows.repeat_interleave(copies)))
         self._state = self._cell = descriptor.blank(len(rows) * copies)
         self.words = rows.new_full((len(rows) * copies, 1), END)
         """With the END that starts them."""

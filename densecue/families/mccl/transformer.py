@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from densecue.families.dropout import Dropout
-from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.sampling import Levels, attend
 from densecue.families.mccl.settings import Model
 
@@ -20,8 +19,8 @@ def head_directions(heads: int) -> Tensor:
     return angles.cos() / torch.maximum(angles.cos().abs(), angles.sin().abs())
 
 
-def _xavier(inputs: int, outputs: int) -> Linear:
-    layer = Linear(inputs, outputs)
+def _xavier(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
@@ -33,8 +32,8 @@ class DeformableAttention(nn.Module):
         self._shape = (settings.heads, settings.levels, settings.points)
         self.values = _xavier(settings.width, settings.width)
         self.output = _xavier(settings.width, settings.width)
-        self.offsets = Linear(settings.width, math.prod(self._shape))
-        self.scores = Linear(settings.width, math.prod(self._shape))
+        self.offsets = nn.Linear(settings.width, math.prod(self._shape))
+        self.scores = nn.Linear(settings.width, math.prod(self._shape))
         for parameter in (self.offsets.weight, self.scores.weight, self.scores.bias):
             nn.init.zeros_(parameter)
         spread = head_directions(settings.heads)[:, None, None] * torch.arange(

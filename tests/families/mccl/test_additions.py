@@ -12,12 +12,13 @@ from densecue.families.mccl import loss, search
 from densecue.families.mccl.diversity import contrast_loss, overlap_losses
 from densecue.families.mccl.frame_proposals import FrameProposals, best_frames
 from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import Pairs, event_probability, focal_terms
+from densecue.families.mccl.matching import event_probability, focal_terms
 from densecue.families.mccl.settings import Search
 from densecue.families.mccl.words import END
 from densecue.families.network import collate
 from densecue.inference import evaluation
 from tests.config.test_recipes import names
+from tests.families.mccl.layers import layer_losses
 from tests.local import CPU, SMALL_DEMO, make_job, profiler
 
 
@@ -28,9 +29,10 @@ def gradients_of_trusted_spans(settings):
     proposals = Proposals(spans, torch.zeros(1, 100), torch.zeros(1, 9))
     batch = {"spans": 0.1 + 0.5 * torch.rand(1, 8, 2), "event_count": torch.tensor([8])}
     cosines = None if settings.matching == "location" else torch.rand(1, 100, 8)
-    sums, trusted = loss.layer_losses(proposals, cosines, batch, settings)
+    sums, trusted = layer_losses(proposals, cosines, batch, settings)
     sum(loss.term_weights(settings)[name] * total for name, total in sums.items()).backward()
-    return spans.grad[0, trusted.query].abs().sum(dim=1)
+    assert len(trusted) == 8
+    return spans.grad[0, trusted].abs().sum(dim=1)
 
 
 # The demo has six queries, among which the two matchings soon agree.
@@ -81,7 +83,7 @@ def test_the_overlap_loss():
 def test_the_contrast_is_against_unmatched_queries_and_spares_the_caption_queries():
     queries = torch.eye(3)[None].requires_grad_()
     for_captions = torch.eye(3)[None].requires_grad_()
-    total = contrast_loss(queries, for_captions, Pairs(*torch.tensor([[0, 0], [0, 1], [0, 1]])))
+    total = contrast_loss(queries, for_captions, torch.tensor([[True, True, False]]))
     assert total.item() == pytest.approx(2 * math.log1p(math.exp(-1 / 0.15)), rel=1e-3)
     total.backward()
     assert for_captions.grad is None
@@ -110,7 +112,7 @@ def test_one_beam_and_the_first_sample_are_the_greedy_caption(trained_mccl, reco
     network, batch = model.network, collate([model.preparer.inputs(records[0][0])], CPU)
     with torch.inference_mode():
         memory, outputs = network._generate(network.enriched_frames(batch)[0], batch)
-        subjects = network._subjects(outputs[-1], torch.zeros(6, dtype=int), torch.arange(6))
+        subjects = network._subjects(outputs[-1])
         given = network.descriptor.read(memory, network.generator.pyramid.levels), subjects, 8
         words, totals = network.descriptor.greedy(*given)
         torch.testing.assert_close(

@@ -9,12 +9,13 @@ import torch
 
 from densecue.families.mccl import concepts, decoding, frames, matching
 from densecue.families.mccl.generator import Localiser, Proposals
-from densecue.families.mccl.loss import layer_losses
+from densecue.families.mccl.loss import location_losses
 from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Loss, Model
 from densecue.families.mccl.spans import giou_of_centre_length
 from densecue.families.mccl.transformer import head_directions
 from densecue.families.mccl.words import Vocabulary, choose_concepts, split_words
+from tests.families.mccl.layers import layer_losses
 
 LN2, LN3 = math.log(2), math.log(3)
 
@@ -60,7 +61,9 @@ def test_eq_8_triplets():
     # The anchor is (0.6, 0.8, 0): its cosines with the three concepts are 0.6, 0.8 and 0.
     probabilities, embeddings = torch.tensor([[0.3, 0.2, 0]]), torch.diag(torch.tensor([1.0, 2, 3]))
     positive, negative = torch.eye(3)[None, [0, 1]], torch.eye(3)[None, [1, 2]]
-    losses = concepts.triplet_losses(probabilities, positive, negative, embeddings, 0.5)
+    losses = concepts.triplet_losses(
+        probabilities, torch.stack([positive, negative]), embeddings, 0.5
+    )
     close(losses, [((0.8 - 0.6 + 0.5) + 0) / 2])
 
 
@@ -87,22 +90,23 @@ def test_focal_terms_and_location_cost():
     positive, negative = 0.25 * 0.25**2 * -math.log(0.75), 0.75 * 0.75**2 * -math.log(0.25)
     close(torch.cat(matching.focal_terms(torch.tensor([LN3]))), [positive, negative])
     spans, true = torch.tensor([[[0.2, 0.4]]]), torch.tensor([[[0.4, 0.4]]])
-    cost = matching.location_costs(spans, torch.tensor([[LN3]]), true)
+    proposals = Proposals(spans, torch.tensor([[LN3]]), torch.empty(0))
+    cost = matching.location_costs(*location_losses(proposals, true))
     close(cost, [[[4 * (1 - 1 / 3) + 2 * (positive - negative)]]])
 
 
 def test_matching_is_the_cheapest_of_all_and_matches_as_many_as_it_can():
-    costs, counts = torch.rand(3, 4, 6, generator=torch.Generator().manual_seed(0)), [2, 4, 6]
-    pairs = matching.cheapest_pairs(costs, counts)
-    for video, count in enumerate(counts):
-        size, own = min(count, 4), pairs.video == video
+    costs, counts = torch.rand(2, 3, 4, 6, generator=torch.Generator().manual_seed(0)), [2, 4, 6]
+    matchings = matching.cheapest_matchings(costs, counts)
+    for layer, (video, count) in itertools.product(range(2), enumerate(counts)):
+        size, own, pairs = min(count, 4), costs[layer, video].numpy(), matchings[layer, video]
         cheapest = min(
-            sum(costs[video, q, e] for q, e in zip(queries, events, strict=True))
+            own[queries, events].sum()
             for queries in itertools.combinations(range(4), size)
             for events in itertools.permutations(range(count), size)
         )
-        assert own.sum() == size
-        assert costs[video, pairs.query[own], pairs.event[own]].sum() == pytest.approx(cheapest)
+        assert pairs.sum() == pairs.any(axis=0).sum() == pairs.any(axis=1).sum() == size
+        assert own[pairs].sum() == pytest.approx(cheapest)
 
 
 # One event at 0.2 to 0.6. Query 0 lies on it, with a cosine of 0.2 to its caption. Query 1 has a
@@ -123,12 +127,12 @@ def test_eq_10_to_14_send_each_loss_to_its_matching(kind, giou, described):
     )
     cosines = None if kind == "location" else torch.tensor([[[0.2], [0.9]]])
     batch = {"event_count": torch.tensor([1]), "spans": torch.tensor([[[0.4, 0.4]]])}
-    sums, pairs = layer_losses(proposals, cosines, batch, Loss(matching=kind))
+    sums, queries = layer_losses(proposals, cosines, batch, Loss(matching=kind))
     expected = {"giou": giou, "focal": POSITIVE[described] + NEGATIVE[1 - described], "count": LN2}
     if kind != "location":
         expected |= {"semantic": 0.8, "location_giou": 0, "agreement": 0}
     assert {name: float(value) for name, value in sums.items()} == pytest.approx(expected, abs=1e-5)
-    assert pairs.query.tolist() == [described]
+    assert queries.tolist() == [described]
 
 
 def test_refinement_adds_in_logit_space():

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from benchmarks.plain_mccl import plain_copy
-from densecue.families.mccl import descriptor
+from densecue.families.mccl import descriptor, teacher_forcing
 from densecue.families.mccl.decoding import chosen_queries, describe_contenders, ranking_scores
-from densecue.families.mccl.linear import Linear
 from densecue.families.mccl.words import END
 from densecue.training.loop import build_network
 from tests.local import SMALL_DEMO, batch_of, make_job
@@ -24,11 +23,12 @@ def job_and_network(shared_output):
     return job, network
 
 
-def test_losses_and_gradients(job_and_network):
+def test_losses_and_gradients(job_and_network, monkeypatch):
     job, network = job_and_network
-    plain = plain_copy(network)
-    plain.descriptor.caption_losses = None  # Or the test could compare the fast path with itself.
-    found, expected = network(batch_of(job, ROWS)), [plain(batch_of(job, [row])) for row in ROWS]
+    plain, found = plain_copy(network), network(batch_of(job, ROWS))
+    # Or the test could compare the fast path with itself.
+    monkeypatch.delattr(teacher_forcing, "caption_losses")
+    expected = [plain(batch_of(job, [row])) for row in ROWS]
     for name, term in found.items():
         torch.testing.assert_close(
             term.sum, sum(one[name].sum for one in expected), atol=0, rtol=1e-4
@@ -86,16 +86,3 @@ def test_the_bound_chooses_what_describing_every_query_would():
     assert chosen & second, "this test needs winners of low confidence"
     assert not first & second
     assert len(first | second) < 0.9 * confidence.numel()
-
-
-@pytest.mark.parametrize("bias", [False, True])
-def test_a_large_linear_layer_predicts_what_it_trains(bias):
-    layer, inputs = Linear(512, 300, bias), torch.randn(150, 2, 1024)[..., :512].transpose(0, 1)
-    for _ in range(2):
-        expected = layer(inputs)
-        assert expected.requires_grad
-        with torch.inference_mode(), torch.profiler.profile() as profile:
-            torch.testing.assert_close(layer(inputs), expected)
-        layer.weight.data += 0.01
-    used = {event.name for event in profile.events()}
-    assert ("mkldnn::_linear_pointwise" in used) == torch.backends.mkl.is_available()

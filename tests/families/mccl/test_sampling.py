@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from densecue.families.mccl.descriptor import Descriptor, Subjects
 from densecue.families.mccl.sampling import Levels
 from densecue.families.mccl.settings import Model
+from densecue.families.mccl.teacher_forcing import caption_losses, pack_words
 from densecue.families.mccl.transformer import DeformableAttention
 
 SIZES, HEADS, POINTS, WIDTH = [7, 4, 1], 2, 3, 64
@@ -108,8 +110,9 @@ def slow_descriptor(descriptor, memory, query, reference):
     return step
 
 
+@pytest.mark.parametrize("keep_padding", [False, True])
 @pytest.mark.parametrize("reference_size", [1, 2])
-def test_descriptor(reference_size):
+def test_descriptor(reference_size, keep_padding):
     descriptor, levels = randomised(Descriptor(6, SETTINGS)), Levels(SIZES)
     memory = torch.randn(2, sum(SIZES), WIDTH, requires_grad=True)
     video, queries = torch.tensor([1, 0, 1]), torch.randn(3, WIDTH, requires_grad=True)
@@ -125,9 +128,10 @@ def test_descriptor(reference_size):
         step = speaker(event)
         pairs = zip([0, *caption], caption, strict=False)
         slow.append(-torch.stack([step(before)[word] for before, word in pairs]).mean())
-    words = torch.tensor([caption + [0] * (5 - len(caption)) for caption in captions])
+    words = np.array([caption + [0] * (5 - len(caption)) for caption in captions])
     source = descriptor.read(memory, levels)
-    fast = descriptor.caption_losses(source, subjects, words, torch.tensor([2, 4, 3]))
+    packed = pack_words(words, np.array([2, 4, 3]), keep_padding, memory.device)
+    fast = caption_losses(descriptor, source, subjects, packed)
     inputs = [memory, queries, *descriptor.parameters()]
     assert_same_values_and_gradients(fast, torch.stack(slow), inputs)
 
