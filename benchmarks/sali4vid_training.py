@@ -9,7 +9,7 @@ from plain_sali4vid import plain_copy, plain_loss
 from ratios import arguments, compare
 from youcook2_shape import Example, Trainer, batches, build, sali4vid_size
 
-from densecue.training.step import compute_dtype
+from densecue.families.precision import training_dtype
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
             optimizer.step()
             plain.after_step()
 
-    default = str(compute_dtype("auto", args.device, network)).removeprefix("torch.")
+    default = str(training_dtype("auto", args.device, network)).removeprefix("torch.")
     variants = {"fp32": {"precision": "fp32"}, f"default precision ({default})": {}}
     if args.compile:
         variants["default precision, compiled"] = {"compile": True}

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from densecue import storage
 from densecue.config.file_format import Columns, FileFormat, TimeUnit
+from densecue.config.recipe import PredictionPrecision
 from densecue.errors import InputError
 from densecue.schema import ScoringTokenizer
 
@@ -24,6 +25,14 @@ def add_tokenizer(parser: argparse.ArgumentParser) -> None:
         choices=get_args(ScoringTokenizer),
         default="nltk",
         help="stanford is the reference scorers' own and needs Java (default: %(default)s)",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=get_args(PredictionPrecision),
+        help="auto is bf16 on a GPU that has it, else fp32 (default: as in validation)",
     )
 
 

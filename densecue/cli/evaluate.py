@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--diagnostics", action="store_true", help="also report the family's own diagnostics")
     batches.add_windows(parser)
     add("--device", help="default: cuda if there is one, else cpu")
+    arguments.add_precision(parser)
     arguments.add_output(parser)
 
 
@@ -62,7 +63,9 @@ def run(args: argparse.Namespace) -> Result:
     if args.tokenizer == "stanford":
         jar_command()  # Without Java, fail before the predictions are made.
     output = arguments.output_folder(args)
-    captioner = load(args.model, output=output, device=args.device, settings=decoding)
+    captioner = load(
+        args.model, output=output, device=args.device, settings=decoding, precision=args.precision
+    )
     recipe = captioner.bundle.recipe
     split = args.split or recipe.validation.split
     card = split_card(recipe.dataset, overrides, split)
@@ -74,6 +77,7 @@ def run(args: argparse.Namespace) -> Result:
     parts = [fingerprint_path(captioner.bundle.folder), shards.fingerprint]
     key = fingerprint([*parts, decoding] if decoding else parts)[:8]
     key += "" if args.windows else "-whole"
+    key += f"-{args.precision}" if args.precision else ""
     path = args.predictions or output / "evaluations" / f"{recipe.model_name}-{split}-{key}.json"
     write_predictions(path, predictions)
     storage.publish(path)

@@ -26,6 +26,8 @@ from densecue.schema import METRICS, ScoringProtocol
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
 TUNING_SPLIT = "tuning"
+# Not fp16, in which T5 overflows.
+PredictionPrecision = Literal["auto", "fp32", "bf16"]
 
 
 class Train(Settings):
@@ -35,7 +37,7 @@ class Train(Settings):
     batch_size: Count = 8
     """Videos in one optimiser step, over all workers."""
     accumulation: Count = 1
-    """Pieces that a worker cuts its share of a batch into, to save memory."""
+    """Micro-batches that a worker cuts its share of a batch into, to save memory."""
     lr: Positive = 1e-4
     weight_decay: NonNegative = 0.0
     optimizer: Literal["adam", "adamw"] = "adam"
@@ -47,7 +49,7 @@ class Train(Settings):
     halve_every: Count = 3
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
-    """Run the network's repeated blocks through `torch.compile` in training."""
+    """Run the training step through `torch.compile`, with CUDA graphs on a GPU."""
     group_by_length: bool = True
     """Batch videos whose transcripts are about as long. Without speech it changes nothing."""
     seed: Seed = 0
@@ -72,6 +74,10 @@ class Validation(Settings):
     objective: str = "cider"
     metrics: list[str] = Field(default_factory=lambda: list(METRICS))
     batch_size: Count = 32
+    gpu_batch_size: Count | None = added(None)
+    """Null means four times `batch_size`, as far as 64."""
+    precision: PredictionPrecision = added("auto")
+    """Also that of the saved model, so that it earns the same score on the same device."""
 
     @field_validator("objective")
     @classmethod
@@ -85,6 +91,12 @@ class Validation(Settings):
             if metric not in METRICS:
                 raise ValueError(f"there is no metric {metric}. {suggest(metric, METRICS)}")
         return metrics
+
+    def batch_size_on(self, device_type: str) -> int:
+        """A GPU takes about as long over a token for many videos as for few."""
+        if device_type != "cuda":
+            return self.batch_size
+        return self.gpu_batch_size or max(self.batch_size, min(4 * self.batch_size, 64))
 
     @property
     def selection_split(self) -> str:

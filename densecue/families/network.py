@@ -112,6 +112,12 @@ def bucket(size: int, smallest: int = 16) -> int:
     return power * 3 // 4 if size <= power * 3 // 4 else power
 
 
+def padded_to(values: Tensor, size: int, axis: int = 1) -> Tensor:
+    """With zeros added at the end of an axis."""
+    later_axes = (0, 0) * (values.ndim - axis - 1)
+    return nn.functional.pad(values, (*later_axes, 0, size - values.shape[axis]))
+
+
 def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> Batch:
     """Stack examples, padding each array with zeros to the largest size along every axis."""
     batch = {}

@@ -17,6 +17,7 @@ from densecue.decoding.prior import Prior
 from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
 from densecue.families.network import collate
+from densecue.families.precision import predicting, prediction_dtype
 from densecue.files import user_path
 from densecue.inference.bundle import Bundle
 from densecue.inference.decoder import decode
@@ -44,10 +45,13 @@ def choose_device(name: str | None) -> torch.device:
 class Captioner:
     """A trained model. Get one from `densecue.load`; `caption` is its public method."""
 
-    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, device: str | None = None, precision: str | None = None
+    ) -> None:
         family = get_family(bundle.recipe.family)
         self.bundle = bundle
         self.device = choose_device(device)
+        self.dtype = prediction_dtype(precision or bundle.recipe.validation.precision, self.device)
         self.preparer = family.preparer(bundle.recipe.preparation(), bundle.assets)
         self.network = family.network(bundle.recipe, bundle.assets, pretrained=False)
         self.network.load_weights(bundle.weights(), str(bundle.folder))
@@ -198,10 +202,10 @@ class Captioner:
 
     def predict(self, videos: Iterable[Video]) -> Iterator[tuple[str, list[Event]]]:
         """Each video seen whole, in batches."""
-        videos = iter(videos)
-        while group := list(islice(videos, self.bundle.recipe.validation.batch_size)):
+        videos, size = iter(videos), self.bundle.recipe.validation.batch_size_on(self.device.type)
+        while group := list(islice(videos, size)):
             batch = collate([self.preparer.inputs(video) for video in group], self.device)
-            with torch.inference_mode():
+            with predicting(self.device, self.dtype):
                 events = decode(self.network, batch, self.bundle.recipe.decoding, self._prior)
             yield from zip((video.id for video in group), events, strict=True)
 

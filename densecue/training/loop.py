@@ -18,7 +18,8 @@ from densecue.config.objective import objective_value
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
 from densecue.families import get_family
-from densecue.families.network import Network, collate
+from densecue.families.network import Network
+from densecue.families.prefetching import prefetched
 from densecue.files import atomic_file
 from densecue.inference.bundle import Bundle
 from densecue.training import ranks
@@ -130,14 +131,11 @@ class Loop:
         seed = self._settings.seed
         torch.manual_seed(derived_seed(_DROPOUT_SEEDS, seed, epoch, ranks.rank()))
         self.stepper.network.train()
-        for step, share in enumerate(self._shares(epoch)):
-            examples = [
-                example | {"seed": np.array(derived_seed(_VIDEO_SEEDS, seed, epoch, row))}
-                for row, example in zip(share.rows, islice(stream, len(share.rows)), strict=True)
-            ]
-            count = min(self._settings.accumulation, len(examples))
-            pieces = [collate(examples[piece::count], self._device) for piece in range(count)]
-            self.stepper.backward(pieces, share.is_filler)
+        shares = self._shares(epoch)
+        examples = (self._seeded_examples(share, epoch, stream) for share in shares)
+        batches = prefetched(examples, self._settings.accumulation, self._device)
+        for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True)):
+            self.stepper.backward(micro_batches, share.is_filler)
             steps_before = (epoch - 1) * self._steps + step
             self.stepper.update(rate_factor(self._settings, steps_before, self._steps))
             if self._on_step:
@@ -145,6 +143,15 @@ class Loop:
         losses = self.stepper.take_losses()
         _require_finite("the loss", losses["total"], epoch)
         return losses
+
+    def _seeded_examples(
+        self, share: Share, epoch: int, stream: Stream
+    ) -> list[dict[str, np.ndarray]]:
+        seed = self._settings.seed
+        return [
+            example | {"seed": np.array(derived_seed(_VIDEO_SEEDS, seed, epoch, row))}
+            for row, example in zip(share.rows, islice(stream, len(share.rows)), strict=True)
+        ]
 
     def _save(self, validator: Validator) -> None:
         """The new bundle, then the checkpoint that names it, and only then the old bundle's end."""

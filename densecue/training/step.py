@@ -1,6 +1,6 @@
-"""One optimiser step over a batch that is split among ranks and pieces."""
+"""One optimiser step over a batch that is split among ranks and micro-batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,29 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from densecue.config.recipe import Train
 from densecue.errors import InputError
-from densecue.families.network import Batch, Network
+from densecue.families.network import Batch, Network, to_device
+from densecue.families.precision import autocast, training_dtype
 from densecue.training import ranks
-
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# In a smaller network, a CPU spends as long on the casts as it saves on the products.
-_FEWEST_PARAMETERS_FOR_CPU_BF16 = 10_000_000
-
-
-def compute_dtype(precision: str, device: torch.device, network: nn.Module) -> torch.dtype:
-    if precision != "auto":
-        return _DTYPES[precision]
-    # fp16 is never chosen for the user: T5 overflows in it.
-    if device.type == "cuda":
-        pays = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        size = sum(parameter.numel() for parameter in network.parameters())
-        pays = device.type == "cpu" and cpu_has_bf16() and size >= _FEWEST_PARAMETERS_FOR_CPU_BF16
-    return torch.bfloat16 if pays else torch.float32
-
-
-def cpu_has_bf16() -> bool:
-    """Whether it multiplies bf16 in hardware. Emulated, bf16 is slower than fp32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _compiled(function: Callable[..., Any], network: nn.Module, mode: str) -> Callable[..., Any]:
@@ -58,9 +38,12 @@ def _compiled(function: Callable[..., Any], network: nn.Module, mode: str) -> Ca
 class Stepper:
     def __init__(self, network: Network, settings: Train, device: torch.device) -> None:
         self.network, self._settings, self._device = network, settings, device
+        # A CUDA graph launches all of a compiled part's kernels in one call.
+        self._uses_cuda_graphs = settings.compile and device.type == "cuda"
         if settings.compile:
-            # CUDA graphs launch all of a compiled part's kernels in one call.
-            mode = "reduce-overhead" if device.type == "cuda" else "default"
+            # torch keeps only a few versions of a function, so drop those of an earlier run.
+            torch.compiler.reset()
+            mode = "reduce-overhead" if self._uses_cuda_graphs else "default"
             network.compile_step(lambda function: _compiled(function, network, mode))
         self._wrapped: nn.Module = network
         if ranks.count() > 1:
@@ -72,25 +55,27 @@ class Stepper:
         self._peak_rates = [group["lr"] for group in groups]
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         self._optimizer = kind(groups, weight_decay=settings.weight_decay, fused=True)
-        self._dtype = compute_dtype(settings.precision, device, network)
+        self._dtype = training_dtype(settings.precision, device, network)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
         self._totals: dict[str, Tensor] = {}
         self._counts: dict[str, float] = {}
         self._weights: dict[str, float] = {}
 
-    def backward(self, pieces: Sequence[Batch], is_filler: bool = False) -> None:
+    def backward(self, micro_batches: Sequence[Batch], is_filler: bool = False) -> None:
         """Leave on every rank the gradient that one process would get from the whole batch."""
         self._optimizer.zero_grad()
         share = 0.0 if is_filler else 1.0
-        counts = self._batch_counts(pieces, share)
-        for number, piece in enumerate(pieces, 1):
-            with self._communication(enabled=number == len(pieces)):
-                with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
-                    terms = self._wrapped(piece)
+        divisors = self._divisors(micro_batches, share)
+        for number, batch in enumerate(micro_batches, 1):
+            if self._uses_cuda_graphs:
+                self._release_graph_outputs()
+            with self._communication(enabled=number == len(micro_batches)):
+                with autocast(self._device, self._dtype):
+                    terms = self._wrapped(batch)
                 # DDP averages over ranks, where a sum is wanted. It also waits for a gradient from
                 # every term that it saw, even one whose weight is 0.
                 loss = sum(
-                    term.sum * (share * ranks.count() * term.weight / (counts[name] or 1))
+                    term.sum * (share * ranks.count() * term.weight / divisors[name])
                     for name, term in terms.items()
                     if term.sum.requires_grad
                 )
@@ -100,10 +85,25 @@ class Stepper:
                 self._counts[name] = self._counts.get(name, 0) + share * term.count
                 self._weights[name] = term.weight
 
-    def _batch_counts(self, pieces: Sequence[Batch], share: float) -> dict[str, float]:
-        by_piece = [self.network.loss_counts(piece) for piece in pieces]
-        counts = {name: share * sum(piece[name] for piece in by_piece) for name in by_piece[0]}
-        return self._summed(counts) if ranks.count() > 1 else counts
+    def _divisors(
+        self, micro_batches: Sequence[Batch], share: float
+    ) -> Mapping[str, float | Tensor]:
+        """Each term's count in the whole batch, or 1 in place of 0."""
+        each = [self.network.loss_counts(batch) for batch in micro_batches]
+        own = {name: share * sum(counts[name] for counts in each) for name in each[0]}
+        if ranks.count() == 1:
+            return {name: count or 1 for name, count in own.items()}
+        # The sums stay on the device, where reading them would wait for the step before.
+        on_host = {"counts": torch.tensor(list(own.values()), dtype=torch.float64)}
+        summed = ranks.summed(to_device(on_host, self._device)["counts"])
+        return dict(zip(own, summed.masked_fill(summed == 0, 1).unbind(), strict=True))
+
+    def _release_graph_outputs(self) -> None:
+        """A graph's next run overwrites its outputs, an earlier micro-batch's gradients too."""
+        for parameter in self.network.parameters():
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.clone()
+        torch.compiler.cudagraph_mark_step_begin()
 
     def _summed(self, values: dict[str, float]) -> dict[str, float]:
         local = torch.tensor(list(values.values()), dtype=torch.float64, device=self._device)

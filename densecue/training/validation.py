@@ -23,6 +23,7 @@ from densecue.decoding.fitting import fit_decoding
 from densecue.decoding.prior import Prior
 from densecue.errors import DensecueError
 from densecue.families.network import Batch, Network, collate
+from densecue.families.precision import predicting, prediction_dtype
 from densecue.inference.decoder import confident, decode
 from densecue.metrics import Scorer
 from densecue.metrics.comparison import video_scores
@@ -58,8 +59,7 @@ class Validator:
         """
         network.eval()
         batches = self._batches(stream, device)
-        # Full precision, so that the saved model earns the same score wherever it is loaded.
-        with torch.inference_mode():
+        with predicting(device, prediction_dtype(self._settings.precision, device)):
             if fit:
                 return self._fit_and_predict(network, batches)
             found = (decode(network, batch, self.decoding, self.prior) for batch in batches)
@@ -67,7 +67,7 @@ class Validator:
 
     def _batches(self, stream: Stream, device: torch.device) -> Iterator[Batch]:
         examples = islice(stream, len(self.rows))
-        while group := list(islice(examples, self._settings.batch_size)):
+        while group := list(islice(examples, self._settings.batch_size_on(device.type))):
             yield collate(group, device)
 
     def _fit_and_predict(

@@ -12,37 +12,43 @@ from PIL.Image import Image
 from densecue.config.card import TIMM
 from densecue.data.extracted import Extraction, weights_fingerprint
 from densecue.errors import InputError, suggest
+from densecue.families.precision import predicting, prediction_dtype
 
-_BATCH = {"cpu": 8, "cuda": 64}
+_BATCH = {"cpu": 8, "cuda": 128}
 
 _Parts = tuple[Callable[[torch.Tensor], torch.Tensor], Callable[[Image], torch.Tensor]]
 
 
 class FrameEncoder:
-    def __init__(self, recipe: Extraction, device: torch.device) -> None:
+    def __init__(self, recipe: Extraction, device: torch.device, precision: str = "auto") -> None:
         self._normalized, self._device = recipe.normalized, device
+        self._dtype = prediction_dtype(precision, device)
         try:
             load = _timm if recipe.encoder.startswith(TIMM) else _open_clip
             self._network, self._preprocess = load(recipe.encoder.partition("/")[2], recipe, device)
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
 
-    @torch.inference_mode()
     def encode(self, frames: Iterable[tuple[Image, int]]) -> np.ndarray:
         """The features (samples, width) of frames that each stand for some samples."""
         # Shrunk one by one: a batch of whole 4K frames would take gigabytes.
         small = ((self._preprocess(image), count) for image, count in frames)
         parts = []
-        while batch := list(islice(small, _BATCH.get(self._device.type, 8))):
-            pixels, counts = zip(*batch, strict=True)
-            # Convolutions on a CPU are faster in this order.
-            images = torch.stack(pixels).to(self._device, memory_format=torch.channels_last)
-            rows = self._network(images).float()
-            if self._normalized:
-                # Only at unit length is half precision sure to be enough.
-                rows = torch.nn.functional.normalize(rows, dim=1).half()
-            parts.append(np.repeat(rows.cpu().numpy(), counts, axis=0))
-        return np.concatenate(parts)
+        repeats: list[int] = []
+        with predicting(self._device, self._dtype):
+            while batch := list(islice(small, _BATCH.get(self._device.type, 8))):
+                pixels, counts = zip(*batch, strict=True)
+                # Convolutions on a CPU are faster in this order.
+                images = torch.stack(pixels).to(self._device, memory_format=torch.channels_last)
+                # A copy, as a class token may be a view that keeps all the others in memory.
+                rows = self._network(images).to(torch.float32, copy=True)
+                if self._normalized:
+                    # Only at unit length is half precision sure to be enough.
+                    rows = torch.nn.functional.normalize(rows, dim=1).half()
+                # Left on the device, so that it encodes while the next frames are decoded.
+                parts.append(rows)
+                repeats += counts
+        return np.repeat(torch.cat(parts).cpu().numpy(), repeats, axis=0)
 
 
 def _timm(name: str, _: Extraction, device: torch.device) -> _Parts:

@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from densecue.errors import InputError
-from densecue.families import NAMES
-from densecue.training import step
+from densecue.families import NAMES, precision
+from densecue.families.network import to_device
+from densecue.training import ranks, step
 from densecue.training.loop import build_network
+from tests.families.waits import DEVICE, counted_waits
 from tests.local import CPU, SMALL_DEMO, batch_of, make_job
 
 
@@ -23,9 +25,44 @@ from tests.local import CPU, SMALL_DEMO, batch_of, make_job
     ],
 )
 def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, asked, has_bf16, width, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    capabilities = {"avx512_bf16": has_bf16}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
     network = torch.nn.Linear(width, width, device="meta")
-    assert step.compute_dtype(asked, CPU, network) == expected
+    assert precision.training_dtype(asked, CPU, network) == expected
+
+
+def test_without_torchs_list_the_processors_own_is_read(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    monkeypatch.setattr(precision.Path, "is_file", lambda _: True)
+    for flags, expected in (("avx512f avx512_bf16", True), ("avx512f", False)):
+        monkeypatch.setattr(precision.Path, "read_text", lambda _, flags=flags: flags)
+        assert precision.cpu_has_bf16() == expected
+
+
+def test_the_ranks_sum_their_counts_without_waiting(shared_output, monkeypatch):
+    job = make_job("framewise-demo", shared_output, SMALL_DEMO)
+    network, batch = build_network(job), batch_of(job, range(3))
+    stepper = step.Stepper(network, job.recipe.train, DEVICE)
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda values: values.mul_(2))
+    with counted_waits(network) as waits:
+        stepper.backward([to_device(batch, DEVICE)])
+    assert waits == []
+
+
+def test_a_compilers_failure_is_told_from_the_networks_own(shared_output, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no compiler\nand pages of advice")
+
+    monkeypatch.setattr(torch, "compile", lambda function, mode: broken)
+    job = make_job("framewise-demo", shared_output, {**SMALL_DEMO, "train.compile": True})
+    network, batch = build_network(job), batch_of(job, range(3))
+    stepper = step.Stepper(network, job.recipe.train, CPU)
+    with pytest.raises(InputError, match=r"train\.compile=true does not work here: no compiler$"):
+        stepper.backward([batch])
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        stepper.backward([batch | {"frames": batch["frames"][..., 1:]}])
+    assert network.eval()(batch)["caption"].sum.isfinite()
 
 
 @pytest.mark.long

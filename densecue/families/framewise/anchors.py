@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from densecue.families.network import Batch
+from densecue.families.network import Batch, to_device
 
 
 @dataclass(frozen=True)
@@ -23,27 +23,37 @@ class Anchors:
     parts: Tensor
     """(B, A, 2): a random part of that span around the anchor, from which to tell its caption."""
     rows: tuple[Tensor, Tensor]
-    """Each real anchor's video and place (R,)."""
+    """Each anchor's video and place (R,)."""
     event_rows: tuple[Tensor, Tensor]
     """Its video and event (R,)."""
+    is_real: Tensor | None
+    """(R,), where `rows` lists the padding too."""
 
     @classmethod
-    def draw(cls, batch: Batch, each: int) -> "Anchors":
-        counts_B1, device = batch["frame_count"][:, None], batch["spans"].device
+    def draw(cls, batch: Batch, host: Batch, each: int, with_padding: bool = False) -> "Anchors":
+        """`batch` may have more padding than its `host` copy."""
+        counts_B1 = batch["frame_count"][:, None]
         events = (batch["spans"] * counts_B1[..., None]).repeat_interleave(each, dim=1)
         draws = np.zeros((*events.shape[:2], 2), np.float32)
         is_real = np.zeros(events.shape[:2], bool)
-        videos = zip(batch["seed"].tolist(), batch["event_count"].tolist(), strict=True)
+        videos = zip(host["seed"].tolist(), host["event_count"].tolist(), strict=True)
         for video, (seed, count) in enumerate(videos):
             draws[video, : count * each] = np.random.default_rng(seed).random((count * each, 2))
             is_real[video, : count * each] = True
-        video_R, place_R = (torch.from_numpy(index).to(device) for index in is_real.nonzero())
-        share, reach = torch.from_numpy(draws).to(device).unbind(2)
+        rows = (is_real | with_padding).nonzero()
+        arrays = {"draws": draws, "videos": rows[0], "places": rows[1], "is_real": is_real[rows]}
+        drawn = to_device({n: torch.tensor(array) for n, array in arrays.items()}, events.device)
+        share, reach = drawn["draws"].unbind(2)
         times = torch.lerp(events[..., 0], events[..., 1], share)
         return cls(
             frames=times.long().minimum(counts_B1 - 1),
             events=events,
             parts=torch.lerp(times[..., None], events, reach[..., None]),
-            rows=(video_R, place_R),
-            event_rows=(video_R, place_R // each),
+            rows=(drawn["videos"], drawn["places"]),
+            event_rows=(drawn["videos"], drawn["places"] // each),
+            is_real=drawn["is_real"] if with_padding else None,
         )
+
+    def total(self, values_R: Tensor) -> Tensor:
+        """The sum over the real anchors."""
+        return (values_R if self.is_real is None else values_R * self.is_real).sum()

@@ -38,7 +38,7 @@ class Boundaries(nn.Module):
         """Log-probabilities (2, B, A, T) of the start and of the end."""
         frames = torch.arange(states_BTD.shape[1], device=states_BTD.device)
         visible_BT = frames < counts_B[:, None]
-        own_BAD = states_BTD.take_along_dim(asking_BA[..., None], dim=1)
+        own_BAD = _rows(states_BTD, asking_BA)
         offsets_BAT = frames - asking_BA[..., None]
 
         padded = F.pad(states_BTD * visible_BT[..., None], (0, 0, 1, 1))
@@ -47,7 +47,7 @@ class Boundaries(nn.Module):
         ends_BT = edges[:, 1:, 1] + self.video_ends[1] * (frames == counts_B[:, None] - 1)
 
         keys_BTK = F.normalize(self.keys(states_BTD).float(), dim=2)
-        cosines_BAT = keys_BTK.take_along_dim(asking_BA[..., None], dim=1) @ keys_BTK.mT
+        cosines_BAT = _rows(keys_BTK, asking_BA) @ keys_BTK.mT
         affinity_BAT = cosines_BAT.float() - 0.5 + 0.1 * self.affinity_bias(own_BAD).float()
         through_BAT = affinity_BAT.cumsum(dim=2)
 
@@ -61,6 +61,11 @@ class Boundaries(nn.Module):
         )
         allowed = torch.stack([offsets_BAT <= 0, (offsets_BAT >= 0) & visible_BT[:, None]])
         return scores.masked_fill(~allowed, _NEVER).log_softmax(dim=3)
+
+
+def _rows(values_BTD: Tensor, frames_BA: Tensor) -> Tensor:
+    # `take_along_dim` would tie compiled code to one shape.
+    return values_BTD.gather(1, frames_BA[..., None].expand(-1, -1, values_BTD.shape[2]))
 
 
 def boundary_targets(anchors: Anchors, counts_B: Tensor, frames: int, blur: float) -> Tensor:

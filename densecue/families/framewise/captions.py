@@ -8,6 +8,8 @@ S spoken words, W words of a caption.
 """
 
 import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +26,18 @@ from densecue.families.spans import span_means
 _EARSHOTS = (0.01, 0.05, 1.0)
 # Adam moves a weight by about its learning rate a step, too little for a lone factor.
 _ECHO_GAIN = 10.0
+
+
+class Rivals(NamedTuple):
+    """The captions that the true ones are set against in a step, with their words end to end."""
+
+    ids: Tensor
+    words: Tensor
+    weights: Tensor
+    starts: Tensor
+    log_counts: Tensor
+    stretches: int
+    """How many such stretches all the captions make."""
 
 
 class CaptionBank(nn.Module):
@@ -48,36 +62,47 @@ class CaptionBank(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def forward(self, words_RV: Tensor, first: int = 0, count: int | None = None) -> Tensor:
-        """The scores (R, C) of all captions or `count` from `first`, without their frequency."""
-        low, high = self._edges[first], self._edges[first + count if count else -1]
-        return F.embedding_bag(
-            self.words[low:high],
-            words_RV.float().T.contiguous(),
-            self.starts[first:][:count] - low,
-            mode="sum",
-            per_sample_weights=self.weights[low:high],
-        ).T
+    def forward(self, words_RV: Tensor) -> Tensor:
+        """The scores (R, C) of all captions, without their frequency."""
+        return _caption_scores(words_RV, self.words, self.weights, self.starts)
 
-    def losses(self, words_RV: Tensor, true: Batch, rivals: int) -> Tensor:
-        """The cross-entropy (R,) of each true caption.
+    def draw(self, rivals: int, same_shape: bool = False) -> Rivals:
+        """In training, a random stretch of at most `rivals` captions stands for all.
 
-        In training, a random stretch of at most `rivals` captions stands for all. A fixed one would
-        leave the words of the others to rise unchecked.
+        A fixed one would leave the words of the others to rise unchecked. With `same_shape`, every
+        stretch is padded to the largest, with captions that never occur.
         """
         total = len(self.starts)
         parts = math.ceil(total / rivals) if self.training else 1
-        part = int(torch.randint(parts, ())) if parts > 1 else 0
-        first, end = total * part // parts, total * (part + 1) // parts
+        stretches = list(pairwise(total * part // parts for part in range(parts + 1)))
+        first, end = stretches[int(torch.randint(parts, ())) if parts > 1 else 0]
+        low, high = self._edges[first], self._edges[end]
+        words, weights = self.words[low:high], self.weights[low:high]
+        starts, log_counts = self.starts[first:end] - low, self.log_counts[first:end]
+        if same_shape:
+            spare_words = max(self._edges[b] - self._edges[a] for a, b in stretches) - len(words)
+            spare_captions = math.ceil(total / parts) - len(starts)
+            words, weights = F.pad(words, (0, spare_words)), F.pad(weights, (0, spare_words))
+            starts = F.pad(starts, (0, spare_captions), value=high - low)
+            log_counts = F.pad(log_counts, (0, spare_captions), value=-math.inf)
+        ids = torch.arange(first, first + len(starts), device=starts.device)
+        return Rivals(ids, words, weights, starts, log_counts, parts)
+
+    def losses(self, words_RV: Tensor, true: Batch, rivals: Rivals) -> Tensor:
+        """The cross-entropy (R,) of each true caption."""
         ids_R = true["caption_ids"]
         own_R = (words_RV.float().gather(1, true["caption_words"]) * true["caption_weights"]).sum(1)
         own_R = own_R + self.log_counts[ids_R] * (ids_R >= 0)
-        others_RC = (
-            self(words_RV, first, end - first) + self.log_counts[first:end] + math.log(parts)
-        )
-        is_own = ids_R[:, None] == torch.arange(first, end, device=ids_R.device)
+        others_RC = _caption_scores(words_RV, rivals.words, rivals.weights, rivals.starts)
+        others_RC = others_RC + rivals.log_counts + math.log(rivals.stretches)
+        is_own = ids_R[:, None] == rivals.ids
         scores = torch.cat([own_R[:, None], others_RC.masked_fill(is_own, -torch.inf)], dim=1)
         return scores.logsumexp(dim=1) - own_R
+
+
+def _caption_scores(words_RV: Tensor, words: Tensor, weights: Tensor, starts: Tensor) -> Tensor:
+    table_VR = words_RV.float().T.contiguous()
+    return F.embedding_bag(words, table_VR, starts, mode="sum", per_sample_weights=weights).T
 
 
 class WordScorer(nn.Module):
@@ -112,7 +137,7 @@ def heard_words(batch: Batch, video_R: Tensor, shares_R2: Tensor, assets: Assets
     words = len(assets.words)
     times_RS = batch["speech_times"][video_R]
     gaps_RS = torch.maximum(shares_R2[:, :1] - times_RS, times_RS - shares_R2[:, 1:]).clamp(min=0)
-    earshots = gaps_RS.new_tensor(_EARSHOTS)[:, None]
-    nearness = (-gaps_RS[:, None] / earshots).exp() * spoken_words(batch)[video_R, None]
+    nearness = torch.stack([-gaps_RS / earshot for earshot in _EARSHOTS], dim=1).exp()
+    nearness = nearness * spoken_words(batch)[video_R, None]
     ids = batch["speech"][video_R, None].expand_as(nearness)
     return nearness.new_zeros(*nearness.shape[:2], words).scatter_reduce_(2, ids, nearness, "amax")

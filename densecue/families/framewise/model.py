@@ -4,6 +4,7 @@ Shapes: B videos, T frames (padded), G true events (padded), D width.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,15 +16,25 @@ from densecue.families.framewise.anchors import Anchors
 from densecue.families.framewise.assets import Assets
 from densecue.families.framewise.boundaries import Boundaries, boundary_targets
 from densecue.families.framewise.candidates import FrameCandidates, thinned
-from densecue.families.framewise.captions import CaptionBank, WordScorer, heard_words
+from densecue.families.framewise.captions import CaptionBank, Rivals, WordScorer, heard_words
 from densecue.families.framewise.encoder import Encoder, visible_frames
 from densecue.families.framewise.settings import FramewiseRecipe, Model
-from densecue.families.network import Batch, Compiler, LossTerm, Network
+from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
 from densecue.families.spans import frame_overlaps
 from densecue.schema import Event
 
 # Products of smaller probabilities would be denormal numbers, which are slow.
 _SMALLEST_LOG_PROBABILITY = -30
+# For each array that a batch pads, the smallest bucket of each axis after the videos'.
+_SMALLEST_BUCKETS = {
+    "frames": (32,),
+    "speech": (256,),
+    "speech_times": (256,),
+    "spans": (8,),
+    "caption_ids": (8,),
+    "caption_words": (8, 32),
+    "caption_weights": (8, 32),
+}
 
 
 class Member(nn.Module):
@@ -64,18 +75,35 @@ class FramewiseNetwork(Network):
         self._members = [Member(recipe.model, assets) for _ in range(recipe.model.members)]
         self.members = nn.ModuleList(self._members)
         self.bank = CaptionBank(assets)
+        self._compiled_sums: Callable[..., dict[str, Tensor]] | None = None
 
     def compile_step(self, compile: Compiler) -> None:
-        for member in self._members:
-            member.encoder.forward = compile(member.encoder.forward)
+        self._compiled_sums = compile(self._sums)
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
-        events, videos = float(batch["event_count"].sum()), float(len(batch["event_count"]))
+        counts_B = on_host(batch)["event_count"]
+        events, videos = float(counts_B.sum()), float(len(counts_B))
         return {"caption": events, "boundary": events, "density": events, "inside": videos}
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
+        host, each = on_host(batch), self._loss.anchors
+        if self._compiled_sums and self.training:
+            padded = _bucketed(batch)
+            rivals = [self.bank.draw(self._loss.rivals, same_shape=True) for _ in self._members]
+            anchors = Anchors.draw(padded, host, each, with_padding=True)
+            sums = self._compiled_sums(padded, anchors, rivals)
+        else:
+            sums = self._sums(batch, Anchors.draw(batch, host, each))
+        return {
+            name: LossTerm(sums[name], count, getattr(self._loss, f"{name}_weight"))
+            for name, count in self.loss_counts(batch).items()
+        }
+
+    def _sums(
+        self, batch: Batch, anchors: Anchors, drawn: Sequence[Rivals] = ()
+    ) -> dict[str, Tensor]:
+        """Each term's mean over the members. A compiled step needs their rivals `drawn` before."""
         counts_B, each, frames = batch["frame_count"], self._loss.anchors, batch["frames"].shape[1]
-        anchors = Anchors.draw(batch, each)
         edges = boundary_targets(anchors, counts_B, frames, self._loss.boundary_blur)
         true = {
             n: batch[n][anchors.event_rows]
@@ -85,26 +113,21 @@ class FramewiseNetwork(Network):
             batch, anchors.rows[0], batch["spans"][anchors.event_rows], self._assets
         )
         by_member = []
-        for member in self._members:
+        for number, member in enumerate(self._members):
             encoded, states = member.encoder(batch)
             found = member.boundaries(states, counts_B, anchors.frames)
+            boundaries_R = -(found * edges).sum(dim=3).mean(dim=0)[anchors.rows]
             pooled = member.scorer.pooled(encoded, anchors.parts, counts_B)[anchors.rows]
-            captions = self.bank.losses(member.scorer(pooled, heard), true, self._loss.rivals)
+            words_RV = member.scorer(pooled, heard)
+            rivals = drawn[number] if drawn else self.bank.draw(self._loss.rivals)
             by_member.append(
                 {
-                    "caption": captions.sum() / each,
-                    "boundary": -(found * edges).sum(dim=3).mean(dim=0)[anchors.rows].sum() / each,
+                    "caption": anchors.total(self.bank.losses(words_RV, true, rivals)) / each,
+                    "boundary": anchors.total(boundaries_R) / each,
                     **_presence_losses(*member.presence(states, counts_B), batch),
                 }
             )
-        return {
-            name: LossTerm(
-                torch.stack([sums[name] for sums in by_member]).mean(),
-                count,
-                getattr(self._loss, f"{name}_weight"),
-            )
-            for name, count in self.loss_counts(batch).items()
-        }
+        return {n: torch.stack([sums[n] for sums in by_member]).mean() for n in by_member[0]}
 
     def predict(self, batch: Batch) -> list[list[Event]]:
         """This family has no search of its own: it is consensus decoding at its defaults."""
@@ -112,8 +135,8 @@ class FramewiseNetwork(Network):
 
     def candidates(self, batch: Batch, samples: int) -> list[FrameCandidates]:
         """The distributions are known whole, so nothing is sampled."""
-        found = []
-        for row, frames in enumerate(batch["frame_count"].tolist()):
+        found, host = [], on_host(batch)
+        for row, frames in enumerate(host["frame_count"].tolist()):
             video = {name: values[row : row + 1] for name, values in batch.items()}
             video["frames"] = video["frames"][:, :frames]
             votes, readers = [], []
@@ -123,9 +146,19 @@ class FramewiseNetwork(Network):
                 readers.append((member.scorer, encoded))
             spans = thinned(torch.stack(votes).mean(dim=0).double().cpu().numpy())
             del video["frames"]
-            duration = float(video["duration"])
+            duration = float(host["duration"][row])
             found.append(FrameCandidates(duration, *spans, self._assets, self.bank, video, readers))
         return found
+
+
+def _bucketed(batch: Batch) -> Batch:
+    padded = {}
+    for name in sorted(batch):
+        values = batch[name]
+        for axis, smallest in enumerate(_SMALLEST_BUCKETS.get(name, ()), 1):
+            values = padded_to(values, bucket(values.shape[axis], smallest), axis)
+        padded[name] = values
+    return padded
 
 
 def _presence_losses(log_density_BT: Tensor, inside_BT: Tensor, batch: Batch) -> dict[str, Tensor]:

@@ -28,7 +28,7 @@ class BeamDecoder:
         # For each block (2, B, H, entries, width of a head): keys, then values.
         self._memory = [torch.stack(t5_passes.keys_and_values(m, states)) for m in modules]
         shape = (2, len(states), t5.config.num_heads, max_tokens * beams, t5.config.d_kv)
-        self._own = [states.new_empty(shape) for _ in modules]
+        self._own = [entries.new_empty(shape) for entries in self._memory]
         self._itself_KK = as_bias(torch.eye(beams, device=states.device))
         self._ancestors = states.new_empty(len(states), beams, 0)
 

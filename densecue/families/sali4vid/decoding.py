@@ -11,6 +11,7 @@ from torch import Tensor
 from densecue.families.draws import WORD_TEMPERATURE, drawn_tokens, fixed_draws
 from densecue.families.sali4vid.beam_decoder import BeamDecoder
 from densecue.families.sali4vid.grounding import Guide
+from densecue.families.sali4vid.groups import indices
 from densecue.families.sali4vid.settings import Decoding
 from densecue.families.sali4vid.t5_passes import Memory
 from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary
@@ -26,8 +27,7 @@ class EventRules:
     def __call__(self, tokens_KL: Tensor, scores_KV: Tensor) -> Tensor:
         ids_V = torch.arange(scores_KV.shape[1], device=scores_KV.device)
         times_V, last_time = ids_V >= self._first_time, scores_KV.shape[1] - 1
-        words_V = ~times_V
-        words_V[self._special] = False
+        words_V = (~times_V).index_fill_(0, indices(self._special, ids_V.device), False)
         is_time_KL = tokens_KL >= self._first_time
         count_K1 = is_time_KL.sum(1, keepdim=True)
 

@@ -173,7 +173,7 @@ class Grounder(nn.Module):
         starts_BT = torch.arange(entries, device=device) * cells / counts_B[:, None]
         own_BT2 = torch.stack([starts_BT, starts_BT + (cells / counts_B)[:, None]], dim=2)
         # Retrieved captions and padding belong to no time.
-        whole = own_BT2.new_tensor([0, cells])
+        whole = torch.arange(2.0, device=device) * cells
         own_BT2 = torch.where(starts_BT[..., None] < cells - 1e-3, own_BT2, whole)
         spoken_BS2 = torch.where((speech_BS == EOS)[..., None], whole, torch.stack(lines, dim=2))
         return Guide(

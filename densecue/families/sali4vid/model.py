@@ -6,7 +6,7 @@ M memory entries (frames, then segments, then speech).
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from densecue.decoding.candidates import SampledCandidates
 from densecue.errors import InputError
-from densecue.families.network import Batch, Compiler, LossTerm, Network
+from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
 from densecue.families.sali4vid import t5_passes
 from densecue.families.sali4vid.assets import Assets
 from densecue.families.sali4vid.checkpoint_import import read_vid2seq
@@ -22,7 +22,15 @@ from densecue.families.sali4vid.decoding import beam_search, sample
 from densecue.families.sali4vid.denoising import SpanCorruption
 from densecue.families.sali4vid.diagnostics import attention_diagnostics
 from densecue.families.sali4vid.grounding import Grounder, Guide, pointed
-from densecue.families.sali4vid.groups import indices, length_groups, padded
+from densecue.families.sali4vid.groups import (
+    IGNORED,
+    Group,
+    SequencePair,
+    bucketed_group,
+    indices,
+    length_groups,
+    tight_groups,
+)
 from densecue.families.sali4vid.learned_saliency import LearnedSaliency, saliency_losses
 from densecue.families.sali4vid.sequence import tokens_to_events
 from densecue.families.sali4vid.settings import Sali4VidRecipe
@@ -35,14 +43,7 @@ from densecue.schema import Event
 _NEW_IN_STAGE_2 = "retrieval_to_text."
 _NOT_IN_VID2SEQ = (_NEW_IN_STAGE_2, "saliency.", "grounder.")
 _VOCABULARY = "vocabulary_fingerprint"
-
-
-class _Lesson(NamedTuple):
-    """Tokens for the decoder to write about one video of the batch, given some speech."""
-
-    row: int
-    speech: list[int]
-    target: list[int]
+_FEWEST_SEGMENTS = 32
 
 
 class Sali4Vid(Network):
@@ -51,7 +52,7 @@ class Sali4Vid(Network):
     def __init__(self, recipe: Sali4VidRecipe, assets: Assets, pretrained: bool) -> None:
         super().__init__()
         self._prepare, self._settings, self._loss = recipe.prepare, recipe.model, recipe.loss
-        self._vocabulary = assets.vocabulary
+        self._vocabulary, self._is_compiled = assets.vocabulary, False
         self._corruption = SpanCorruption(recipe.loss, assets.vocabulary.sentinels)
         self.t5: Any = build_t5(
             recipe.model, assets, recipe.prepare.text.t5 if pretrained else None
@@ -73,28 +74,25 @@ class Sali4Vid(Network):
         self.register_buffer(_VOCABULARY, torch.tensor(int(self._vocabulary.fingerprint[:15], 16)))
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
-        # All that the host must know is read first, so that a GPU is not waited for later.
-        counts, speech = self.loss_counts(batch), _unpadded(batch, "speech")
-        pairs = enumerate(zip(speech, _unpadded(batch, "target"), strict=True))
-        lessons = {"caption": [_Lesson(row, *pair) for row, pair in pairs]}
-        if self._loss.denoising_weight:
-            lessons["denoising"] = [
-                _Lesson(row, *self._corruption.corrupt(speech[row], seed))
-                for row, seed in enumerate(batch["seed"].tolist())
-                if self._corruption.target_length(len(speech[row]))
-            ]
-        # The weights are made from the true events, so only training may see them.
-        reweight = self.training and self._prepare.saliency.enabled
-        seen, saliency_BT = self._encode(batch, batch["saliency"] if reweight else None)
-        sums = {
+        counts, pairs = self.loss_counts(batch), self._sequence_pairs(on_host(batch))
+        is_bucketed, device = self._is_compiled and self.training, self.t5.device
+        if is_bucketed:
+            batch = self._bucketed(batch)
+        seen, saliency_loss = self._encode_with_loss(batch)
+        sums = {}
+        for name, own in pairs.items():
+            if not own:
+                sums[name] = torch.zeros((), device=device)
+                continue
+            if is_bucketed:
+                groups = [bucketed_group(own, len(batch["frames"]), device)]
+            else:
+                groups = tight_groups(own, device)
             # Restoring speech has no spans to be grounded in.
-            name: self._summed_cross_entropy(seen, own, batch if name == "caption" else None)
-            for name, own in lessons.items()
-        }
-        if saliency_BT is not None:
-            frames = saliency_BT.shape[1]
-            masks = _mask(batch["frame_count"], frames), _padded_to(batch["in_event"], frames)
-            sums["saliency"] = saliency_losses(saliency_BT, *masks).sum()
+            is_grounded = name == "caption" and self.grounder is not None
+            sums[name] = self._summed_cross_entropy(seen, groups, batch if is_grounded else None)
+        if saliency_loss is not None:
+            sums["saliency"] = saliency_loss
         weights = {
             "caption": 1.0,
             "denoising": self._loss.denoising_weight,
@@ -103,16 +101,17 @@ class Sali4Vid(Network):
         return {name: LossTerm(total, counts[name], weights[name]) for name, total in sums.items()}
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
-        counts = {"caption": float(batch["target_length"].sum())}
+        host = on_host(batch)
+        counts = {"caption": float(host["target_length"].sum())}
         if self._loss.denoising_weight:
-            lengths = batch["speech_length"].tolist()
+            lengths = host["speech_length"].tolist()
             counts["denoising"] = float(sum(map(self._corruption.target_length, lengths)))
         if self.saliency is not None:
-            counts["saliency"] = float(len(batch["target_length"]))
+            counts["saliency"] = float(len(host["target_length"]))
         return counts
 
     def predict(self, batch: Batch) -> list[list[Event]]:
-        columns = (*self.search(batch), batch["duration"])
+        columns = (*self.search(batch), on_host(batch)["duration"])
         return [
             tokens_to_events(tokens, duration, self._vocabulary, running)
             for tokens, running, duration in zip(*(c.tolist() for c in columns), strict=True)
@@ -137,7 +136,7 @@ class Sali4Vid(Network):
                 ),
             )
             for sequences, duration in zip(
-                tokens_BKL.tolist(), batch["duration"].tolist(), strict=True
+                tokens_BKL.tolist(), on_host(batch)["duration"].tolist(), strict=True
             )
         ]
 
@@ -147,15 +146,17 @@ class Sali4Vid(Network):
         return attention_diagnostics(
             self.temporal.last_attention(frames_BTF, visible_BT),
             _mask(batch["frame_count"], frames),
-            _padded_to(batch["in_event"], frames),
+            padded_to(batch["in_event"], frames),
         )
 
     def after_step(self) -> None:
         rescale_time_embeddings(self.t5, self._vocabulary.first_time)
 
     def compile_step(self, compile: Compiler) -> None:
-        for block in self.temporal.blocks:
-            block.forward = compile(block.forward)
+        self._is_compiled = True
+        # Apart, so that the captions and the denoising share the compiled T5.
+        for name in ("_encode_with_loss", "_summed_cross_entropy"):
+            setattr(self, name, compile(getattr(self, name)))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         rates = {
@@ -191,13 +192,34 @@ class Sali4Vid(Network):
         weights = read_vid2seq(path, tied_output=self.t5.lm_head.weight is self.t5.shared.weight)
         self.load_weights(weights, str(path), may_lack=(*_NOT_IN_VID2SEQ, _VOCABULARY))
 
+    def _sequence_pairs(self, host: Batch) -> dict[str, list[SequencePair]]:
+        """For each of T5's loss terms."""
+        speech = _unpadded(host, "speech")
+        captions = enumerate(zip(speech, _unpadded(host, "target"), strict=True))
+        pairs = {"caption": [SequencePair(row, *pair) for row, pair in captions]}
+        if self._loss.denoising_weight:
+            pairs["denoising"] = [
+                SequencePair(row, *self._corruption.corrupt(speech[row], seed))
+                for row, seed in enumerate(host["seed"].tolist())
+                if self._corruption.target_length(len(speech[row]))
+            ]
+        return pairs
+
+    def _bucketed(self, batch: Batch) -> Batch:
+        """The batch's frames and retrieved captions, in one of a few shapes."""
+        sizes = dict.fromkeys(("frames", "saliency", "in_event"), self._prepare.frames)
+        if "retrieved" in batch:
+            sizes["retrieved"] = bucket(batch["retrieved"].shape[1], _FEWEST_SEGMENTS)
+        counts = {name: batch[name] for name in ("frame_count", "segment_count") if name in batch}
+        return counts | {n: padded_to(batch[n], size) for n, size in sizes.items() if n in batch}
+
     def _frames(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The frames, and which of them may be attended to."""
         frames_BTF = batch["frames"]
         if self._settings.mask_padding:
             return frames_BTF, _mask(batch["frame_count"], frames_BTF.shape[1])
         # Padding that is attended to must not depend on the longest video of the batch.
-        frames_BTF = _padded_to(frames_BTF, self._prepare.frames)
+        frames_BTF = padded_to(frames_BTF, self._prepare.frames)
         return frames_BTF, frames_BTF.new_ones(frames_BTF.shape[:2], dtype=torch.bool)
 
     def _encode(
@@ -210,7 +232,7 @@ class Sali4Vid(Network):
             self.saliency(encoded, visible_BT, self.temporal.again) if self.saliency else None
         )
         if weights_BT is not None:
-            encoded = encoded * _padded_to(weights_BT, encoded.shape[1])[:, :, None]
+            encoded = encoded * padded_to(weights_BT, encoded.shape[1])[:, :, None]
         if self.training and self._settings.video_scale != 1:
             encoded = encoded * self._settings.video_scale
         seen = Memory(self.video_to_text(encoded), visible_BT)
@@ -221,6 +243,17 @@ class Sali4Vid(Network):
             seen = seen.joined(Memory(self.saliency.to_text(saliency_BT[..., None]), visible_BT))
         return seen, saliency_BT
 
+    def _encode_with_loss(self, batch: Batch) -> tuple[Memory, Tensor | None]:
+        """As `_encode` for a batch with targets, with the learned saliency's loss in its place."""
+        # The weights are made from the true events, so only training may see them.
+        reweight = self.training and self._prepare.saliency.enabled
+        seen, saliency_BT = self._encode(batch, batch["saliency"] if reweight else None)
+        if saliency_BT is None:
+            return seen, None
+        frames = saliency_BT.shape[1]
+        masks = _mask(batch["frame_count"], frames), padded_to(batch["in_event"], frames)
+        return seen, saliency_losses(saliency_BT, *masks).sum()
+
     def _guide(
         self, batch: Batch, rows: Tensor | slice, speech_BS: Tensor, heard: Memory, seen: Memory
     ) -> Guide | None:
@@ -230,9 +263,8 @@ class Sali4Vid(Network):
         guide: Guide = self.grounder(*frames, speech_BS, heard.states_BMD, seen.visible_BM.shape[1])
         return guide
 
-    def _encode_speech(self, speech: Sequence[list[int]]) -> Memory:
-        speech_BS = padded(speech, self.t5.device)
-        visible_BS, is_padded = speech_BS != PAD, len(set(map(len, speech))) > 1
+    def _encode_speech(self, speech_BS: Tensor, is_padded: bool) -> Memory:
+        visible_BS = speech_BS != PAD
         # A frozen encoder would still pass gradients to the shared embeddings, at twice the cost.
         is_fixed = self._settings.freeze_speech_encoder and self.grounder is not None
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_fixed):
@@ -241,65 +273,52 @@ class Sali4Vid(Network):
 
     def _memory(self, batch: Batch) -> tuple[Memory, Guide | None]:
         """All that prediction attends to."""
-        speech, seen = _unpadded(batch, "speech"), self._encode(batch)[0]
-        states_BSD = seen.states_BMD.new_zeros(*batch["speech"].shape, self.t5.config.d_model)
-        for rows in length_groups([len(tokens) for tokens in speech], self.t5.device):
-            encoded = self._encode_speech([speech[row] for row in rows]).states_BMD
-            states_BSD[rows, : encoded.shape[1]] = encoded
+        lengths, seen = on_host(batch)["speech_length"].tolist(), self._encode(batch)[0]
+        device = self.t5.device
+        states_BSD = torch.zeros(*batch["speech"].shape, self.t5.config.d_model, device=device)
+        for group in length_groups(lengths, device):
+            rows, shortest, longest = indices(group, device), lengths[group[0]], lengths[group[-1]]
+            encoded = self._encode_speech(batch["speech"][rows, :longest], shortest < longest)
+            states_BSD[rows, :longest] = encoded.states_BMD
         heard = Memory(states_BSD, batch["speech"] != PAD)
         return seen.joined(heard), self._guide(batch, slice(None), batch["speech"], heard, seen)
 
     def _summed_cross_entropy(
-        self, seen: Memory, lessons: Sequence[_Lesson], grounded_in: Batch | None
+        self, seen: Memory, groups: Sequence[Group], grounded_in: Batch | None
     ) -> Tensor:
-        device = self.t5.device
-        if not lessons:
-            return torch.zeros((), device=device)
-        states, pointers, targets = [], [], []
-        for group in length_groups([len(lesson.speech) for lesson in lessons], device):
-            numbers, speech, target = zip(*(lessons[number] for number in group), strict=True)
-            rows, heard = indices(numbers, device), self._encode_speech(speech)
-            memory = Memory(*(part[rows] for part in seen)).joined(heard)
-            previous_BL = padded([[PAD, *tokens[:-1]] for tokens in target], device)
-            # The output layer, T5's widest, gets no padding.
-            width = previous_BL.shape[1]
-            places = [
-                b * width + at for b, tokens in enumerate(target) for at in range(len(tokens))
-            ]
-            real = indices(places, device)
-            if grounded_in and (
-                guide := self._guide(grounded_in, rows, padded(speech, device), heard, seen)
-            ):
+        states, pointers = [], []
+        for group in groups:
+            rows, speech_BS, previous_BL = group.rows_B, group.speech_BS, group.previous_BL
+            heard = self._encode_speech(speech_BS, group.speech_is_padded)
+            memory = Memory(seen.states_BMD[rows], seen.visible_BM[rows]).joined(heard)
+            guide = self._guide(grounded_in, rows, speech_BS, heard, seen) if grounded_in else None
+            if guide is None:
+                states_BLD = t5_passes.decode(self.t5, previous_BL, memory)
+            else:
                 cues = guide.cues(previous_BL)
                 states_BLD = t5_passes.decode(self.t5, previous_BL, memory, cues.before, cues.focus)
                 states_BLD = states_BLD + cues.after
-                pointers.append(cues.pointer.flatten(0, 1).index_select(0, real))
-            else:
-                states_BLD = t5_passes.decode(self.t5, previous_BL, memory)
-            states.append(states_BLD.flatten(0, 1).index_select(0, real))
-            targets += [token for tokens in target for token in tokens]
-        logits, wanted = t5_passes.logits(self.t5, torch.cat(states)), indices(targets, device)
+                pointers.append(group.scored(cues.pointer))
+            states.append(group.scored(states_BLD))
+        logits = t5_passes.logits(self.t5, torch.cat(states))
+        labels = torch.cat([group.labels_N for group in groups])
         smoothing = self._loss.label_smoothing
         if not pointers:
             return functional.cross_entropy(
-                logits, wanted, reduction="sum", label_smoothing=smoothing
+                logits, labels, ignore_index=IGNORED, reduction="sum", label_smoothing=smoothing
             )
-        # Smoothing stays with T5's own logits: the pointer rules some times out altogether.
         grounded = functional.cross_entropy(
-            pointed(logits, torch.cat(pointers)), wanted, reduction="sum"
+            pointed(logits, torch.cat(pointers)), labels, ignore_index=IGNORED, reduction="sum"
         )
-        return (1 - smoothing) * grounded - smoothing * logits.log_softmax(dim=1).mean(dim=1).sum()
+        # Smoothing stays with T5's own logits: the pointer rules some times out altogether.
+        uniform = -(logits.log_softmax(dim=1).mean(dim=1) * (labels != IGNORED)).sum()
+        return (1 - smoothing) * grounded + smoothing * uniform
 
 
 def _mask(lengths_B: Tensor, size: int) -> Tensor:
     return torch.arange(size, device=lengths_B.device) < lengths_B[:, None]
 
 
-def _padded_to(values: Tensor, size: int) -> Tensor:
-    """Zeros added along the second axis."""
-    return functional.pad(values, (0, 0) * (values.ndim - 2) + (0, size - values.shape[1]))
-
-
-def _unpadded(batch: Batch, name: str) -> list[list[int]]:
-    pairs = zip(batch[name].tolist(), batch[f"{name}_length"].tolist(), strict=True)
+def _unpadded(host: Batch, name: str) -> list[list[int]]:
+    pairs = zip(host[name].tolist(), host[f"{name}_length"].tolist(), strict=True)
     return [tokens[:length] for tokens, length in pairs]

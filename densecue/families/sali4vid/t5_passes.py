@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from densecue.families.dropout import dropout
 from densecue.families.sali4vid.attention import as_bias, attend
@@ -71,6 +72,10 @@ def position_bias(stack: Any, length: int) -> Tensor:
     if stack.is_decoder:
         distances = torch.arange(1 - length, length, device=by_distance.device)
         by_distance = by_distance + as_bias(distances <= 0)
+    if torch.compiler.is_compiling():
+        # `unfold` would tie the compiled code to one length.
+        places = torch.arange(length, device=by_distance.device)
+        return by_distance[None, :, 0, length - 1 + places - places[:, None]]
     return by_distance[None, :, 0].unfold(-1, length, 1).flip(-2).contiguous()
 
 
@@ -90,13 +95,13 @@ def run_stack(
         *attentions, last = block.layer
         modules = ("SelfAttention", "EncDecAttention")
         for layer, name, lookup in zip(attentions, modules, lookups, strict=False):
-            module, normed = getattr(layer, name), layer.layer_norm(states_BLD)
+            module, normed = getattr(layer, name), _normed(layer.layer_norm, states_BLD)
             queries_BHLE = _by_head(module, module.q(normed))
             read = attend(queries_BHLE, *lookup(number, module, normed), rate)
             states_BLD = states_BLD + dropout(module.o(read), rate)
-        change = _feedforward(last.DenseReluDense, last.layer_norm(states_BLD), rate)
+        change = _feedforward(last.DenseReluDense, _normed(last.layer_norm, states_BLD), rate)
         states_BLD = states_BLD + dropout(change, rate)
-    return dropout(stack.final_layer_norm(states_BLD), rate)
+    return dropout(_normed(stack.final_layer_norm, states_BLD), rate)
 
 
 def _to_itself(bias: Tensor) -> Lookup:
@@ -105,6 +110,11 @@ def _to_itself(bias: Tensor) -> Lookup:
     if torch.is_autocast_enabled(device):
         bias = bias.to(torch.get_autocast_dtype(device))
     return lambda _, module, normed: (*keys_and_values(module, normed), bias)
+
+
+def _normed(norm: Any, states: Tensor) -> Tensor:
+    """One kernel on a GPU, where T5's own layer takes six."""
+    return functional.rms_norm(states, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
 
 def _by_head(module: Any, states: Tensor) -> Tensor:

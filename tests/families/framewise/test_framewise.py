@@ -47,10 +47,10 @@ def test_with_every_caption_a_rival_the_loss_is_the_plain_cross_entropy(shared_o
     words, weights = map(torch.from_numpy, assets.tf_idf([assets.captions[n] for n in ids]))
     true = {"caption_ids": ids, "caption_words": words, "caption_weights": weights}
     expected = F.cross_entropy(bank(scores) + bank.log_counts, ids, reduction="none")
-    torch.testing.assert_close(bank.losses(scores, true, rivals=10_000), expected)
+    torch.testing.assert_close(bank.losses(scores, true, bank.draw(10_000)), expected)
     # Over the steps every caption is a rival, and the odds against the true one are right.
     torch.manual_seed(0)
-    odds = torch.stack([bank.losses(scores, true, rivals=10).expm1() for _ in range(400)])
+    odds = torch.stack([bank.losses(scores, true, bank.draw(10)).expm1() for _ in range(400)])
     torch.testing.assert_close(odds.mean(dim=0), expected.expm1(), rtol=0.15, atol=0)
 
 
