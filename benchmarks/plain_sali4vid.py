@@ -15,7 +15,7 @@ from transformers import LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from densecue.families.dropout import Dropout
-from densecue.families.network import Batch
+from densecue.families.network import Batch, on_host
 from densecue.families.sali4vid.decoding import EventRules
 from densecue.families.sali4vid.t5_passes import Memory
 from densecue.families.sali4vid.temporal_encoder import Block
@@ -61,10 +61,10 @@ def plain_loss(network: Any, batch: Batch) -> Tensor:
     """The weighted sum of the caption and denoising losses, for a batch with some speech."""
     seen, _ = network._encode(batch, batch["saliency"] if network.training else None)
     caption = _cross_entropy(network, seen, batch["speech"], batch["target"])
-    rows, pairs = [], []
-    for row, length in enumerate(batch["speech_length"].tolist()):
+    rows, pairs, host = [], [], on_host(batch)
+    for row, length in enumerate(host["speech_length"].tolist()):
         if network._corruption.target_length(length):
-            speech, seed = batch["speech"][row, :length].tolist(), int(batch["seed"][row])
+            speech, seed = host["speech"][row, :length].tolist(), int(host["seed"][row])
             rows.append(row)
             pairs.append(map(torch.tensor, network._corruption.corrupt(speech, seed)))
     corrupted, hidden = (

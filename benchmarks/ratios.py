@@ -22,28 +22,43 @@ def arguments(
     return parser
 
 
-def compare(contestants: Mapping[str, Callable[[], object]], args: argparse.Namespace) -> None:
-    """Time each piece of work, in turns, and print its speed relative to the first."""
+def short_name(dtype: torch.dtype) -> str:
+    return {torch.float32: "fp32", torch.bfloat16: "bf16"}[dtype]
+
+
+def seconds_a_video(
+    contestants: Mapping[str, Callable[[], object]], args: argparse.Namespace
+) -> dict[str, float]:
+    """The median of each contestant's runs, which they take in turns."""
     clock = time.process_time if args.cpu_time else time.perf_counter
-
-    def now() -> float:
-        if args.device.type == "cuda":
-            torch.cuda.synchronize(args.device)
-        return clock()
-
     times: dict[str, list[float]] = {label: [] for label in contestants}
     for _ in range(args.repeats):
         for label, work in contestants.items():
-            started = now()
-            work()
-            times[label].append((now() - started) / args.videos)
+            times[label].append(timed(work, args.device, clock) / args.videos)
+    return {label: median(runs) for label, runs in times.items()}
 
+
+def timed(
+    work: Callable[[], object], device: torch.device, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return clock()
+
+    started = now()
+    work()
+    return now() - started
+
+
+def compare(contestants: Mapping[str, Callable[[], object]], args: argparse.Namespace) -> None:
+    """Time the contestants, and print the speed of each relative to the first."""
+    times = seconds_a_video(contestants, args)
     kind = "CPU time" if args.cpu_time else "wall time"
     print(
         f"{args.videos} videos on {args.device}, --threads {args.threads}; "
         f"{kind}, median of {args.repeats}."
     )
-    baseline = median(next(iter(times.values())))
-    for label, runs in times.items():
-        seconds = median(runs)
+    baseline = next(iter(times.values()))
+    for label, seconds in times.items():
         print(f"{label:<44}{1000 * seconds:9.1f} ms a video{baseline / seconds:7.2f}x")

@@ -1,5 +1,6 @@
-"""Time Sali4Vid's beam search on real transcripts, beside transformers' `generate`, in fp32.
+"""Time Sali4Vid's beam search on real transcripts, beside transformers' `generate`.
 
+Both have the device's default precision and batch size. On a GPU they also have the same batches.
 Both times include the encoders. The T5 is pretrained but not fine-tuned, so its tokens are no
 captions; they are cut at about the length of a true sequence.
 """
@@ -13,6 +14,7 @@ from ratios import arguments, compare
 from youcook2_shape import build, sali4vid_size
 
 from densecue.families.network import Batch, collate
+from densecue.families.precision import predicting, prediction_dtype
 from densecue.families.sali4vid.vocabulary import EOS
 
 
@@ -23,12 +25,12 @@ def main() -> None:
     args = parser.parse_args()
     settings = sali4vid_size(args.t5) | {"model.decoding.max_tokens": args.max_tokens}
     recipe, network, examples = build("sali4vid", args, settings)
-    size, shuffled = recipe.validation.batch_size, list(range(len(examples)))
+    size, shuffled = recipe.validation.batch_size_on(args.device.type), list(range(len(examples)))
     by_length = sorted(shuffled, key=lambda row: len(examples[row]["speech"]))
     stock: dict[int, list[int]] = {}
     own: dict[int, list[int]] = {}
 
-    @torch.inference_mode()
+    @predicting(args.device, prediction_dtype("auto", args.device))
     def run(search: Callable[[Batch], torch.Tensor], order: list[int], found: dict) -> None:
         for rows in (order[start : start + size] for start in range(0, len(order), size)):
             tokens = search(collate([examples[row] for row in rows], args.device)).tolist()
@@ -41,8 +43,9 @@ def main() -> None:
     generate = partial(plain_search, network.eval())
     run(generate, by_length[:1], stock)
     run(own_search, by_length[:1], own)
+    stock_order = shuffled if args.device.type == "cpu" else by_length
     contestants = {
-        "transformers' generate": partial(run, generate, shuffled, stock),
+        "transformers' generate": partial(run, generate, stock_order, stock),
         "densecue": partial(run, own_search, by_length, own),
     }
     compare(contestants, args)

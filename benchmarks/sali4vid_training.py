@@ -1,4 +1,7 @@
-"""Time Sali4Vid's training on real transcripts, beside a plain transformers loop in fp32."""
+"""Time Sali4Vid's training on real transcripts, beside a plain transformers loop.
+
+On a CPU that loop is in fp32, on random batches. On a GPU it has densecue's precision and batches.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -6,10 +9,33 @@ from functools import partial
 
 import torch
 from plain_sali4vid import plain_copy, plain_loss
-from ratios import arguments, compare
+from ratios import arguments, compare, short_name
 from youcook2_shape import Example, Trainer, batches, build, sali4vid_size
 
-from densecue.families.precision import training_dtype
+from densecue.config.recipe import Train
+from densecue.families.network import Network
+from densecue.families.precision import autocast, training_dtype
+
+
+class PlainTrainer:
+    def __init__(
+        self, network: Network, settings: Train, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self._plain = plain_copy(network)
+        self._settings, self._device, self._dtype = settings, device, dtype
+        # transformers' own Trainer fuses the optimiser on a GPU.
+        is_fused = device.type == "cuda"
+        self._optimizer = torch.optim.Adam(self._plain.parameters(), settings.lr, fused=is_fused)
+
+    def epoch(self, examples: Sequence[Example]) -> None:
+        for batch in batches(examples, self._settings, self._device):
+            self._optimizer.zero_grad()
+            with autocast(self._device, self._dtype):
+                loss = plain_loss(self._plain, batch)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(self._plain.parameters(), self._settings.clip_norm)
+            self._optimizer.step()
+            self._plain.after_step()
 
 
 def main() -> None:
@@ -18,23 +44,17 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also time train.compile=true")
     args = parser.parse_args()
     recipe, network, examples = build("sali4vid", args, sali4vid_size(args.t5))
-    settings, plain = recipe.train, plain_copy(network)
-    random_batches = settings.model_copy(update={"group_by_length": False})
-    optimizer = torch.optim.Adam(plain.parameters(), settings.lr)
+    settings, default = recipe.train, training_dtype("auto", args.device, network)
+    plain_settings, plain_dtype = settings, default
+    if args.device.type == "cpu":
+        plain_settings = settings.model_copy(update={"group_by_length": False})
+        plain_dtype = torch.float32
+    plain = PlainTrainer(network, plain_settings, args.device, plain_dtype)
 
-    def plain_epoch(examples: Sequence[Example]) -> None:
-        for batch in batches(examples, random_batches, args.device):
-            optimizer.zero_grad()
-            plain_loss(plain, batch).backward()
-            torch.nn.utils.clip_grad_norm_(plain.parameters(), settings.clip_norm)
-            optimizer.step()
-            plain.after_step()
-
-    default = str(training_dtype("auto", args.device, network)).removeprefix("torch.")
-    variants = {"fp32": {"precision": "fp32"}, f"default precision ({default})": {}}
+    variants = {"fp32": {"precision": "fp32"}, f"default precision ({short_name(default)})": {}}
     if args.compile:
         variants["default precision, compiled"] = {"compile": True}
-    epochs = {"transformers, fp32": plain_epoch}
+    epochs = {f"transformers, {short_name(plain_dtype)}": plain.epoch}
     for label, changes in variants.items():
         trainer = Trainer(copy.deepcopy(network), settings, args.device, **changes)
         epochs[f"densecue, {label}"] = trainer.epoch

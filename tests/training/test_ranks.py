@@ -22,12 +22,12 @@ from tests.local import CPU, SMALL_DEMO, batch_of, make_job
 BATCHES = ([0, 4, 2, 3, 1], [5])
 
 
-def observe(job, pieces):
+def observe(job, accumulation):
     """Gradients for each batch, then validation's predictions, as this rank sees them."""
     stepper, seen = Loop(job, CPU).stepper, {"gradients": [], "losses": []}
     for rows in BATCHES:
         own = rows[ranks.rank() :: ranks.count()]
-        parts = [part for piece in range(pieces) if (part := (own or rows)[piece::pieces])]
+        parts = [part for n in range(accumulation) if (part := (own or rows)[n::accumulation])]
         stepper.backward([batch_of(job, part) for part in parts], is_filler=not own)
         named = stepper.network.named_parameters()
         seen["gradients"].append({n: p.grad.clone() for n, p in named if p.grad is not None})
@@ -43,7 +43,7 @@ def observe(job, pieces):
 def run_rank(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=2)
     jobs = pickle.loads((folder / "jobs").read_bytes())
-    seen = {family: observe(job, pieces=2) for family, job in jobs.items()}
+    seen = {family: observe(job, accumulation=2) for family, job in jobs.items()}
     (folder / f"rank{rank}").write_bytes(pickle.dumps(seen))
     dist.destroy_process_group()
 
@@ -98,19 +98,21 @@ def test_the_ranks_have_unequal_event_counts(jobs):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [*NAMES, "zero weights"])
 def test_two_workers_give_the_gradients_of_one(jobs, two_ranks, family):
-    expected = observe(jobs[family], pieces=1)
+    expected = observe(jobs[family], accumulation=1)
     for seen in two_ranks:
         assert_same_gradients(seen[family], expected)
 
 
 @pytest.mark.parametrize("family", NAMES)
 def test_accumulation_gives_the_gradients_of_one_batch(jobs, family):
-    assert_same_gradients(observe(jobs[family], pieces=3), observe(jobs[family], pieces=1))
+    assert_same_gradients(
+        observe(jobs[family], accumulation=3), observe(jobs[family], accumulation=1)
+    )
 
 
 @pytest.mark.slow
 def test_an_odd_number_of_videos_are_each_predicted_once(jobs, two_ranks):
-    expected = observe(jobs["mccl"], pieces=1)["predictions"]
+    expected = observe(jobs["mccl"], accumulation=1)["predictions"]
     assert [seen["mccl"]["rows"] for seen in two_ranks] == [4, 3]
     for seen in two_ranks:
         found = seen["mccl"]["predictions"]
@@ -121,7 +123,7 @@ def test_an_odd_number_of_videos_are_each_predicted_once(jobs, two_ranks):
 
 
 def test_two_workers_fit_the_decoding_that_one_does(jobs, two_ranks):
-    expected = observe(jobs["fitted"], pieces=1)["decoding"]
+    expected = observe(jobs["fitted"], accumulation=1)["decoding"]
     assert not expected.fit
     assert [seen["fitted"]["decoding"] for seen in two_ranks] == [expected] * 2
 

@@ -42,12 +42,16 @@ def test_without_torchs_list_the_processors_own_is_read(monkeypatch):
 def test_the_ranks_sum_their_counts_without_waiting(shared_output, monkeypatch):
     job = make_job("framewise-demo", shared_output, SMALL_DEMO)
     network, batch = build_network(job), batch_of(job, range(3))
+    alone = copy.deepcopy(network)
+    step.Stepper(alone, job.recipe.train, CPU).backward([batch])
     stepper = step.Stepper(network, job.recipe.train, DEVICE)
+    # As if a second rank had the same videos.
     monkeypatch.setattr(ranks, "count", lambda: 2)
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda values: values.mul_(2))
     with counted_waits(network) as waits:
         stepper.backward([to_device(batch, DEVICE)])
     assert waits == []
+    torch.testing.assert_close(*([p.grad for p in one.parameters()] for one in (network, alone)))
 
 
 def test_a_compilers_failure_is_told_from_the_networks_own(shared_output, monkeypatch):
