@@ -1,5 +1,5 @@
 # densecue train sali4vid-demo-stage1
-# A tiny Vid2Seq with random first weights, on the synthetic demo data. It downloads nothing.
+# A tiny Vid2Seq with randomly initialised weights, on the synthetic demo data. It downloads nothing.
 family: sali4vid
 dataset: demo
 prepare:

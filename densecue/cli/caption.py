@@ -130,7 +130,8 @@ def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> 
         make_worker = partial(
             FileCaptioner, folder, args.device, speech, args.windows, parse_overrides(args.set)
         )
-        yield from batches.work_through(make_worker, inputs, workers, folder.parent)
+        use_gpus = args.device != "cpu"
+        yield from batches.work_through(make_worker, inputs, workers, folder.parent, use_gpus)
 
 
 class _Target:

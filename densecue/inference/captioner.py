@@ -53,6 +53,9 @@ class Captioner:
         self.device = choose_device(device)
         self.dtype = prediction_dtype(precision or bundle.recipe.validation.precision, self.device)
         self.preparer = family.preparer(bundle.recipe.preparation(), bundle.assets)
+        if self.device.type == "cuda" and (store := self.preparer.caption_store()) is not None:
+            index = self.device.index
+            store.gpu = torch.cuda.current_device() if index is None else index
         self.network = family.network(bundle.recipe, bundle.assets, pretrained=False)
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()

@@ -130,7 +130,7 @@ def test_the_step_compiles_without_a_graph_break(job):
 def test_the_second_compilation_serves_every_later_shape(job, monkeypatch):
     network = build_network(job)
     torch.compiler.reset()
-    network.compile_step(lambda part: torch.compile(part, backend="aot_eager", fullgraph=True))
+    network.compile_step(lambda part: torch.compile(part, backend="eager", fullgraph=True))
     for videos in (3, 4, 5, 6):
         for module in (groups, sali4vid_model, framewise_model):
             monkeypatch.setattr(module, "bucket", partial(widened_bucket, 8 * videos))

@@ -16,8 +16,9 @@ def overlap_losses(spans: Tensor, true_spans: Tensor, gamma: float) -> Tensor:
     """(..., B): a query pays for overlapping others, and pays less if it covers true events."""
     others = 1 - torch.eye(spans.shape[-2], device=spans.device)
     crowding = _mean_of_overlapping(_iou(spans, spans) * others)
-    # Padding has no length, and so overlaps nothing.
-    truth = _mean_of_overlapping(_iou(spans, true_spans))
+    # Padding has no length, yet rounding can leave it an overlap just above 0.
+    is_event = true_spans[..., None, :, 1] > 0
+    truth = _mean_of_overlapping(_iou(spans, true_spans) * is_event)
     weights = gamma * truth + (1 - gamma) * (1 - truth)
     return -(weights * (1 - crowding).clamp(min=1e-6).log()).mean(dim=-1)
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from densecue.families.mccl.teacher_forcing import PackedWords, pack_words
 from densecue.families.mccl.words import END
-from densecue.families.network import Batch, bucket, to_device
+from densecue.families.network import Batch, bucket, padded_to, to_device
 
 # Few videos have more events and few captions more words, so those axes seldom change.
 _SMALLEST_BUCKET = 32
@@ -32,12 +31,12 @@ class Targets(NamedTuple):
 
 def with_events_bucketed(batch: Batch) -> Batch:
     """The batch with G padded to a bucket."""
-    padded = dict(batch)
-    for name in _BY_EVENT:
-        if name in batch:
-            events = batch[name].shape[1]
-            padded[name] = F.pad(batch[name], (0, 0, 0, bucket(events, _SMALLEST_BUCKET) - events))
-    return padded
+    return {
+        name: padded_to(part, bucket(part.shape[1], _SMALLEST_BUCKET))
+        if name in _BY_EVENT
+        else part
+        for name, part in batch.items()
+    }
 
 
 def matched_targets(
