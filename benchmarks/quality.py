@@ -23,7 +23,7 @@ from densecue.families import load_recipe
 from densecue.inference import evaluation
 from densecue.metrics import Scorer
 from densecue.report.repetition import repetition
-from densecue.results.baseline import baselines
+from densecue.runs.baseline import baselines
 from densecue.training.job import Job, bundle_folder
 from densecue.training.loop import Loop
 from densecue.training.preparation import prepare_examples

@@ -8,11 +8,11 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
+import pyarrow as pa
 from jobs import write_dataset
 
 # Ray refuses less.
@@ -22,12 +22,10 @@ _EXAMPLE_BYTES = 200 * 768 * 2
 
 def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, float]:
     """Runs in a process of its own, whose memory the parent watches."""
-    from densecue.config.recipe import Train
     from densecue.data.prepare import prepare_shards
     from densecue.distributed.cluster import ray_session
     from densecue.families import load_recipe
-    from densecue.training.order import epoch_shares
-    from densecue.training.preparation import prepare_examples
+    from densecue.training.order import epoch_rows
 
     recipe, clock = load_recipe("mccl-youcook2", settings), time.perf_counter
     started = clock()
@@ -38,15 +36,24 @@ def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, fl
         import ray
         from ray._private import internal_api
 
-        from densecue.distributed import pipelines
+        from densecue.distributed.ingest import WINDOW_BYTES, read_examples
+        from densecue.distributed.preprocessing import prepare_on_ray
         from densecue.distributed.resources import allocate, live_nodes
 
-        execute = partial(pipelines.execute, allocate(recipe.resources, live_nodes()), output)
+        allocation = allocate(recipe.resources, live_nodes())
         started = clock()
-        examples = prepare_examples(recipe, shards, output, execute)
+        examples = prepare_on_ray(recipe, shards, output, allocation)
         found["examples"], started = clock() - started, clock()
-        rows = [row for share in epoch_shares(videos, Train(), 1, 0, 1) for row in share.rows]
-        assert sum(1 for _ in pipelines.stream(examples, rows)) == videos
+        rows, size = (
+            epoch_rows(examples, recipe.train, 1, 0, 1),
+            int(WINDOW_BYTES // examples.mean_bytes),
+        )
+        # A window at a time, as a worker reads them.
+        for window in (rows[start : start + size] for start in range(0, len(rows), size)):
+            tables = read_examples(examples, window).iter_batches(
+                batch_size=None, batch_format="pyarrow"
+            )
+            assert len(list(examples.decode(pa.concat_tables(tables), window))) == len(window)
         found["stream"] = clock() - started
         state = internal_api.get_state_from_address(ray.get_runtime_context().gcs_address)
         spilled = internal_api.get_memory_info_reply(state).store_stats.spilled_bytes_total

@@ -23,7 +23,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from densecue.data.predictions import read_predictions
+from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer
 from densecue.metrics.localisation import temporal_iou
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS

@@ -6,7 +6,7 @@ The loop in memory runs both before and after, since a machine's speed drifts.
 import argparse
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -27,9 +27,9 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
 
     from densecue.data.prepare import prepare_shards
     from densecue.families import load_recipe
-    from densecue.training.examples import Examples
     from densecue.training.job import Job
     from densecue.training.loop import Loop
+    from densecue.training.order import epoch_rows
     from densecue.training.preparation import prepare_examples
 
     torch.set_num_threads(threads)
@@ -38,8 +38,9 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
     examples = prepare_examples(recipe, shards, output)
     held = list(examples.read(range(len(examples.ids))))
 
-    def read(_: Examples, rows: Sequence[int]) -> Iterator[Any]:
-        return (held[row] for row in rows)
+    def read(epochs: range) -> Iterator[Any]:
+        for epoch in epochs:
+            yield from (held[row] for row in epoch_rows(examples, recipe.train, epoch, 0, 1))
 
     with tempfile.TemporaryDirectory(dir=output) as folder:
         job = Job(recipe, shards.folder, examples.folder, Path(folder))

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from densecue.data.annotations import read_annotations
 from densecue.decoding.ngrams import split_words
+from densecue.formats.annotations import read_annotations
 from densecue.retrieval.store import unit_length
 
 WIDTH = 64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -62,3 +63,8 @@ class Video:
     speech: tuple[Event, ...] = ()
     segments: tuple[tuple[float, float], ...] | None = None
     """Spans to describe. Given only to models that caption known segments."""
+
+
+def valid_text(text: str) -> str:
+    """Half an emoji, which JSON can hold but UTF-8 cannot, becomes the replacement character."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)

@@ -9,16 +9,16 @@ from pathlib import Path
 from statistics import median
 
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.data.annotations import (
+from densecue.errors import InputError
+from densecue.formats.annotations import (
     OPEN_END,
     path_and_subset,
     read_annotation_sets,
     read_annotations,
     with_duration,
 )
-from densecue.data.plausibility import require_captions, require_inside
-from densecue.data.predictions import read_predictions
-from densecue.errors import InputError
+from densecue.formats.plausibility import require_captions, require_inside
+from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer, Scores
 from densecue.metrics.inputs import EventsByVideo
 from densecue.metrics.video_ids import match_ids

@@ -1,4 +1,4 @@
-"""Real servers within a private network: SeaweedFS for S3, PostgreSQL and MLflow."""
+"""Servers within a private network: SeaweedFS for S3, a GCS emulator, PostgreSQL and MLflow."""
 
 import json
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 import boto3
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.hosts import SERVICES_ADDRESS, wait_for, wait_for_port
 
@@ -54,6 +56,29 @@ def start_s3(network):
 
     wait_for(is_writable)
     return environment
+
+
+def start_gcs(network):
+    """The environment that reaches it."""
+    options = [f"--host={SERVICES_ADDRESS}", "--port=9023", f"--default-bucket={BUCKET}"]
+    command = [sys.executable, "-m", "gcp_storage_emulator", "start", *options, "--in-memory"]
+    network.start(command, "gcs.log", cwd=network.folder)
+    wait_for_port(9023)
+    # Without a key of its own, Google's client would ask the cloud's metadata server for one.
+    endpoint, key = f"http://{SERVICES_ADDRESS}:9023", rsa.generate_private_key(65537, 2048)
+    account = {
+        "type": "service_account",
+        "client_email": "tester@example.invalid",
+        "private_key": key.private_bytes(
+            Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+        ).decode(),
+        "token_uri": endpoint,
+    }
+    (network.folder / "gcs.json").write_text(json.dumps(account))
+    return {
+        "CLOUD_STORAGE_EMULATOR_ENDPOINT": endpoint,
+        "GOOGLE_APPLICATION_CREDENTIALS": str(network.folder / "gcs.json"),
+    }
 
 
 def s3_client(environment):

@@ -13,7 +13,7 @@ import pytest
 import densecue
 from densecue import Event, InputError
 from densecue.cli import main
-from densecue.data.predictions import write_predictions
+from densecue.formats.predictions import write_predictions
 from densecue.metrics import unavailable_metrics
 from densecue.schema import METRICS
 

@@ -89,7 +89,7 @@ def output_path(args: argparse.Namespace) -> Path:
 
 def require_local_output(args: argparse.Namespace, what: str) -> None:
     if storage.is_remote(storage.local_path(args.output)):
-        raise InputError(f"{what} go to a folder, so --output cannot be on s3:// here")
+        raise InputError(f"{what} go to a folder, so --output cannot be in a bucket here")
 
 
 def output_folder(args: argparse.Namespace) -> Path:

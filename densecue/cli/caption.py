@@ -139,7 +139,7 @@ class _Target:
 
     def __init__(self, args: argparse.Namespace, inputs: list[Input]) -> None:
         from densecue.data.video_files import VideoFile
-        from densecue.inference.writers import require_writable
+        from densecue.formats.writers import require_writable
 
         self.path = user_path(args.to) if args.to else arguments.output_path(args) / "captions"
         suffix = self.path.suffix.lower().lstrip(".")
@@ -160,18 +160,18 @@ class _Target:
         require_writable([self.file(item.id) for item in inputs])
 
     def file(self, video_id: str) -> Path:
-        from densecue.inference.writers import file_name
+        from densecue.formats.writers import file_name
 
         return self.path if self._is_file else self.path / file_name(video_id, self._format)
 
     def write_one(self, video_id: str, events: list[Event]) -> None:
-        from densecue.inference.writers import write_events
+        from densecue.formats.writers import write_events
 
         if not (self._is_file and self._format == "json"):
             write_events(self.file(video_id), self._format, video_id, events)
 
     def write_all(self, results: dict[str, list[Event]]) -> None:
-        from densecue.data.predictions import write_predictions
+        from densecue.formats.predictions import write_predictions
 
         if results and self._is_file and self._format == "json":
             write_predictions(self.path, results)

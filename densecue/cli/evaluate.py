@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> Result:
         if key.startswith("dataset.text_encoder"):
             raise InputError(f"{key} is fixed by the model")
 
-    from densecue.data.predictions import write_predictions
     from densecue.data.prepare import prepare_shards
+    from densecue.formats.predictions import write_predictions
     from densecue.inference import evaluation
     from densecue.metrics import Scorer
     from densecue.metrics.stanford import jar_command

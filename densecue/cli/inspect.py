@@ -5,7 +5,7 @@ import logging
 
 from densecue.cli import arguments
 from densecue.cli.result import Result
-from densecue.data.annotations import (
+from densecue.formats.annotations import (
     OPEN_END,
     annotations_to_json,
     path_and_subset,

@@ -12,7 +12,7 @@ from densecue.cli.result import Result
 from densecue.config.card import Card
 from densecue.config.catalog import parse_overrides
 from densecue.errors import DensecueError, InputError, suggest
-from densecue.report.summary import SUMMARY, Summary, read_summary
+from densecue.report.summary_file import SUMMARY, Summary, read_summary
 from densecue.tracking.location import Location
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import get_args
 
 from densecue.cli import arguments
 from densecue.cli.result import Result
-from densecue.data.predictions import read_predictions
 from densecue.errors import InputError
+from densecue.formats.predictions import read_predictions
 from densecue.schema import METRICS, ScoringProtocol
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.training.preflight import check_recipe
+    from densecue.jobs.checks import check_recipe
 
     jobs.check_name(args.name)
     recipe = load_recipe(
@@ -26,11 +26,12 @@ def run(args: argparse.Namespace) -> Result:
     )
     check_recipe(recipe)
     output = arguments.output_folder(args)
+    storage.require_claimable(output)
 
     from densecue.distributed.cluster import ray_session
 
     with ray_session(args.verbose):
-        from densecue.distributed.jobs import train
+        from densecue.jobs.train_job import train
 
         summary = train(recipe, output, args.name, Path(args.recipe).stem)
     scores = jobs.reported_scores(summary, f"epoch {summary['best_epoch']}")

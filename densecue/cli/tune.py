@@ -4,10 +4,11 @@ import argparse
 from collections import Counter
 from typing import Any
 
+from densecue import storage
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result, table
 from densecue.config.catalog import parse_overrides
-from densecue.families.trials import plan_search
+from densecue.search.plan import plan_search
 
 _DEMO_FAMILIES = ("mccl", "sali4vid")
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.training.preflight import check_recipe
+    from densecue.jobs.checks import check_recipe
 
     space, settings = args.space, args.settings
     if space and "=" in space:
@@ -37,11 +38,12 @@ def run(args: argparse.Namespace) -> Result:
         rows = [row.settings for row in plan.rows if not row.missing_files]
         check_recipe(*map(plan.trial_recipe, rows or plan.first_samples()))
     output = arguments.output_folder(args)
+    storage.require_claimable(output)
 
     from densecue.distributed.cluster import ray_session
 
     with ray_session(args.verbose):
-        from densecue.distributed.jobs import tune
+        from densecue.jobs.tune_job import tune
 
         summaries = [
             tune(plan, output, name, args.retry_failed)
@@ -66,7 +68,7 @@ def _describe(summary: dict[str, Any]) -> str:
 
 
 def _grid(summary: dict[str, Any]) -> str:
-    from densecue.results.grid import as_cells
+    from densecue.search.grid import as_cells
 
     header, *rows = as_cells(summary["table"])
     files = f"{summary['folder']}/table.md and table.csv"
@@ -97,7 +99,7 @@ def _spaces(summary: dict[str, Any]) -> str:
 
 
 def _reruns(summary: dict[str, Any]) -> str:
-    from densecue.results.ranking import Spread
+    from densecue.search.ranking import Spread
 
     reruns = summary["reruns"]
     header = ["trial", f"{summary['selection']['objective']} on {reruns['split']}", "failed"]

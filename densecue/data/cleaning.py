@@ -1,15 +1,9 @@
 """Turn published events into training targets. References for scoring never pass through here."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from densecue.schema import Event
-
-
-def valid_text(text: str) -> str:
-    """Half an emoji, which JSON can hold but UTF-8 cannot, becomes the replacement character."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def training_events(

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from densecue.config.card import Generator
-from densecue.data.annotations import annotations_to_json
 from densecue.files import write_json
+from densecue.formats.annotations import annotations_to_json
 from densecue.schema import Annotation, Event
 
 VERSION = 1

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from densecue.data.formats.arrays import ARRAY_FILES, BARE, ArrayFile
-from densecue.data.formats.problems import Problems
 from densecue.data.video_files import files_under
 from densecue.errors import InputError
+from densecue.formats.arrays import ARRAY_FILES, BARE, ArrayFile
+from densecue.formats.problems import Problems
 from densecue.identifiers import matching_id
 
 __all__ = [

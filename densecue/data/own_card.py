@@ -12,12 +12,12 @@ from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card
 from densecue.config.catalog import read_yaml
 from densecue.config.file_format import FileFormat
 from densecue.config.settings import merge
-from densecue.data.annotations import read_annotation_sets
 from densecue.data.extracted import Extraction
 from densecue.data.splits import annotation_files
-from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import InputError
 from densecue.files import atomic_file, fingerprint, user_path
+from densecue.formats.annotations import read_annotation_sets
+from densecue.formats.subtitles import SUBTITLE_SUFFIXES
 
 _HOLDOUT = 0.15
 _SPLIT_NAMES = {

@@ -12,12 +12,6 @@ import numpy as np
 from densecue import storage
 from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
-from densecue.data.annotations import (
-    READER_VERSION,
-    TRANSCRIPT_SUFFIXES,
-    annotations_to_json,
-    with_duration,
-)
 from densecue.data.features import open_features
 from densecue.data.footage import Footage
 from densecue.data.shards import Record, Shards
@@ -25,6 +19,12 @@ from densecue.data.sources import Sources, require_files
 from densecue.data.splits import annotation_files
 from densecue.errors import raise_problems
 from densecue.files import fingerprint, fingerprint_path, write_json
+from densecue.formats.annotations import (
+    READER_VERSION,
+    TRANSCRIPT_SUFFIXES,
+    annotations_to_json,
+    with_duration,
+)
 from densecue.schema import Annotation
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from densecue import storage
-from densecue.data.annotations import read_annotations
-from densecue.data.cleaning import valid_text
 from densecue.errors import InputError, suggest
 from densecue.files import fingerprint, read_json, read_versioned
-from densecue.schema import Event, Video
+from densecue.formats.annotations import read_annotations
+from densecue.schema import Event, Video, valid_text
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

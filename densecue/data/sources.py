@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from densecue.config.card import TRAIN_SPLIT, Card
-from densecue.data.annotations import read_speech, with_duration
 from densecue.data.cleaning import training_events
 from densecue.data.extracted import read_manifest
 from densecue.data.features import BlankFeatures, open_features
 from densecue.data.footage import Footage, require_extracted
-from densecue.data.formats.advice import NAME_UNIT
-from densecue.data.plausibility import mostly_outside, require_inside
 from densecue.data.shards import Record
 from densecue.data.speech_checks import warn_of_late_lines
 from densecue.data.splits import Splits, annotation_files
 from densecue.errors import InputError
+from densecue.formats.advice import NAME_UNIT
+from densecue.formats.annotations import read_speech, with_duration
+from densecue.formats.plausibility import mostly_outside, require_inside
 from densecue.identifiers import in_other_folders, pair_ids, without_video_suffix
 from densecue.schema import Annotation, Event, Video
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card
 from densecue.config.recipe import TUNING_SPLIT
-from densecue.data.annotations import path_and_subset, read_annotation_file
 from densecue.errors import InputError
+from densecue.formats.annotations import path_and_subset, read_annotation_file
 from densecue.identifiers import IdIndex, without_video_suffix
 from densecue.schema import Annotation
 

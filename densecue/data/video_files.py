@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from densecue.data.subtitle_names import Tags, language_code, readings
-from densecue.data.subtitles import SUBTITLE_SUFFIXES
 from densecue.errors import InputError, raise_problems
+from densecue.formats.subtitle_names import Tags, language_code, readings
+from densecue.formats.subtitles import SUBTITLE_SUFFIXES
 from densecue.identifiers import VIDEO_SUFFIXES
 
 _SAMPLE_BYTES = 2**16

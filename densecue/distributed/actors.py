@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import ray
 import ray.data
 
 from densecue.config.recipe import Resources
-from densecue.distributed import pipelines
-from densecue.distributed.failures import explained
+from densecue.distributed.failures import as_worker, explained
+from densecue.distributed.ingest import configure_ray_data
 from densecue.distributed.preflight import check_nodes
 from densecue.distributed.resources import Allocation, Node, allocate, live_nodes, wait_until_free
 
@@ -45,13 +46,15 @@ def map_in_actors(
     wait_until_free(allocation, timeout)
     check_nodes(shared, [], None)
     logger.info("Ray Data runs %s", allocation)
-    pipelines.configure(in_order=False)
+    configure_ray_data(in_order=False)
     dataset = ray.data.from_items(
         [{"item": pickle.dumps(item)} for item in items],
         override_num_blocks=min(len(items), _MOST_BLOCKS),
-    ).map(
+    ).map_batches(
         _Actor,
-        fn_constructor_args=(make_worker, math.ceil(allocation.cpus)),
+        fn_constructor_args=(make_worker, math.ceil(allocation.cpus), shared),
+        batch_size=1,
+        batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=allocation.workers),
         num_cpus=allocation.cpus,
         num_gpus=allocation.gpus,
@@ -59,7 +62,7 @@ def map_in_actors(
         max_restarts=0,
     )
     with explained("a Ray Data actor", shared):
-        yield from map(pipelines.outcome_of, dataset.iter_rows())
+        yield from (pickle.loads(row["outcome"]) for row in dataset.iter_rows())
 
 
 def plan_actors(
@@ -75,8 +78,10 @@ def plan_actors(
 
 
 class _Actor:
-    def __init__(self, make_worker: Callable[[], Callable[[Any], Any]], threads: int) -> None:
-        self._make_worker, self._threads = make_worker, threads
+    def __init__(
+        self, make_worker: Callable[[], Callable[[Any], Any]], threads: int, shared: Path
+    ) -> None:
+        self._make_worker, self._threads, self._shared = make_worker, threads, shared
 
     @cached_property
     def _worker(self) -> Callable[[Any], Any]:
@@ -85,5 +90,7 @@ class _Actor:
         torch.set_num_threads(self._threads)
         return self._make_worker()
 
-    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        return pipelines.as_row(lambda: self._worker(pickle.loads(row["item"])))
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        with as_worker(self._shared):
+            outcomes = [self._worker(pickle.loads(item)) for item in batch["item"].to_pylist()]
+        return pa.table({"outcome": [pickle.dumps(outcome) for outcome in outcomes]})

@@ -23,14 +23,16 @@ from densecue.errors import HaltError, InputError
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
 _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
-_SETUP_HOOK = "densecue.distributed.imports.import_rays_libraries"
 TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # One process less to start: a job saves every epoch, and has no use for a warning.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
-    "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
+    # The dashboard then lists the runs.
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
 }
+# OpenMP's threads otherwise spin for milliseconds at each barrier, which makes training a hundred
+# times slower as soon as they share a core with anything.
+WORKER_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 def in_embedded_worker() -> bool:
@@ -50,8 +52,9 @@ def ray_session(
     with ExitStack() as stack:
         stack.enter_context(stopping.on_termination())
         is_embedded = address in ("", "local")
-        stack.enter_context(_environment(**_settings_for_import(is_embedded)))
-        import ray
+        stack.enter_context(environment(_settings_for_import(is_embedded)))
+        # Ray Data sets its log level when it is imported, so that must come before we do.
+        import ray.data
 
         if is_embedded:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -132,13 +135,15 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     workers = {"HOME": str(Path.home()), _EMBEDDED_MARK: "1"}
-    # Ray reuses a process only for the same environment. With Ray Train's variables in all, the
-    # one that prepared the examples goes on to read them.
-    workers |= {name: os.environ.get(name, value) for name, value in TRAIN_ENVIRONMENT.items()}
+    # Train asks the dashboard whether its controller lives, and another Ray's would deny it.
+    workers["RAY_API_SERVER_ADDRESS"] = ""
     if sys.platform == "linux":
         workers |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    # Authentication stays on, with a token that is never written down.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    if "RAY_AUTH_TOKEN" not in os.environ:
+        # Authentication stays on, with a token that is never written down.
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        # Nobody can then open the dashboard, so no process need keep its list of runs.
+        workers["RAY_TRAIN_ENABLE_STATE_TRACKING"] = "0"
     # Ray runs its workers at a low priority, where any other busy program would starve training.
     os.environ.setdefault("RAY_worker_niceness", "0")
     # By default a process that has imported Ray Data is ended after one idle second.
@@ -146,12 +151,14 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # Those that Ray starts ahead lack our runtime environment, and would never be used.
     os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
     os.environ.setdefault("RAY_enable_worker_prestart", "0")
-    with _environment(HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
+    with environment({"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}):
         try:
             ray.init(
                 "local",
-                include_dashboard=False,
-                runtime_env={"env_vars": workers, "worker_process_setup_hook": _SETUP_HOOK},
+                # Train frees a pruned trial's resources through it.
+                include_dashboard=True,
+                dashboard_host="127.0.0.1",
+                runtime_env={"env_vars": workers},
                 **options,
             )
         except Exception as error:  # Ray raises the base class when it runs out of time.
@@ -161,7 +168,11 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def _environment(**values: str) -> Iterator[None]:
+def environment(
+    values: Mapping[str, str] | None = None, defaults: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """Set variables for a block. `defaults` give way to the user's own."""
+    values = {k: os.environ.get(k, v) for k, v in (defaults or {}).items()} | dict(values or {})
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -7,7 +7,16 @@ from pathlib import Path
 from ray.exceptions import RayError, RayTaskError
 
 from densecue.errors import CrashError, DensecueError, TransientError
-from densecue.training.faults import named_fault
+from densecue.training.faults import named_fault, worker_fault
+
+
+@contextmanager
+def as_worker(folder: Path) -> Iterator[None]:
+    """Name a fault in the process where it arose, which alone has its causes and traceback."""
+    try:
+        yield
+    except Exception as error:
+        raise worker_fault(error, folder) from None
 
 
 @contextmanager
@@ -15,8 +24,14 @@ def explained(doing: str, folder: Path) -> Iterator[None]:
     try:
         yield
     except RayError as error:
-        cause = getattr(error, "cause", None)
-        if named := named_fault(cause if isinstance(cause, DensecueError) else error, folder):
-            raise named from None
-        is_lost = not isinstance(error, RayTaskError) or isinstance(cause, RayError)
-        raise (TransientError if is_lost else CrashError)(f"{doing} failed: {error}") from None
+        raise our_error(error, doing, folder) from None
+
+
+def our_error(error: Exception, doing: str, folder: Path) -> DensecueError:
+    cause: BaseException = error
+    while isinstance(cause, RayTaskError):
+        cause = cause.cause
+    if named := named_fault(cause if isinstance(cause, DensecueError) else error, folder):
+        return named
+    is_lost = isinstance(cause, RayError)
+    return (TransientError if is_lost else CrashError)(f"{doing} failed: {error}")

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import ray
 
 from densecue import storage
+from densecue.distributed.resources import on_node
 from densecue.errors import DensecueError, raise_problems, without_secrets
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def check_nodes(output: Path, files: list[Path], tracking_server: str | None) ->
     try:
         look: Any = ray.remote(_look)
         answers = [
-            look.options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]}).remote(
+            look.options(num_cpus=0, label_selector=on_node(node["NodeID"])).remote(
                 marker, files, tracking_server
             )
             for node in others

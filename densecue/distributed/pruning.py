@@ -6,9 +6,12 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
-from densecue.distributed.trial import EPOCH, OBJECTIVE
-from densecue.families.trials import SearchPlan
-from densecue.results.ledger import Ledger
+from densecue.runs.ledger import Ledger
+from densecue.search.plan import SearchPlan
+
+EPOCH = "epoch"
+OBJECTIVE = "best_objective"
+"""The best so far, not the latest: that is the score of the bundle which a trial keeps."""
 
 
 class Pruner(FIFOScheduler):
@@ -38,11 +41,15 @@ class Pruner(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         entry = self._ledger.state.entries[trial.config["key"]]
-        if self._asha is None or entry.kind != "trial":
+        if self._asha is None or entry.kind != "trial" or EPOCH not in result:
+            return self.CONTINUE
+        # A resumed trial reports its earlier epochs again, and those have been judged.
+        if result[EPOCH] < len(entry.reports):
             return self.CONTINUE
         verdict = self._judge(entry.key, result)
         # The first trial is what the winner is held against, so it must finish.
-        return verdict if entry.number else self.CONTINUE
+        must_finish = entry.number == 0 or result[EPOCH] == entry.recipe.train.last_epoch
+        return self.CONTINUE if must_finish else verdict
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         self.on_trial_result(tune_controller, trial, result)

@@ -48,10 +48,18 @@ def live_nodes() -> list[Node]:
     return [Node(node.get("CPU", 0), node.get("GPU", 0)) for node in resources]
 
 
-def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
+def on_node(node_id: str | None = None) -> dict[str, str]:
+    """The label selector of a node; by default of this one."""
+    return {"ray.io/node-id": node_id or ray.get_runtime_context().get_node_id()}
+
+
+def allocate(
+    request: Resources, nodes: Sequence[Node], runs_per_gpu: int = 1, runs: int = 1
+) -> Allocation:
+    """Up to `runs_per_gpu` runs share a GPU, if `runs` at a time would otherwise not fit."""
     gpus = request.gpus_per_worker
     if gpus is None:
-        gpus = 1.0 if any(node.gpus for node in nodes) else 0.0
+        gpus = _fair_gpus(request, nodes, runs_per_gpu, runs)
     cpus = request.cpus_per_worker or _fair_cpus(request.workers, gpus, nodes)
     room = request.autoscaled_workers or sum(node.room(cpus, gpus) for node in nodes)
     allocation = Allocation(request.workers, cpus, gpus, room // request.workers)
@@ -65,6 +73,18 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
             "If an autoscaler adds them, set resources.autoscaled_workers."
         )
     return allocation
+
+
+def _fair_gpus(request: Resources, nodes: Sequence[Node], runs_per_gpu: int, runs: int) -> float:
+    with_gpus = [node for node in nodes if node.gpus]
+    if not with_gpus:
+        return 0.0
+    # Ray fills one GPU before the next, so a finer share than the runs need would leave some idle.
+    needed = runs // sum(node.gpus for node in with_gpus)
+    by_cpus = min(node.cpus / node.gpus // (request.cpus_per_worker or 1) for node in with_gpus)
+    sharing = min(runs_per_gpu, needed, by_cpus) if request.workers == 1 else 1
+    # Ray counts in steps of 0.0001.
+    return math.floor(10_000 / max(1, sharing)) / 10_000
 
 
 def _fair_cpus(workers: int, gpus: float, nodes: Sequence[Node]) -> float:

@@ -8,12 +8,12 @@ import numpy as np
 
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT, Card
-from densecue.data.caption_files import read_captions
 from densecue.data.cleaning import training_events
 from densecue.data.features import checked_features
 from densecue.data.shards import Shards
 from densecue.errors import InputError
 from densecue.files import fingerprint, fingerprint_path
+from densecue.formats.caption_files import read_captions
 from densecue.identifiers import IdIndex
 from densecue.retrieval.settings import StoreSettings
 from densecue.retrieval.store import CaptionStore, unit_length

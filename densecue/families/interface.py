@@ -76,6 +76,8 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     """The phrases of the preparer's tally that mean lost labels."""
     searched_arrays: ClassVar[tuple[str, ...]] = ()
     """The arrays that differ from trial to trial. The others are cached once for all trials."""
+    runs_per_gpu: ClassVar[int] = 1
+    """How many of a search's trials may share a GPU, which a small network leaves mostly idle."""
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
         """Give `sizes` a rule for each setting that may be `auto`."""

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from densecue.data.features import blank_features, checked_features
-from densecue.data.limits import MAX_VIDEO_SECONDS
 from densecue.data.sources import has_unit_length
 from densecue.decoding.prior import Prior
 from densecue.errors import InputError, raise_problems
@@ -19,6 +18,7 @@ from densecue.families import get_family
 from densecue.families.network import collate
 from densecue.families.precision import predicting, prediction_dtype
 from densecue.files import user_path
+from densecue.formats.limits import MAX_VIDEO_SECONDS
 from densecue.inference.bundle import Bundle
 from densecue.inference.decoder import decode
 from densecue.inference.inputs import Finder, assumption

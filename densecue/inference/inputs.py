@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from densecue.config.card import Card, load_card
-from densecue.data.annotations import path_and_subset, read_speech
 from densecue.data.extracted import FeatureFolder, differences, read_manifest
 from densecue.data.features import FEATURE_SUFFIXES, open_features
 from densecue.data.splits import Splits
 from densecue.data.video_files import VideoFile, files_under, is_video, with_subtitles
 from densecue.errors import InputError, raise_problems
+from densecue.formats.annotations import path_and_subset, read_speech
 from densecue.identifiers import IdIndex
 from densecue.schema import Annotation, Event
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from densecue import __version__
-from densecue.data.cleaning import valid_text
 from densecue.files import atomic_file
 from densecue.metrics.localisation import temporal_iou
 from densecue.report import geometry
 from densecue.report.review import Review
-from densecue.report.summary import Summary
-from densecue.schema import METRICS, Event
+from densecue.report.summary_file import Summary
+from densecue.schema import METRICS, Event, valid_text
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
-"""Where a job's files live: a folder that the nodes share, or `s3://`.
+"""Where a job's files live: a folder that the nodes share, `s3://` or `gs://`.
 
-All code works on local paths. For `s3://`, each node has a mirror of the parts that it needs, and
+All code works on local paths. For a bucket, each node has a mirror of the parts that it needs, and
 a path within the mirror names its object. On any other path, `publish` and `fetch` copy nothing.
 """
 
 from densecue.storage.cache import cached, damage_error, require_undamaged
 from densecue.storage.checksums import CHECKSUMS, find_damage, has_checksums, write_checksums
-from densecue.storage.claims import claim
+from densecue.storage.claims import claim, require_claimable
 from densecue.storage.mirror import (
     address,
     fetch,
@@ -34,6 +34,7 @@ __all__ = [
     "publish",
     "remove",
     "require",
+    "require_claimable",
     "require_undamaged",
     "write",
     "write_checksums",

@@ -1,99 +1,109 @@
-"""Objects in an S3-compatible store. The endpoint and the keys come from the environment."""
+"""Objects on `s3://` and `gs://`, through `pyarrow.fs`. The keys come from the environment."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from densecue.errors import HaltError, without_secrets
 
-_ABSENT = ("404", "NoSuchKey")
-_OVERTAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_ACCESS = {
+    "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or a role, "
+    "and AWS_ENDPOINT_URL for a store other than Amazon's",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS or a service account",
+}
+SCHEMES = tuple(_ACCESS)
+# Google's client would go on trying for a quarter of an hour.
+_OPTIONS = {"s3": "", "gs": "?retry_limit_seconds=30"}
 
 
 @cache
-def _client() -> Any:
-    import boto3
-    from botocore.config import Config
+def _file_system(scheme: str, bucket: str) -> Any:
+    from pyarrow.fs import FileSystem
 
-    retries = {"mode": "standard", "max_attempts": 5}
-    return boto3.session.Session().client("s3", config=Config(connect_timeout=10, retries=retries))
+    return FileSystem.from_uri(f"{scheme}://{bucket}{_OPTIONS[scheme]}")[0]
 
 
 @dataclass(frozen=True)
-class S3Object:
+class RemoteObject:
+    scheme: str
     bucket: str
     key: str
 
     def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}".rstrip("/")
+        return f"{self.scheme}://{self._path}"
 
-    def __truediv__(self, name: str) -> "S3Object":
-        return S3Object(self.bucket, f"{self.key}/{name}".lstrip("/"))
+    def __truediv__(self, name: str) -> "RemoteObject":
+        return replace(self, key=f"{self.key}/{name}".lstrip("/"))
+
+    @property
+    def _path(self) -> str:
+        return f"{self.bucket}/{self.key}".rstrip("/")
+
+    def unusable(self, error: Exception) -> HaltError:
+        return HaltError(
+            f"cannot use {self}: {without_secrets(str(error))}. Check that the bucket exists, "
+            f"and that every node has {_ACCESS[self.scheme]}."
+        )
 
     @contextmanager
-    def _request(self, tolerated: tuple[str, ...] = ()) -> Iterator[Any]:
-        """The client. An answer with a `tolerated` code ends the block quietly."""
-        from boto3.exceptions import Boto3Error
-        from botocore.exceptions import BotoCoreError, ClientError
-
+    def _store(self) -> Iterator[Any]:
         try:
-            yield _client()
-        except (BotoCoreError, ClientError, Boto3Error) as error:
-            if isinstance(error, ClientError) and error.response["Error"].get("Code") in tolerated:
-                return
-            raise HaltError(
-                f"cannot use {self}: {without_secrets(str(error))}. Check that the bucket exists, "
-                "and that every node has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or a role, "
-                "and AWS_ENDPOINT_URL for a store other than Amazon's."
-            ) from None
+            yield _file_system(self.scheme, self.bucket)
+        except OSError as error:
+            raise self.unusable(error) from None
 
     def version(self) -> str | None:
         """A text that changes with the content; None if there is no such object."""
-        with self._request(_ABSENT) as client:
-            return str(client.head_object(Bucket=self.bucket, Key=self.key)["ETag"])
+        with self._store() as store, suppress(FileNotFoundError):
+            return _version(store.open_input_file(self._path))
         return None
 
     def read(self) -> tuple[bytes, str] | None:
         """The content and its version."""
-        with self._request(_ABSENT) as client:
-            answer = client.get_object(Bucket=self.bucket, Key=self.key)
-            return answer["Body"].read(), answer["ETag"]
+        with self._store() as store, suppress(FileNotFoundError):
+            file = store.open_input_file(self._path)
+            return file.read(), _version(file)
         return None
 
     def write(self, content: bytes) -> None:
-        with self._request() as client:
-            client.put_object(Bucket=self.bucket, Key=self.key, Body=content)
-
-    def swap(self, content: bytes, expected: str | None) -> bool:
-        """Write only if the object is still at the version `expected`, or still absent."""
-        condition = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
-        with self._request(_OVERTAKEN) as client:
-            client.put_object(Bucket=self.bucket, Key=self.key, Body=content, **condition)
-            return True
-        return False
+        with self._store() as store, store.open_output_stream(self._path, None) as stream:
+            stream.write(content)
 
     def upload(self, file: Path) -> None:
-        with self._request() as client:
-            client.upload_file(str(file), self.bucket, self.key)
+        from pyarrow.fs import LocalFileSystem, copy_files
+
+        # In one call: a stream that Ctrl-C cut short would be closed, and so published in part.
+        with self._store() as store:
+            copy_files(str(file), self._path, LocalFileSystem(), store, chunk_size=2**25)
 
     def download(self, file: Path) -> None:
+        from pyarrow.fs import LocalFileSystem, copy_files
+
         file.parent.mkdir(parents=True, exist_ok=True)
-        with self._request() as client:
-            client.download_file(self.bucket, self.key, str(file))
+        with self._store() as store:
+            copy_files(self._path, str(file), store, LocalFileSystem(), chunk_size=2**25)
 
     def delete(self) -> None:
-        with self._request() as client:
-            client.delete_object(Bucket=self.bucket, Key=self.key)
+        with self._store() as store:
+            if store.get_file_info(self._path).is_file:
+                store.delete_file(self._path)
 
     def below(self) -> list[str]:
         """The keys under this one, relative to it."""
-        prefix = (self / "").key
-        with self._request() as client:
-            pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket, Prefix=prefix
+        from pyarrow.fs import FileSelector
+
+        with self._store() as store:
+            if store.get_file_info(self._path).is_file:
+                return []
+            found = store.get_file_info(
+                FileSelector(self._path, allow_not_found=True, recursive=True)
             )
-            keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
-        return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
+        return [entry.path.removeprefix(f"{self._path}/") for entry in found if entry.is_file]
+
+
+def _version(file: Any) -> str:
+    metadata = file.metadata()
+    return bytes(metadata.get("ETag") or metadata["generation"]).decode()

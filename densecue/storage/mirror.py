@@ -1,4 +1,4 @@
-"""Copy files and folders between a node's mirror and `s3://`."""
+"""Copy files and folders between a node's mirror and a bucket."""
 
 import json
 import os
@@ -12,33 +12,37 @@ from filelock import FileLock
 
 from densecue.errors import HaltError, InputError
 from densecue.files import atomic_file, atomic_folder, user_path
-from densecue.storage.bucket import S3Object
+from densecue.storage.bucket import SCHEMES, RemoteObject
 
-_MIRROR = ("densecue", "s3-mirror")
-# S3 has no folders. This object lists one's files and is written last, so none is seen in part.
+_MIRRORS = {scheme: ("densecue", f"{scheme}-mirror") for scheme in SCHEMES}
+# A bucket has no folders. This object lists one's files and comes last, so none is seen in part.
 _LISTING = ".whole"
 
 
 def local_path(name: str | os.PathLike[str]) -> Path:
-    """The path as given, or for `s3://BUCKET/KEY` its place in this node's mirror."""
+    """The path as given, or for an address in a bucket its place in this node's mirror."""
     text = os.fspath(name)
     scheme, is_url, rest = text.partition("://")
     if not is_url:
         return user_path(text)
-    if scheme != "s3":
-        raise InputError(f"{scheme}:// is not supported: give a folder or s3://BUCKET/PREFIX")
+    if scheme not in SCHEMES:
+        raise InputError(
+            f"{scheme}:// is not supported: give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX"
+        )
     parts = rest.strip("/").split("/")
     if not re.fullmatch(r"[\w.-]+", parts[0]) or {"", ".", ".."} & set(parts) or "?" in rest:
         # The address is not repeated: it may hold a key.
-        raise InputError("expected s3://BUCKET/PREFIX. Keys belong in the environment.")
-    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").joinpath(*_MIRROR, *parts)
+        raise InputError(f"expected {scheme}://BUCKET/PREFIX. Keys belong in the environment.")
+    caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return caches.joinpath(*_MIRRORS[scheme], *parts)
 
 
-def remote_of(path: Path) -> S3Object | None:
+def remote_of(path: Path) -> RemoteObject | None:
     for index, pair in enumerate(pairwise(path.parts[:-1])):
-        if pair == _MIRROR:
-            bucket, *key = path.parts[index + 2 :]
-            return S3Object(bucket, "/".join(key))
+        for scheme, mirror in _MIRRORS.items():
+            if pair == mirror:
+                bucket, *key = path.parts[index + 2 :]
+                return RemoteObject(scheme, bucket, "/".join(key))
     return None
 
 
@@ -107,7 +111,7 @@ def fetch(path: Path) -> bool:
     return True
 
 
-def _listed_files(folder: S3Object, listing: bytes) -> list[str] | None:
+def _listed_files(folder: RemoteObject, listing: bytes) -> list[str] | None:
     """None if the listing cannot be read, or names an object that is gone."""
     try:
         files = list(json.loads(listing)["files"])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from densecue import storage
 from densecue.errors import InputError
-from densecue.report.summary import SUMMARY, read_summary
-from densecue.results.ledger import STATE, Ledger
+from densecue.report.summary_file import SUMMARY, read_summary
+from densecue.runs.ledger import STATE, Ledger
 from densecue.tracking.location import Location
 
 

@@ -23,7 +23,7 @@ from densecue.config.settings import flatten
 from densecue.data.shards import Shards
 from densecue.errors import InputError, without_secrets
 from densecue.files import write_json
-from densecue.results.ledger import Status
+from densecue.runs.ledger import Status
 from densecue.tracking.location import ARTIFACTS, Location
 from densecue.tracking.relocation import relocate
 from densecue.training.job import EpochReport
@@ -149,7 +149,7 @@ class Tracker:
     def __init__(self, location: Location) -> None:
         if location.is_embedded and storage.is_remote(location.output):
             raise InputError(
-                "MLflow's embedded store cannot lie on s3://. Set MLFLOW_TRACKING_URI to a server."
+                "MLflow's own store cannot lie in a bucket. Set MLFLOW_TRACKING_URI to a server."
             )
         self.location = location
         self.client = connect(location)

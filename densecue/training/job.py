@@ -8,6 +8,8 @@ from densecue import storage
 from densecue.config.recipe import Recipe
 
 CHECKPOINT = "checkpoint.pt"
+RAY_TRAIN_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
+"""What Ray Train writes in a run's folder. No later start reads them."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def bundle_damage(folder: Path) -> str | None:
 
 def clear_run(job_folder: Path, keep: Path | None) -> None:
     """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
-    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial")
+    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial", *RAY_TRAIN_FILES)
     for name in storage.names(job_folder):
         if job_folder / name != keep and any(fnmatch(name, pattern) for pattern in patterns):
             storage.remove(job_folder / name)

@@ -2,13 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
 from itertools import islice
-from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,25 +13,24 @@ import torch
 from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.data.shards import Shards
-from densecue.errors import DensecueError, HaltError
+from densecue.errors import DensecueError
 from densecue.families import get_family
 from densecue.families.network import Network
 from densecue.families.prefetching import prefetched
-from densecue.files import atomic_file
 from densecue.inference.bundle import Bundle
 from densecue.training import ranks
+from densecue.training.checkpoint import Snapshot, copied_to_host, read_checkpoint
 from densecue.training.examples import Examples
 from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder
-from densecue.training.order import Share, derived_seed, epoch_shares, steps_per_epoch
+from densecue.training.order import Share, derived_seed, epoch_rows, epoch_shares, steps_per_epoch
 from densecue.training.schedule import rate_factor
 from densecue.training.step import Stepper
-from densecue.training.validation import Stream, Validator
+from densecue.training.validation import Broadcast, Stream, Validator
 
-Reader = Callable[[Examples, Sequence[int]], Stream]
-"""Gives the examples of some rows, in that order."""
+Reader = Callable[[range], Stream]
+"""Gives this rank's examples for some epochs, in the order of `epoch_rows`."""
 
 _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
-_CHECKPOINT_VERSION = 1
 
 
 def build_network(job: Job) -> Network:
@@ -58,11 +54,13 @@ class Loop:
         self,
         job: Job,
         device: torch.device,
-        read: Reader = Examples.read,
+        read: Reader | None = None,
         on_step: Callable[[int, int, int], None] | None = None,
+        broadcast: Broadcast = ranks.from_rank_zero,
     ) -> None:
         """`on_step` gets the epoch, the steps done in it, and the steps that it has."""
-        self._job, self._device, self._read, self._on_step = job, device, read, on_step
+        self._job, self._device, self._on_step = job, device, on_step
+        self._read, self._broadcast = read or self._read_here, broadcast
         self._settings = job.recipe.train
         self._shards = Shards.open(storage.require(job.shards))
         self._examples = Examples(job.examples).fetched()
@@ -73,25 +71,27 @@ class Loop:
         self.history: list[EpochReport] = []
         checkpoint = job.folder / CHECKPOINT
         if storage.fetch(checkpoint):
-            state = _read_checkpoint(checkpoint)
+            state = read_checkpoint(checkpoint)
             self.stepper.restore(state, str(checkpoint))
             self.history = [EpochReport(**report) for report in state["history"]]
 
-    def epochs(self) -> Generator[EpochReport, None, None]:
-        """Train the remaining epochs. Each is on disk before its report is given."""
+    def epochs(self, save: bool = True) -> Generator[EpochReport, None, None]:
+        """Train the remaining epochs. With `save`, each is on disk before its report is given."""
         remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
-        with closing(Validator(self._job.recipe, self._shards, self._examples)) as validator:
-            rows: list[int] = []
-            for epoch in remaining:
-                rows += [row for share in self._shares(epoch) for row in share.rows]
-                rows += validator.rows
+        validator = Validator(self._job.recipe, self._shards, self._examples, self._broadcast)
+        with closing(validator) as self._validator:
             # One stream for the whole run, so that it reads ahead across epochs.
-            stream = self._read(self._examples, rows)
+            stream = self._read(remaining)
             for epoch in remaining:
                 self.history.append(self._run_epoch(epoch, stream, validator))
-                if ranks.rank() == 0:
-                    self._save(validator)
+                if save and ranks.rank() == 0:
+                    self.snapshot().save()
                 yield self.history[-1]
+
+    def _read_here(self, epochs: range) -> Stream:
+        for epoch in epochs:
+            rows = epoch_rows(self._examples, self._settings, epoch, ranks.rank(), ranks.count())
+            yield from self._examples.read(rows)
 
     def _shares(self, epoch: int) -> list[Share]:
         videos, lengths = len(self._examples.training_rows), self._examples.lengths
@@ -153,34 +153,27 @@ class Loop:
             for row, example in zip(share.rows, islice(stream, len(share.rows)), strict=True)
         ]
 
-    def _save(self, validator: Validator) -> None:
-        """The new bundle, then the checkpoint that names it, and only then the old bundle's end."""
-        report, folder = self.history[-1], self._job.folder
-        best = bundle_folder(folder, report.best_epoch)
-        state = self.stepper.state()
-        if report.best_epoch == report.epoch:
-            split = self._shards.split(self._job.recipe.validation.selection_split)
-            training = {
-                "epoch": report.epoch,
-                "earlier_epochs": self._earlier_epochs(),
-                "objective": report.objective,
-                "scores": report.scores,
-                "data_fingerprint": self._shards.fingerprint,
-                "references_fingerprint": split["references_fingerprint"],
-                "prior": asdict(validator.prior),
-            }
-            storage.remove(best)  # Left by an epoch that was cut short.
-            recipe = self._job.recipe.model_copy(update={"decoding": validator.decoding})
-            bundle = Bundle(best, recipe, self._shards.feature_recipe, training)
-            bundle.save(state["network"], self._examples.assets)
-            storage.publish(best)
-        history = [asdict(past) for past in self.history]
-        # Through a Python file: torch's own writer does not say why a write failed.
-        with atomic_file(folder / CHECKPOINT) as scratch, scratch.open("wb") as stream:
-            torch.save({"format_version": _CHECKPOINT_VERSION, **state, "history": history}, stream)
-        storage.publish(folder / CHECKPOINT)
-        if len(self.history) > 1 and self.history[-2].best_epoch != report.best_epoch:
-            storage.remove(bundle_folder(folder, self.history[-2].best_epoch))
+    def snapshot(self) -> Snapshot:
+        """Of the epoch that `epochs` has just given."""
+        report = self.history[-1]
+        bundle = self._bundle(report) if report.best_epoch == report.epoch else None
+        state = copied_to_host(self.stepper.state())
+        return Snapshot(self._job.folder, state, list(self.history), bundle, self._examples.assets)
+
+    def _bundle(self, report: EpochReport) -> Bundle:
+        split = self._shards.split(self._job.recipe.validation.selection_split)
+        training = {
+            "epoch": report.epoch,
+            "earlier_epochs": self._earlier_epochs(),
+            "objective": report.objective,
+            "scores": report.scores,
+            "data_fingerprint": self._shards.fingerprint,
+            "references_fingerprint": split["references_fingerprint"],
+            "prior": asdict(self._validator.prior),
+        }
+        recipe = self._job.recipe.model_copy(update={"decoding": self._validator.decoding})
+        folder = bundle_folder(self._job.folder, report.epoch)
+        return Bundle(folder, recipe, self._shards.feature_recipe, training)
 
     def _earlier_epochs(self) -> list[int]:
         """The epoch that each earlier stage was taken at."""
@@ -188,19 +181,6 @@ class Loop:
             return []
         earlier = Bundle.open(self._job.start).training
         return [*earlier["earlier_epochs"], earlier["epoch"]]
-
-
-def _read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        state = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
-        raise HaltError(
-            f"{storage.address(path)} is damaged ({str(error).partition('.')[0]}). "
-            "Delete it to train that run from its start."
-        ) from None
-    if state["format_version"] > _CHECKPOINT_VERSION:
-        raise HaltError(f"{storage.address(path)} is from a newer densecue. Upgrade densecue.")
-    return state
 
 
 def _require_finite(what: str, value: float, epoch: int) -> None:

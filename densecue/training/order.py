@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from densecue.config.recipe import Train
+from densecue.training.examples import Examples
 
 # Sorting more videos at once would leave less padding, but the same ones would meet every epoch.
 _BATCHES_SORTED_TOGETHER = 8
@@ -46,6 +47,17 @@ def epoch_shares(
         Share(batch[rank::ranks]) if rank < len(batch) else Share(batch[:1], is_filler=True)
         for batch in batches
     ]
+
+
+def validation_rows(examples: Examples, rank: int, ranks: int) -> list[int]:
+    return sorted(examples.validation_rows, key=examples.lengths.__getitem__)[rank::ranks]
+
+
+def epoch_rows(examples: Examples, settings: Train, epoch: int, rank: int, ranks: int) -> list[int]:
+    """All that a rank reads in an epoch: its shares of the batches, then of the validation."""
+    videos = len(examples.training_rows)
+    shares = epoch_shares(videos, settings, epoch, rank, ranks, examples.lengths)
+    return [row for share in shares for row in share.rows] + validation_rows(examples, rank, ranks)
 
 
 def _by_length(rows: list[int], lengths: Sequence[int]) -> list[int]:

@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,6 @@ logger = logging.getLogger(__name__)
 # Part of every earlier stage's key too, so raising it has stored searches train those again.
 _KEY_VERSION = 3
 
-Work = Callable[[], Any]
-Executor = Callable[[Sequence[Work]], list[Any]]
-"""Runs pieces of work, perhaps elsewhere, and returns their JSON-like results in order."""
-
-
-def run_here(work: Sequence[Work]) -> list[Any]:
-    return [piece() for piece in work]
-
 
 def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
     """Named by a hash of the data and of all settings that a preparer can see."""
@@ -58,34 +51,7 @@ def runs_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> bool:
     return get_family(recipe.family).runs_text_encoder(recipe.preparation(), corpus)
 
 
-def prepare_examples(
-    recipe: Recipe,
-    shards: Shards,
-    output: Path,
-    execute: Executor = run_here,
-    execute_on_gpu: Executor | None = None,
-) -> Examples:
-    """Does nothing if another run has prepared them, and its files are sound.
-
-    Given `execute_on_gpu`, the assets are fitted there.
-    """
-    examples = Examples(examples_folder(recipe, shards, output))
-    with FileLock(f"{examples.folder}.lock"):
-        if examples.is_listed():
-            if not (damage := examples.find_damage()):
-                return examples
-            address = storage.address(damage.folder)
-            logger.warning("%s is damaged (%s), and is built again", address, damage.cause)
-        if any(storage.fetch(examples.folder / name) for name in (INDEX, storage.CHECKSUMS)):
-            storage.remove(examples.folder)
-        device = "cuda" if execute_on_gpu else "cpu"
-        fit = partial(_fit_assets, recipe, shards, output / "cache", device)
-        (assets,) = (execute_on_gpu or execute)([fit])
-        _prepare_shards(recipe, shards, examples, assets, execute)
-    return examples
-
-
-def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str) -> str:
+def fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str = "cpu") -> str:
     """Gives the hash of their content, under which all runs that fit the same ones share them."""
     storage.require(shards.folder)
     if recipe.dataset.generator:
@@ -101,19 +67,98 @@ def _fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str) -> str
     return key
 
 
+class ShardPreparer:
+    """Writes a shard's examples, and gives their entry in the index."""
+
+    def __init__(self, recipe: Recipe, new: Examples, assets: str) -> None:
+        self._recipe, self._new, self._family = recipe, new, get_family(recipe.family)
+        folder = storage.require(new.cache / "assets" / assets)
+        self._preparer = self._family.preparer(recipe.preparation(), folder)
+
+    def __call__(self, shard: Path, for_training: bool) -> dict[str, Any]:
+        recipe, new, family, preparer = self._recipe, self._new, self._family, self._preparer
+        storage.require(shard.parent)
+        preparer.tally.clear()
+        ids, lengths, own, shared = [], [], [], []
+        for video, published in read_shard(shard):
+            events = training_events(published, video.duration) if for_training else published
+            video = visible_video(video, events, recipe.needs_segments)
+            example = preparer.stored_inputs(video)
+            if for_training:
+                example |= preparer.targets(video, events)
+            ids.append(video.id)
+            lengths.append(int(example.get("speech_length", 0)))
+            own.append(_encoded({k: v for k, v in example.items() if k in family.searched_arrays}))
+            shared.append(
+                _encoded({k: v for k, v in example.items() if k not in family.searched_arrays})
+            )
+        role = "training" if for_training else "validation"
+        name = f"{role}-{shard.name}"
+        with atomic_file(new.folder / name) as scratch:
+            _write(scratch, ids, own)
+        storage.publish(new.folder / name)
+        key = fingerprint([ids, [hashlib.sha256(arrays).hexdigest() for arrays in shared]])
+        _keep_once(
+            new.cache / "arrays" / key, lambda folder: _write(folder / SHARED_FILE, ids, shared)
+        )
+        return {
+            "name": name,
+            "shared": key,
+            "ids": ids,
+            "lengths": lengths,
+            "bytes": sum(map(len, own + shared)),
+            "counts": {
+                f"{what} ({role})": count for what, count in preparer.tally.items() if count
+            },
+        }
+
+
+ShardMap = Callable[
+    [Callable[[], ShardPreparer], Sequence[tuple[Path, bool]]], list[dict[str, Any]]
+]
+"""Applies a preparer to each shard and whether it is for training, perhaps elsewhere, in order."""
+
+
+def _map_here(
+    make_preparer: Callable[[], ShardPreparer], shards: Sequence[tuple[Path, bool]]
+) -> list[dict[str, Any]]:
+    return list(starmap(make_preparer(), shards))
+
+
+def prepare_examples(
+    recipe: Recipe,
+    shards: Shards,
+    output: Path,
+    fit: Callable[[Recipe, Shards, Path], str] = fit_assets,
+    map_shards: ShardMap = _map_here,
+) -> Examples:
+    """Does nothing if another run has prepared them, and its files are sound."""
+    examples = Examples(examples_folder(recipe, shards, output))
+    with FileLock(f"{examples.folder}.lock"):
+        if examples.is_listed():
+            if not (damage := examples.find_damage()):
+                return examples
+            address = storage.address(damage.folder)
+            logger.warning("%s is damaged (%s), and is built again", address, damage.cause)
+        if any(storage.fetch(examples.folder / name) for name in (INDEX, storage.CHECKSUMS)):
+            storage.remove(examples.folder)
+        assets = fit(recipe, shards, output / "cache")
+        _prepare_shards(recipe, shards, examples, assets, map_shards)
+    return examples
+
+
 def _keep_once(folder: Path, build: Callable[[Path], Any]) -> None:
     storage.cached(folder, build, is_complete=lambda _: False)
 
 
 def _prepare_shards(
-    recipe: Recipe, shards: Shards, new: Examples, assets: str, execute: Executor
+    recipe: Recipe, shards: Shards, new: Examples, assets: str, map_shards: ShardMap
 ) -> None:
     training = shards.files(TRAIN_SPLIT)
     validation = shards.files(recipe.validation.selection_split)
-    prepare = partial(_prepare_shard, recipe, new, assets)
-    files = execute(
-        [partial(prepare, shard, for_training=True) for shard in training]
-        + [partial(prepare, shard, for_training=False) for shard in validation]
+    files = map_shards(
+        partial(ShardPreparer, recipe, new, assets),
+        [(shard, True) for shard in training] + [(shard, False) for shard in validation],
     )
     counts: Counter[str] = Counter()
     for file in files:
@@ -131,42 +176,6 @@ def _prepare_shards(
     storage.publish(new.folder / INDEX)
     storage.write_checksums(new.folder)
     storage.publish(new.folder / storage.CHECKSUMS)
-
-
-def _prepare_shard(
-    recipe: Recipe, new: Examples, assets: str, shard: Path, for_training: bool
-) -> dict[str, Any]:
-    storage.require(shard.parent)
-    family = get_family(recipe.family)
-    preparer = family.preparer(recipe.preparation(), storage.require(new.cache / "assets" / assets))
-    ids, lengths, own, shared = [], [], [], []
-    for video, published in read_shard(shard):
-        events = training_events(published, video.duration) if for_training else published
-        video = visible_video(video, events, recipe.needs_segments)
-        example = preparer.stored_inputs(video)
-        if for_training:
-            example |= preparer.targets(video, events)
-        ids.append(video.id)
-        lengths.append(int(example.get("speech_length", 0)))
-        own.append(_encoded({k: v for k, v in example.items() if k in family.searched_arrays}))
-        shared.append(
-            _encoded({k: v for k, v in example.items() if k not in family.searched_arrays})
-        )
-    role = "training" if for_training else "validation"
-    name = f"{role}-{shard.name}"
-    with atomic_file(new.folder / name) as scratch:
-        _write(scratch, ids, own)
-    storage.publish(new.folder / name)
-    key = fingerprint([ids, [hashlib.sha256(arrays).hexdigest() for arrays in shared]])
-    _keep_once(new.cache / "arrays" / key, lambda folder: _write(folder / SHARED_FILE, ids, shared))
-    return {
-        "name": name,
-        "shared": key,
-        "ids": ids,
-        "lengths": lengths,
-        "bytes": sum(map(len, own + shared)),
-        "counts": {f"{what} ({role})": count for what, count in preparer.tally.items() if count},
-    }
 
 
 def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:

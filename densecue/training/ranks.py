@@ -28,3 +28,7 @@ def gathered(value: _Value) -> list[_Value]:
     if count() > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def from_rank_zero(value: _Value) -> _Value:
+    return gathered(value)[0]

@@ -5,9 +5,10 @@ predicts its reporting split again at its end.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,18 +31,25 @@ from densecue.metrics.comparison import video_scores
 from densecue.schema import Event
 from densecue.training import ranks
 from densecue.training.examples import Examples
+from densecue.training.order import validation_rows
 
 Stream = Iterator[dict[str, np.ndarray]]
+Broadcast = Callable[[Any], Any]
+"""Gives every rank the value that rank 0 passed."""
 
 
 class Validator:
-    def __init__(self, recipe: Recipe, shards: Shards, examples: Examples) -> None:
-        self._settings, self._examples = recipe.validation, examples
+    def __init__(
+        self,
+        recipe: Recipe,
+        shards: Shards,
+        examples: Examples,
+        broadcast: Broadcast = ranks.from_rank_zero,
+    ) -> None:
+        self._settings, self._examples, self._broadcast = recipe.validation, examples, broadcast
         self.decoding = recipe.decoding
         self.prior = Prior.fit(training_labels(shards))
-        by_length = sorted(examples.validation_rows, key=examples.lengths.__getitem__)
-        # Split by hand: Ray Train would drop the videos that do not divide among the ranks.
-        self.rows = by_length[ranks.rank() :: ranks.count()]
+        self.rows = validation_rows(examples, ranks.rank(), ranks.count())
         self._references = []
         self._scorer = None
         if ranks.rank() == 0:
@@ -95,7 +103,7 @@ class Validator:
                 found = predictions(settings)
                 values = scorer and video_scores(scorer.score(found))
                 objectives = values and sum(w * values[name] for name, w in weights.items())
-                return np.asarray(ranks.gathered(objectives)[0])
+                return np.asarray(self._broadcast(objectives))
 
             self.decoding = fit_decoding(self.decoding, judge)
         return predictions(self.decoding)
@@ -113,7 +121,7 @@ class Validator:
     def score(self, predictions: dict[str, list[Event]]) -> dict[str, float]:
         """The scores on every rank, without those that are unavailable."""
         values = self._scorer.score(predictions).values if self._scorer else {}
-        return ranks.gathered({k: value for k, value in values.items() if value is not None})[0]
+        return dict(self._broadcast({k: value for k, value in values.items() if value is not None}))
 
     def close(self) -> None:
         if self._scorer:

@@ -9,8 +9,8 @@ from typing import BinaryIO
 import av
 from av.container import InputContainer
 
-from densecue.data.limits import MAX_VIDEO_SECONDS
 from densecue.data.video_files import BadFileError
+from densecue.formats.limits import MAX_VIDEO_SECONDS
 
 Source = Path | bytes
 """A video file, or its content."""

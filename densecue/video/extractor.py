@@ -10,9 +10,9 @@ import torch
 from densecue.data.cleaning import training_events
 from densecue.data.extracted import Extracted, Extraction, FeatureFolder
 from densecue.data.speech_checks import is_telemetry, warn_of_late_lines, warn_of_telemetry
-from densecue.data.subtitles import read_subtitles
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
+from densecue.formats.subtitles import read_subtitles
 from densecue.schema import Event
 from densecue.video.container import Source, name_of, open_video
 from densecue.video.encoder import FrameEncoder

@@ -12,9 +12,9 @@ from av.stream import Disposition, Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
-from densecue.data.rolling import Cue, cue_events
 from densecue.data.speech_checks import is_telemetry, warn_of_telemetry
-from densecue.data.subtitle_names import language_code
+from densecue.formats.rolling import Cue, cue_events
+from densecue.formats.subtitle_names import language_code
 from densecue.schema import Event
 from densecue.video.clock import continuous_packets, length_of, seconds_from_start
 from densecue.video.container import Source, name_of, open_video, require_within_limit

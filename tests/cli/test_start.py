@@ -35,7 +35,7 @@ def python(*arguments, cwd=ROOT, **environment):
         (["train", "mccl-demo", "validation.objective=soda_c"], "Java"),
         (["train", "mccl-demo", "--name", "cache"], "--name cache"),
         (["train", "mccl-demo", "init_from=released.pth"], "released.pth"),
-        (["tune", "--output", "gs://bucket"], "gs:// is not supported"),
+        (["tune", "--output", "gs://bucket"], "a job cannot write to gs://bucket"),
         (["ui"], "there is no mlflow.db"),
     ],
 )
@@ -70,7 +70,7 @@ def test_the_platform_folder_hands_back_the_standard_module():
 
 def test_checking_settings_imports_nothing_heavy():
     code = (
-        "import sys, densecue.cli.tune, densecue.training.preflight as p;"
+        "import sys, densecue.cli.tune, densecue.jobs.checks as p;"
         "from densecue.families import NAMES, load_recipe;"
         "[p.check_recipe(load_recipe(f'{name}-demo')) for name in NAMES];"
         f"print(sorted({HEAVY} & set(sys.modules)))"

@@ -14,7 +14,7 @@ from densecue.cli import _parse
 from densecue.cli.tune import _DEMO_FAMILIES
 from densecue.config.catalog import parse_overrides
 from densecue.distributed.resources import Node, allocate
-from densecue.families.trials import plan_search
+from densecue.search.plan import plan_search
 from tests.cluster.manifests import containers, environment, one, pod_templates, ray_groups
 from tests.end_to_end.commands import ROOT
 

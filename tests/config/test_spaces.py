@@ -10,7 +10,7 @@ import torch
 from densecue import InputError
 from densecue.config.space import load_space
 from densecue.families import load_recipe
-from densecue.families.trials import plan_search
+from densecue.search.plan import plan_search
 from densecue.training.loop import Loop
 from tests.config.test_recipes import names
 from tests.local import CPU, SMALL_DEMO, batch_of, make_job, profiler

@@ -6,7 +6,7 @@ import json
 
 import openpyxl
 
-from densecue.data.annotations import annotations_to_json, read_annotations
+from densecue.formats.annotations import annotations_to_json, read_annotations
 
 HEADER = ("video", "start", "end", "caption")
 ROWS = [

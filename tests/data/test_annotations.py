@@ -3,8 +3,8 @@ import json
 import pytest
 
 from densecue import Event, InputError
-from densecue.data.annotations import read_annotations, read_speech
-from densecue.data.caption_files import read_captions
+from densecue.formats.annotations import read_annotations, read_speech
+from densecue.formats.caption_files import read_captions
 from tests.local import densecue_json
 
 VIDEO = {"duration": 9.5, "timestamps": [[4, 12], [3, 3]], "sentences": [" b\n", "é"]}

@@ -16,13 +16,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from densecue import InputError
-from densecue.data.annotations import OPEN_END, read_annotation_sets, read_speech
-from densecue.data.caption_files import read_captions
 from densecue.data.features import read_feature_file
-from densecue.data.formats.times import to_seconds
-from densecue.data.limits import MAX_VIDEO_SECONDS
-from densecue.data.predictions import read_predictions
-from densecue.data.subtitles import read_subtitles
+from densecue.formats.annotations import OPEN_END, read_annotation_sets, read_speech
+from densecue.formats.caption_files import read_captions
+from densecue.formats.limits import MAX_VIDEO_SECONDS
+from densecue.formats.predictions import read_predictions
+from densecue.formats.subtitles import read_subtitles
+from densecue.formats.times import to_seconds
 from tests.data import formats
 from tests.data.formats import HEADER, ROWS, by_video, clock, table, workbook
 from tests.data.test_features import VIDEOS, A, save

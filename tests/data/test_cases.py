@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from densecue.config.card import load_card
-from densecue.data.annotations import read_speech
-from densecue.data.predictions import read_predictions, write_predictions
 from densecue.data.prepare import prepare_shards
+from densecue.formats.annotations import read_speech
+from densecue.formats.predictions import read_predictions, write_predictions
 from densecue.schema import Event
 from tests.data.commands import CASES, columns, expected, refusal, run
 from tests.data.formats import by_video

@@ -11,9 +11,9 @@ import pytest
 import densecue
 from densecue import Event, InputError
 from densecue.config.card import load_card
-from densecue.data.annotations import read_annotations, read_speech
-from densecue.data.formats.text import decode
 from densecue.data.prepare import prepare_shards
+from densecue.formats.annotations import read_annotations, read_speech
+from densecue.formats.text import decode
 from tests.data.commands import columns, refusal, run
 from tests.data.formats import HEADER, by_video, read, table, workbook
 from tests.local import densecue_json

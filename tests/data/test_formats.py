@@ -7,10 +7,10 @@ import pytest
 
 import densecue
 from densecue import Event, InputError
-from densecue.data.annotations import read_annotation_sets, read_annotations, with_duration
-from densecue.data.caption_files import read_captions
-from densecue.data.limits import MAX_EVENTS_PER_VIDEO, MAX_FILE_BYTES, MAX_NESTING
-from densecue.data.predictions import read_predictions, write_predictions
+from densecue.formats.annotations import read_annotation_sets, read_annotations, with_duration
+from densecue.formats.caption_files import read_captions
+from densecue.formats.limits import MAX_EVENTS_PER_VIDEO, MAX_FILE_BYTES, MAX_NESTING
+from densecue.formats.predictions import read_predictions, write_predictions
 from tests.data import formats
 from tests.data.formats import HEADER, ROWS, by_video, read, table, vitt, workbook
 from tests.local import densecue_json
@@ -182,7 +182,7 @@ def test_nesting_is_limited(tmp_path):
 def test_a_videos_events_are_limited(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="more than 50,000 events"):
         read(tmp_path, json.dumps(by_video([("a", 0, 1, "x")] * (MAX_EVENTS_PER_VIDEO + 1))))
-    monkeypatch.setattr("densecue.data.formats.times.MAX_EVENTS_PER_VIDEO", 3)
+    monkeypatch.setattr("densecue.formats.times.MAX_EVENTS_PER_VIDEO", 3)
     for content in (
         vitt(("a", *[(0, "x")] * 4)),
         "video,start,end,caption\n" + "a,0,1,x\n" * 4,

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from densecue.data.predictions import read_predictions, write_predictions
 from densecue.errors import InputError
+from densecue.formats.predictions import read_predictions, write_predictions
 from densecue.schema import Event
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from densecue import Event, InputError
-from densecue.data.annotations import read_annotations, read_speech
-from densecue.data.subtitles import read_subtitles
+from densecue.formats.annotations import read_annotations, read_speech
+from densecue.formats.subtitles import read_subtitles
 from tests.data.formats import srt, vtt
 
 CUES = (Event(1, 2.5, "Salt & pepper if x < 3"), Event(61.1, 3600, "42"))

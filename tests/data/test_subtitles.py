@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from densecue import Event, InputError
-from densecue.data.annotations import annotations_to_json, read_annotations
-from densecue.data.subtitles import parse_subtitles, read_subtitle_folder, read_subtitles
+from densecue.formats.annotations import annotations_to_json, read_annotations
+from densecue.formats.subtitles import parse_subtitles, read_subtitle_folder, read_subtitles
 
 CASES = Path(__file__).parents[1] / "cases"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from densecue import InputError
-from densecue.data.formats.columns import SYNONYMS
+from densecue.formats.columns import SYNONYMS
 from tests.data.formats import HEADER, ROWS, by_video, clock, read, table, workbook
 
 HEAD = "video,start,end,caption\n"
@@ -174,7 +174,7 @@ def test_a_workbook_cannot_unpack_without_bound(tmp_path, monkeypatch):
             new.writestr(name, entities + old.read(name))
     with pytest.raises(InputError, match="not a readable xlsx"):
         read(tmp_path, changed.getvalue())
-    monkeypatch.setattr("densecue.data.formats.workbook.MAX_WORKBOOK_BYTES", len(content))
+    monkeypatch.setattr("densecue.formats.workbook.MAX_WORKBOOK_BYTES", len(content))
     with pytest.raises(InputError, match="unpacks to more than"):
         read(tmp_path, content)
 

@@ -31,6 +31,24 @@ def test_shares(request_, nodes, expected):
 
 
 @pytest.mark.parametrize(
+    ("request_", "runs", "expected"),
+    [
+        # No GPU is shared while another would stand idle.
+        ({}, 4, (1, 6, 1, 4)),
+        ({}, 9, (1, 3, 0.5, 8)),
+        ({}, 12, (1, 2, 0.3333, 12)),
+        ({}, 40, (1, 1, 0.25, 16)),
+        ({"cpus_per_worker": 3}, 40, (1, 3, 0.5, 8)),
+        ({"gpus_per_worker": 1}, 40, (1, 6, 1, 4)),
+        # NCCL refuses two ranks on one GPU.
+        ({"workers": 2}, 40, (2, 6, 1, 2)),
+    ],
+)
+def test_small_models_share_a_gpu(request_, runs, expected):
+    assert allocate(Resources(**request_), [HEAD, SERVER], 4, runs) == Allocation(*expected)
+
+
+@pytest.mark.parametrize(
     ("request_", "nodes", "setting"),
     [
         ({"gpus_per_worker": 1}, [LAPTOP], "gpus_per_worker"),

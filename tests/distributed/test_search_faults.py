@@ -14,8 +14,8 @@ import pytest
 from densecue.files import fingerprint_path
 from tests.end_to_end.commands import (
     DENSECUE,
-    ROOT,
     as_arguments,
+    changed_release,
     finish,
     mlflow_client,
     run,
@@ -32,21 +32,14 @@ SETTINGS = {"train.epochs": 1, "search.max_concurrent": 1, "search.reruns.seeds"
 COMMAND = ["tune", "mccl-demo", *as_arguments(settings_of("mccl") | SETTINGS), "--name", "search"]
 
 
-def release_with_a_bug(folder):
-    """A source tree whose workers raise as soon as they begin a job."""
-    for name in ("densecue", "trainers", "tune_spaces", "datasets"):
-        shutil.copytree(ROOT / name, folder / name)
-    with (folder / "densecue/training/loop.py").open("a") as loop:
-        loop.write("Loop.__init__ = lambda *arguments: [][0]\n")
-    return folder
+# The workers raise as soon as they begin a job.
+BUG = {"training/loop.py": "Loop.__init__ = lambda *arguments: [][0]\n"}
 
 
 @pytest.fixture(scope="module")
 def stopped(tmp_path_factory):
-    folder, code = (
-        tmp_path_factory.mktemp("bug"),
-        release_with_a_bug(tmp_path_factory.mktemp("code")),
-    )
+    folder = tmp_path_factory.mktemp("bug")
+    code = changed_release(tmp_path_factory.mktemp("code"), BUG)
     result = run([*DENSECUE, *COMMAND, "search.trials=40"], folder, PYTHONPATH=str(code))
     return SimpleNamespace(output=folder / "runs", **vars(result))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,6 +66,16 @@ def run_json(arguments, cwd, **environment):
     result = run([*DENSECUE, *arguments, "--json"], cwd, **environment)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout), result.stderr
+
+
+def changed_release(folder, additions):
+    """A source tree for PYTHONPATH, with code added to the ends of some of the package's files."""
+    for name in ("densecue", "trainers", "tune_spaces", "datasets"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name, code in additions.items():
+        with (folder / "densecue" / name).open("a") as file:
+            file.write(code)
+    return folder
 
 
 def mlflow_client(output):

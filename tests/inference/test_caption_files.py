@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from densecue.cli import main
-from densecue.data.predictions import read_predictions
+from densecue.formats.predictions import read_predictions
+from densecue.formats.writers import file_name
 from densecue.inference.corpus import FileCaptioner
-from densecue.inference.writers import file_name
 from tests.local import densecue_json
 
 CASES = Path(__file__).parents[1] / "cases"

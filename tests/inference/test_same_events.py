@@ -12,8 +12,8 @@ import densecue
 from densecue import Event
 from densecue.cli import main
 from densecue.config.card import load_card
-from densecue.data.predictions import read_predictions
 from densecue.data.prepare import prepare_shards
+from densecue.formats.predictions import read_predictions
 from densecue.inference import evaluation
 from densecue.inference.bundle import Bundle
 from densecue.inference.windows import WindowSize, cuts_any, join, windows

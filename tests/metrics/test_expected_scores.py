@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from densecue.data.predictions import read_predictions
+from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer
 from densecue.scoring import load_references
 

@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 import pytest
 
-from densecue.data.predictions import read_predictions
 from densecue.errors import InputError
+from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer, unavailable_metrics
 from densecue.schema import JAVA_METRICS, METRICS, Event
 from densecue.scoring import load_references

@@ -9,8 +9,8 @@ import pytest
 import densecue
 from densecue import Event, InputError
 from densecue.cli import main
-from densecue.data.predictions import write_predictions
 from densecue.errors import DensecueError
+from densecue.formats.predictions import write_predictions
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.stanford import tokenize_with_jar

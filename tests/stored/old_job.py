@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from densecue.results.identity import default_name
+from densecue.runs.identity import default_name
 
 SAMPLE = Path(__file__).parent / "sample-1/mccl"
 

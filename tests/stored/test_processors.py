@@ -12,11 +12,12 @@ from densecue import InputError
 from densecue.config.card import Generator
 from densecue.data import demo
 from densecue.data.prepare import locate, prepare_shards
-from densecue.families.trials import plan_search
 from densecue.files import fingerprint_path
-from densecue.results.identity import default_name, search_identity
-from densecue.results.job_folder import default_folder
-from densecue.results.ledger import Ledger
+from densecue.runs.identity import default_name
+from densecue.runs.job_folder import default_folder
+from densecue.runs.ledger import Ledger
+from densecue.search.plan import plan_search
+from densecue.search.space_identity import search_identity
 from tests.stored.old_job import store_old_job
 from tests.stored.write_sample import SEARCH, settings_of
 

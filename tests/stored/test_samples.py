@@ -12,11 +12,11 @@ import torch
 from densecue.data.extracted import FeatureFolder, read_manifest
 from densecue.data.prepare import locate
 from densecue.data.shards import Shards
-from densecue.distributed.agenda import Agenda
-from densecue.families.trials import plan_search
-from densecue.results.identity import search_identity
-from densecue.results.ledger import Ledger
+from densecue.runs.ledger import Ledger
 from densecue.schema import Event
+from densecue.search.plan import plan_search
+from densecue.search.space_identity import search_identity
+from densecue.search.trial_queue import TrialQueue
 from densecue.training.loop import Loop
 from tests.local import CPU, densecue_json, make_job
 from tests.stored.write_sample import SEARCH, captions, settings_of
@@ -65,7 +65,7 @@ def test_its_command_continues_a_search(sample, family):
     identity = search_identity(plan, Shards.open(sample / "shards"))
     with Ledger.open(sample / family, identity) as ledger:
         assert [len(trial.reports) for trial in ledger.trials] == [2, 2]
-        assert Agenda(plan, ledger).start_next().key == "trial-002"
+        assert TrialQueue(plan, ledger).start_next().key == "trial-002"
 
 
 @pytest.mark.parametrize("family", FAMILIES)

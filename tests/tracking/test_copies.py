@@ -9,7 +9,7 @@ import densecue
 from densecue.data.shards import Shards
 from densecue.files import fingerprint_path
 from densecue.inference.bundle import Bundle
-from densecue.results.ledger import Ledger
+from densecue.runs.ledger import Ledger
 from densecue.tracking.artifacts import log_file
 from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location

@@ -9,7 +9,7 @@ import pytest
 from densecue.config.settings import merge
 from densecue.data.shards import Shards
 from densecue.families import load_recipe
-from densecue.training.preflight import check_data, check_recipe
+from densecue.jobs.checks import check_data, check_recipe
 from tests.stored.write_sample import settings_of
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"

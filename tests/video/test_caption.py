@@ -12,13 +12,13 @@ import densecue
 from densecue import Event, InputError
 from densecue.cli import main
 from densecue.config.card import load_card
-from densecue.data.predictions import read_predictions
 from densecue.data.prepare import prepare_shards
-from densecue.data.subtitles import read_subtitles
 from densecue.data.video_files import with_subtitles
+from densecue.formats.predictions import read_predictions
+from densecue.formats.subtitles import read_subtitles
+from densecue.formats.writers import srt, webvtt
 from densecue.inference.bundle import Bundle
 from densecue.inference.reading import Reader
-from densecue.inference.writers import srt, webvtt
 from densecue.tracking.pyfunc import CaptioningModel
 from tests.local import CPU, densecue_json
 from tests.video.films import write_greys

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from densecue.data.subtitles import read_subtitles
+from densecue.formats.subtitles import read_subtitles
 from tests.end_to_end.commands import BIN, DENSECUE, run, run_json
 from tests.local import densecue_json, make_job, train
 from tests.video.films import render, story, write_collection

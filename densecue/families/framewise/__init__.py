@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Framewise(Family[FramewiseRecipe, Preparation]):
     recipe_type = FramewiseRecipe
     preparation_version = 2
+    runs_per_gpu = 4
     limits: ClassVar[dict[str, Limit]] = {
         "events shorter than half a frame": Limit(
             "events", "Lower prepare.seconds_per_frame and raise prepare.max_frames"

@@ -1,0 +1,151 @@
+"""Bring the prepared examples to each rank, in the loop's order, through Ray Train's data sets.
+
+An epoch is cut into windows, each a Dataset that is drained at once. One Dataset for a whole run
+would spend its time held back by the loop, and Ray Data's executor then spins, holding the GIL.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+import ray.train
+from ray.data import DataContext, DataIterator, Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+from densecue.config.recipe import Train
+from densecue.distributed.failures import explained
+from densecue.distributed.resources import on_node
+from densecue.distributed.tasks import RETRIES
+from densecue.training.examples import Examples
+from densecue.training.order import epoch_rows, steps_per_epoch
+
+if TYPE_CHECKING:
+    from densecue.families.interface import Example
+
+_BLOCK_BYTES = 16 * 2**20
+_BLOCK_ROWS = 1024
+WINDOW_BYTES = 8 * _BLOCK_BYTES
+
+
+def configure_ray_data(in_order: bool = True) -> None:
+    context = DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = in_order
+    context.raise_original_map_exception = True
+
+
+class EpochWindows(ray.train.DataConfig):
+    """In place of Train's equal split, which drops videos and depends on the number of ranks."""
+
+    def __init__(
+        self, examples: Examples, settings: Train, ranks: int, window_bytes: int = WINDOW_BYTES
+    ) -> None:
+        super().__init__(datasets_to_split=[])
+        self._examples, self._settings, self._ranks = examples, settings, ranks
+        wanted = math.ceil(len(examples.ids) / ranks * examples.mean_bytes / window_bytes)
+        # A rank has a row in every step, so no window is empty.
+        self._windows = min(wanted, steps_per_epoch(len(examples.training_rows), settings))
+
+    def datasets(self) -> dict[str, Dataset]:
+        """For the trainer: every window is drawn from the same examples."""
+        configure_ray_data()
+        examples = read_examples(self._examples, range(len(self._examples.ids)))
+        return dict.fromkeys(self._names(range(1, self._settings.last_epoch + 1)), examples)
+
+    def _names(self, epochs: range) -> list[str]:
+        return [f"epoch-{epoch}-{window}" for epoch in epochs for window in range(self._windows)]
+
+    def _rows(self, name: str, rank: int) -> list[int]:
+        epoch, window = map(int, name.split("-")[1:])
+        rows = epoch_rows(self._examples, self._settings, epoch, rank, self._ranks)
+        return list(np.array_split(rows, self._windows)[window].tolist())
+
+    def configure(
+        self,
+        datasets: dict[str, Dataset],
+        world_size: int,
+        worker_handles: Any,
+        worker_node_ids: Any,
+        **kwargs: Any,
+    ) -> list[dict[str, DataIterator]]:
+        """Train calls this for a window when a rank first asks for it."""
+        return [
+            {
+                name: read_examples(self._examples, self._rows(name, rank), node).iterator()
+                for name in datasets
+            }
+            for rank, node in enumerate(worker_node_ids)
+        ]
+
+    def stream(self, epochs: range) -> Iterator[Example]:
+        """In a Train worker: its examples, read one window ahead, so that memory is bounded."""
+        with ThreadPoolExecutor(1) as reader:
+            current: Future[list[Example]] | None = None
+            for name in self._names(epochs):
+                window = current.result() if current else []
+                current = reader.submit(self._read, name)
+                yield from window
+            yield from current.result() if current else []
+
+    def _read(self, name: str) -> list[Example]:
+        with explained("reading the examples", self._examples.folder):
+            shard: Any = ray.train.get_dataset_shard(name)
+            tables = list(shard.iter_batches(batch_size=None, batch_format="pyarrow"))
+        rows = self._rows(name, ray.train.get_context().get_world_rank())
+        return list(self._examples.decode(pa.concat_tables(tables), rows))
+
+
+def read_examples(examples: Examples, rows: Sequence[int], node: str | None = None) -> Dataset:
+    """`node` is the reader's. It has the files, and the rows need not cross the network."""
+    source = _ExampleSource(examples, rows)
+    # It is the only way to bound the retries.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+    return ray.data.read_datasource(
+        source,
+        # The workers may hold every CPU, and reading would then wait for ever.
+        num_cpus=0,
+        label_selector=on_node(node),
+        ray_remote_args={"max_retries": RETRIES},
+        compute=TaskPoolStrategy(size=1),
+        override_num_blocks=len(source.blocks),
+    )
+
+
+class _ExampleSource(Datasource):
+    """Given rows of the prepared examples, in the given order."""
+
+    def __init__(self, examples: Examples, rows: Sequence[int]) -> None:
+        super().__init__()
+        self._folder, self._row_bytes = examples.folder, int(examples.mean_bytes)
+        size = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // self._row_bytes))
+        self.blocks = np.split(np.array(rows, np.int32), range(size, len(rows), size))
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._row_bytes * sum(map(len, self.blocks))
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        return [
+            ReadTask(
+                partial(_read_block, self._folder, rows),
+                BlockMetadata(
+                    num_rows=len(rows),
+                    size_bytes=len(rows) * self._row_bytes,
+                    exec_stats=None,
+                    input_files=None,
+                ),
+            )
+            for rows in self.blocks
+        ]
+
+
+def _read_block(folder: Path, rows: np.ndarray) -> list[pa.Table]:
+    return [Examples(folder).read_encoded(rows.tolist())]

@@ -1,0 +1,211 @@
+"""Run a job's trials under Ray Tune, and record their results in its state."""
+
+import json
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, Protocol
+
+import ray
+import ray.data
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import TrialScheduler
+from ray.tune.search import Searcher
+
+from densecue.config.recipe import Recipe
+from densecue.distributed.cluster import environment
+from densecue.distributed.failures import our_error
+from densecue.distributed.ingest import configure_ray_data
+from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
+from densecue.errors import CrashError, DensecueError, InputError, TransientError
+from densecue.families import stages
+from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.recorder import Recorder
+from densecue.training.job import EpochReport
+
+logger = logging.getLogger(__name__)
+
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class Trials(Protocol):
+    """The runs of a job: a search's, or the one of `train`."""
+
+    @property
+    def is_done(self) -> bool: ...
+
+    def start_next(self) -> Entry | None:
+        """An interrupted run comes again. None if nothing can start yet."""
+
+    def recipe(self, entry: Entry) -> Recipe: ...
+
+    def stops_job(self, entry: Entry, error: DensecueError) -> bool: ...
+
+    def tell(self, entry: Entry, error: DensecueError | None) -> None:
+        """Learn that a run is over."""
+
+
+def run_trials(
+    trials: Trials,
+    context: TrialContext,
+    ledger: Ledger,
+    concurrent: int = 1,
+    scheduler: TrialScheduler | None = None,
+) -> None:
+    # The first Dataset to run starts an actor that all share. A trial's would end with the trial.
+    configure_ray_data()
+    ray.data.from_items([0]).take_all()
+    # A trial's own process only waits, so it takes no CPU. It stays beside the driver.
+    beside_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+    # Tune stores nothing that is needed later: the job's state has it all.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrent)}),
+    ):
+        tuner = tune.Tuner(
+            tune.with_resources(tune.with_parameters(run_trial, context=context), beside_driver),
+            tune_config=tune.TuneConfig(
+                search_alg=_Suggestions(trials),
+                scheduler=scheduler,
+                num_samples=-1,
+                max_concurrent_trials=concurrent,
+                trial_name_creator=lambda trial: trial.config["key"] or ledger.folder.name,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=ledger.folder.name,
+                storage_path=scratch,
+                callbacks=[_Recording(trials, ledger)],
+                verbose=0,
+            ),
+        )
+        try:
+            tuner.fit()
+        except tune.TuneError as error:
+            raise _cause_of(error) from None
+
+
+class _Suggestions(Searcher):
+    """The job's next run, as Tune's configuration.
+
+    Not `OptunaSearch`, which can neither take up an interrupted trial nor add the reruns.
+    """
+
+    def __init__(self, trials: Trials) -> None:
+        super().__init__()
+        self._trials, self._running = trials, set[str]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its parts with the experiment. Our state is the ledger.
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def suggest(self, trial_id: str) -> Any:
+        entry = self._trials.start_next()
+        if entry is None:
+            # A trial that is still running may be lost, and must then be suggested again.
+            return Searcher.FINISHED if self._trials.is_done and not self._running else None
+        self._running.add(trial_id)
+        # Resolved here: the names in a recipe are relative to the driver's working directory.
+        try:
+            chain = stages(self._trials.recipe(entry))
+        except InputError as error:
+            return {"key": entry.key, "problem": str(error)}
+        return {"key": entry.key, "stages": json.dumps([recipe.to_json() for recipe in chain])}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self._running.discard(trial_id)
+
+
+class _Recording(tune.Callback):
+    """Tune calls these methods in the driver, which alone writes the job's state."""
+
+    def __init__(self, trials: Trials, ledger: Ledger) -> None:
+        self._trials, self._ledger = trials, ledger
+        self._said: set[str] = set()
+        self._recorders: dict[str, Recorder] = {}
+        self._losses: Counter[tuple[str, int]] = Counter()
+        self._fatal: Exception | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        message = result.get(MESSAGE) or EpochReport(
+            **{field.name: result[field.name] for field in fields(EpochReport)}
+        )
+        with self._stopping_on_error():
+            self._recorder(trial).record(message)
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        with self._stopping_on_error():
+            self._end(self._recorder(trial), None)
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        with self._stopping_on_error():
+            raised = trial.get_pickled_error() or trial.get_error() or tune.TuneError()
+            self._end(self._recorder(trial), our_error(raised, "the trial", self._ledger.folder))
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._fatal:
+            raise self._fatal
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """Raised at once, an error would be taken by Tune for the trial's own."""
+        try:
+            yield
+        except (DensecueError, OSError) as error:
+            self._fatal = self._fatal or error
+
+    def _recorder(self, trial: Trial) -> Recorder:
+        entry = self._ledger.state.entries[trial.config["key"]]
+        return self._recorders.setdefault(trial.trial_id, Recorder(self._ledger, entry, self._said))
+
+    def _end(self, recorder: Recorder, error: DensecueError | None) -> None:
+        entry = recorder.entry
+        if self._fatal:
+            return
+        if isinstance(error, TransientError):
+            # Train replaces lost workers. Here its controller was lost, or the trial's process.
+            place = entry.key, len(entry.reports)
+            self._losses[place] += 1
+            if self._losses[place] <= self._trials.recipe(entry).resources.restarts:
+                logger.info("%s: starting again: %s", entry.name, str(error).splitlines()[0][:200])
+                recorder.end("interrupted")
+                return
+            error = CrashError(f"{error}\nIt was started {self._losses[place]} times.")
+        if error and self._trials.stops_job(entry, error):
+            raise error
+        if error:
+            recorder.end("failed", str(error))
+        else:
+            is_whole = len(entry.reports) == entry.recipe.train.last_epoch
+            recorder.end("finished" if is_whole else "pruned")
+        self._trials.tell(entry, error)
+
+
+def _cause_of(error: tune.TuneError) -> BaseException:
+    """Tune wraps whatever our own parts raise."""
+    cause: BaseException | None = error
+    while isinstance(cause, tune.TuneError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, DensecueError | OSError):
+        return cause
+    return DensecueError(f"Ray Tune failed: {error}")

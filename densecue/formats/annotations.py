@@ -1,0 +1,110 @@
+"""Read annotations and transcripts as published: nothing is clipped or dropped."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from densecue.config.file_format import AS_FOUND, FileFormat
+from densecue.formats.advice import NAME_UNIT, name_columns
+from densecue.formats.detection import open_events
+from densecue.formats.layouts import OPEN_END, require_subset
+from densecue.formats.plausibility import require_captions, require_inside
+from densecue.formats.speech_files import TRANSCRIPT_SUFFIXES, read_speech
+from densecue.formats.subtitles import read_subtitle_folder
+from densecue.formats.times import checked_event
+from densecue.schema import Annotation, Event
+
+__all__ = [
+    "OPEN_END",
+    "READER_VERSION",
+    "TRANSCRIPT_SUFFIXES",
+    "AnnotationFile",
+    "annotations_to_json",
+    "checked_event",
+    "path_and_subset",
+    "read_annotation_file",
+    "read_annotation_sets",
+    "read_annotations",
+    "read_speech",
+    "with_duration",
+]
+
+READER_VERSION = 2
+"""Raise it when any file comes to be read otherwise, so that cached shards are written anew."""
+
+
+@dataclass(frozen=True)
+class AnnotationFile:
+    sets: list[dict[str, Annotation]]
+    columns: list[str]
+    """A line for each table that says which columns were taken."""
+
+
+def read_annotation_file(
+    path: Path, subset: str | None = None, file_format: FileFormat = AS_FOUND
+) -> AnnotationFile:
+    """Read any annotation file, or a folder of subtitles.
+
+    The content decides the format. `subset` picks YouCook2's subset, or a table's split or sheet.
+    """
+    if os.path.isdir(path):
+        require_subset(path, subset)
+        videos = read_subtitle_folder(path, file_format.encoding)
+        return AnnotationFile([{id_: Annotation(None, cues) for id_, cues in videos.items()}], [])
+    file = open_events(path, file_format)
+    sets = file.annotation_sets(subset)
+    events = (event for video in sets[0].values() for event in video.events)
+    require_captions(str(path), events, name_columns("caption"))
+    require_inside(str(path), sets[0], NAME_UNIT)
+    return AnnotationFile(sets, file.columns)
+
+
+def read_annotation_sets(
+    path: Path, subset: str | None = None, file_format: FileFormat = AS_FOUND
+) -> list[dict[str, Annotation]]:
+    """One mapping for each annotation set of a file.
+
+    ViTT gives no duration, so its last events end at `OPEN_END`, which is infinity. Pass each
+    annotation through `with_duration` once its video's duration is known, before storing it.
+    """
+    return read_annotation_file(path, subset, file_format).sets
+
+
+def path_and_subset(name: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Take `FILE#SUBSET` apart, unless a file has that very name."""
+    file, mark, subset = os.fspath(name).rpartition("#")
+    if mark and not os.path.exists(name) and os.path.exists(file):
+        return Path(file), subset or None
+    return Path(name), None
+
+
+def read_annotations(path: Path, subset: str | None = None) -> dict[str, Annotation]:
+    """The first annotation set, which has every video."""
+    return read_annotation_sets(path, subset)[0]
+
+
+def with_duration(annotation: Annotation, duration: float) -> Annotation:
+    """End an open event with its video. Any other annotation comes back as it is."""
+    if all(event.end != OPEN_END for event in annotation.events):
+        return annotation
+    events = (
+        Event(e.start, max(e.start, duration), e.sentence) if e.end == OPEN_END else e
+        for e in annotation.events
+    )
+    return Annotation(duration, tuple(events))
+
+
+def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]:
+    return {
+        video_id: {
+            "duration": annotation.duration,
+            "timestamps": [
+                [event.start, None if event.end == OPEN_END else event.end]
+                for event in annotation.events
+            ],
+            "sentences": [event.sentence for event in annotation.events],
+        }
+        for video_id, annotation in annotations.items()
+    }

@@ -1,0 +1,77 @@
+"""Events as files. A caption stays text: no player may take any of it for markup."""
+
+import errno
+import html
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from densecue.files import atomic_file, fingerprint
+from densecue.formats.predictions import write_predictions
+from densecue.schema import Event, valid_text
+
+# SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
+_SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
+# A percent sign is escaped only where it would read as an escape, so no two ids share a name.
+_ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
+# File systems allow 255, of which the suffix and the scratch file's marks take 23.
+_LONGEST_NAME_BYTES = 232
+
+
+def file_name(video_id: str, form: str) -> str:
+    """Ids inside a feature file may hold anything, and must not lead out of the folder."""
+    name = _ESCAPED_IN_NAMES.sub(lambda found: f"%{ord(found[0]):02X}", video_id)
+    encoded = os.fsencode(name)
+    if len(encoded) > _LONGEST_NAME_BYTES:
+        mark = f"-{fingerprint(video_id)}"
+        name = encoded[: _LONGEST_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
+    return f"{name}.{form}"
+
+
+def require_writable(files: Sequence[Path]) -> None:
+    """Raise now the OSError that writing these files of one folder would raise after the work."""
+    if not files:
+        return
+    if folder := next(filter(Path.is_dir, files), None):
+        raise IsADirectoryError(errno.EISDIR, f"{folder.name} is a folder")
+    longest = max(files, key=lambda file: len(os.fsencode(file.name)))
+    # Only a real write tells: permissions say nothing of a full disk, a quota or a name's length.
+    trial = longest.with_name(uuid.uuid4().hex[:8].ljust(len(os.fsencode(longest.name)), "_"))
+    with atomic_file(trial) as scratch:
+        scratch.write_text("\n")
+    trial.unlink()
+
+
+def write_events(path: Path, form: str, video_id: str, events: Sequence[Event]) -> None:
+    if form == "json":
+        write_predictions(path, {video_id: events})
+        return
+    with atomic_file(path) as scratch:
+        scratch.write_text(webvtt(events) if form == "vtt" else srt(events), encoding="utf-8")
+
+
+def webvtt(events: Sequence[Event]) -> str:
+    cues = (f"{span}\n{html.escape(text, quote=False)}\n" for span, text in _cues(events, "."))
+    return "\n".join(["WEBVTT\n", *cues])
+
+
+def srt(events: Sequence[Event]) -> str:
+    cues = enumerate(_cues(events, ","), 1)
+    return "".join(f"{n}\n{span}\n{text.translate(_SRT_SAFE)}\n\n" for n, (span, text) in cues)
+
+
+def _cues(events: Sequence[Event], point: str) -> Iterator[tuple[str, str]]:
+    for event in sorted(events, key=lambda event: (event.start, event.end)):
+        # One line, since a blank one would end the cue.
+        text = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", valid_text(event.sentence)).split())
+        start = max(0, round(event.start * 1000))
+        end = max(start + 1, round(event.end * 1000))
+        if text:
+            yield f"{_clock(start, point)} --> {_clock(end, point)}", text
+
+
+def _clock(milliseconds: int, point: str) -> str:
+    seconds, rest = divmod(milliseconds, 1000)
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{rest:03}"

@@ -1,0 +1,1 @@
+"""The jobs `train` and `tune`, from checked settings to a registered model."""

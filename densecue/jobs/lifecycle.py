@@ -1,0 +1,106 @@
+"""What `train` and `tune` share: opening a job's data, state and MLflow runs, and ending them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from densecue import storage
+from densecue.config.recipe import Recipe
+from densecue.data.prepare import locate, prepare_shards
+from densecue.data.shards import Shards
+from densecue.data.tuning import hold_out
+from densecue.distributed.preflight import check_nodes
+from densecue.distributed.resources import Allocation
+from densecue.distributed.trial import TrialContext
+from densecue.errors import HaltError, TransientError
+from densecue.jobs.checks import check_data, files_for_workers
+from densecue.runs import retries
+from densecue.runs.baseline import baselines
+from densecue.runs.job_folder import default_folder
+from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.summary import job_summary
+from densecue.tracking.copies import part_from_original
+from densecue.tracking.location import Location
+from densecue.tracking.runs import Tracker
+from densecue.tracking.uploader import Uploader
+from densecue.training.faults import naming_faults
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OpenJob:
+    recipe: Recipe
+    """With generated data in place."""
+    context: TrialContext
+    ledger: Ledger
+    uploader: Uploader
+
+    def summary(self, best: Entry) -> dict[str, Any]:
+        """What both jobs report."""
+        state, shards = self.ledger.state, self.context.shards
+        if "probe" not in (state.baseline or {}):
+            state.baseline = baselines(shards, self.recipe)
+        self.ledger.save()
+        return job_summary(self.ledger, self.recipe, shards, best, self.run_ids())
+
+    def run_ids(self) -> dict[str, str]:
+        return self.uploader.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
+
+
+def with_data(recipe: Recipe, output: Path) -> tuple[Recipe, Shards]:
+    """The recipe with generated data in place, and its shards."""
+    recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
+    return recipe, prepare_shards(recipe.dataset, output)
+
+
+@contextmanager
+def open_job(
+    recipe: Recipe,
+    allocation: Allocation,
+    output: Path,
+    name: str | None,
+    stem: str,
+    identify: Callable[[Recipe, Shards], dict[str, Any]],
+) -> Iterator[OpenJob]:
+    """Whatever can fail quickly comes before whatever is slow."""
+    with naming_faults(output):
+        location = Location.of(output)
+        tracker = Tracker(location)
+        server = location.shown if location.is_server else None
+        check_nodes(output, files_for_workers(recipe), server)
+        recipe, whole = with_data(recipe, output)
+        shards = hold_out(whole, recipe.validation.tuning_share)
+        logger.info("%s", shards.describe())
+        check_data(recipe, shards)
+        tracker.experiment(recipe.dataset)
+        identity = identify(recipe, whole)
+        folder = output / name if name else default_folder(output, stem, identity)
+        with Ledger.open(folder, identity) as ledger:
+            if ledger.state.entries:
+                logger.info("Continuing %s", storage.address(folder))
+            part_from_original(ledger, location)
+            retries.reopen_damaged(ledger)
+            with Uploader(tracker, ledger, shards) as uploader:
+                context = TrialContext(shards, output, folder, allocation)
+                yield OpenJob(recipe, context, ledger, uploader)
+
+
+@contextmanager
+def ending(ledger: Ledger, top: Entry) -> Iterator[None]:
+    """Leave every run with a true status, however the block ends."""
+    try:
+        with naming_faults(ledger.folder):
+            yield
+    except BaseException as error:
+        if isinstance(error, Exception) and top.status == "running":
+            can_go_on = isinstance(error, HaltError | TransientError)
+            top.end("interrupted" if can_go_on else "failed", str(error))
+        ledger.interrupt()
+        # The disk may be full. The next start then finds these runs cut short, as they were.
+        with suppress(OSError, HaltError):
+            ledger.save()
+        raise

@@ -1,0 +1,58 @@
+"""The driver's record of one run: each message goes into the ledger, and to the user."""
+
+import logging
+
+from densecue.runs.ledger import Entry, Ledger, Status
+from densecue.runs.messages import Message, Note, StageEnded, StageStarted
+from densecue.training.job import EpochReport
+
+logger = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger, entry: Entry, said: set[str]) -> None:
+        """Trials share `said`, so that a note which is common to all is shown once."""
+        self._ledger, self.entry, self._said = ledger, entry, said
+        self._stage: Recorder | None = None
+
+    def record(self, message: Message) -> None:
+        if isinstance(message, StageStarted):
+            stage = Entry(
+                key=f"stage-{message.key}",
+                name=f"{self.entry.name} stage {message.number}",
+                kind="stage",
+                settings=message.recipe.to_json(),
+            )
+            self._stage = Recorder(self._ledger, self._ledger.begin(stage), self._said)
+        elif self._stage and isinstance(message, StageEnded):
+            self._stage.end("finished")
+            self._stage = None
+        elif self._stage:
+            self._stage.record(message)
+        elif isinstance(message, EpochReport):
+            if message not in self.entry.reports:
+                # This replaces earlier epochs only if the user has deleted their checkpoint.
+                self.entry.reports[message.epoch - 1 :] = [message]
+                self._ledger.save()
+                logger.info("%s: %s", self.entry.name, self._describe(message))
+        elif isinstance(message, Note) and (message.is_progress or message.text not in self._said):
+            self._said.add(message.text)
+            logger.info("%s: %s", self.entry.name, message.text)
+
+    def _describe(self, report: EpochReport) -> str:
+        recipe = self.entry.recipe
+        shown = {name: value for name, value in report.scores.items() if name in ("cider", "f1")}
+        shown[recipe.validation.objective] = report.objective
+        scores = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
+        seconds = report.training_seconds + report.validation_seconds
+        return (
+            f"epoch {report.epoch}/{recipe.train.last_epoch} in {seconds:.0f} s, "
+            f"loss {report.losses['total']:.3f}, {scores} "
+            f"({recipe.validation.selection_split}, {recipe.validation.protocol})"
+        )
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        if self._stage:
+            self._stage.end(status, error)
+        self.entry.end(status, error)
+        self._ledger.save()

@@ -1,0 +1,198 @@
+"""A search space joined to its recipe: the settings of any trial."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from densecue.config.card import Card
+from densecue.config.recipe import Recipe, recipe_values
+from densecue.config.settings import flatten, lookup, merge
+from densecue.config.space import Parameter, Space, SpaceFile, load_space
+from densecue.errors import InputError, suggest
+from densecue.families import get_family, parse_recipe, sized_values, stages
+
+if TYPE_CHECKING:
+    from densecue.families import Profiler
+
+logger = logging.getLogger(__name__)
+
+# Trials compare only on the same data and measure, and all take one share of the cluster.
+_FIXED = ("family", "dataset", "validation", "resources", "init_from")
+_TUNING_SHARE = 0.15
+SPACE = "space"
+"""The key in a sample that names its space, in a search over several."""
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    settings: dict[str, Any]
+    missing_files: list[str]
+    """Those of the space's `files` that it needs, and that the user did not give."""
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    name: str
+    space: Space
+    recipe: Recipe
+    first: dict[str, Any]
+    """The first trial's sample."""
+    rows: list[Row] = field(default_factory=list)
+    """Instead of samples, in a grid."""
+    parts: dict[str, "SearchPlan"] = field(default_factory=dict)
+    """In a search over several spaces, their plans. `recipe` is then the first one's."""
+
+    @property
+    def runs_per_gpu(self) -> int:
+        plans = self.parts.values() or [self]
+        return min(get_family(plan.recipe.family).runs_per_gpu for plan in plans)
+
+    @property
+    def useful_runs(self) -> int:
+        """How many trials are worth running at once. TPE learns only from those that have ended."""
+        return self.space.max_concurrent or len(self.rows) or (self.space.trials or 2**16) // 2
+
+    def first_samples(self) -> list[dict[str, Any]]:
+        """Of the first trial, or of each part's."""
+        return [{SPACE: name, **part.first} for name, part in self.parts.items()] or [self.first]
+
+    def trial_recipe(self, sample: Mapping[str, Any]) -> Recipe:
+        if self.parts:
+            own = {name: value for name, value in sample.items() if name != SPACE}
+            recipe = self.parts[sample[SPACE]].trial_recipe(own)
+            return recipe.model_copy(update={"dataset": self.recipe.dataset})
+        described = ", ".join(f"{name}={value}" for name, value in sample.items())
+        source = f"search space {self.name} at {described}"
+        return parse_recipe(merge(self.recipe.to_json(), sample), source)
+
+    @property
+    def most_epochs(self) -> int:
+        searched = self.space.parameters.get("train.epochs")
+        return int(max(searched.extremes)) if searched else self.recipe.train.epochs
+
+
+def plan_search(
+    name: str, overrides: Mapping[str, Any], profile_of: "Profiler | None" = None
+) -> SearchPlan:
+    """Read a space, and check that each of its parameters is a setting with valid bounds."""
+    file = load_space(name, overrides)
+    return _with_parts(file, profile_of) if file.space.spaces else _plan(name, file, profile_of)
+
+
+def _recipe_values(file: SpaceFile) -> dict[str, Any]:
+    space = file.space
+    values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
+    return merge({"validation": {"tuning_share": _TUNING_SHARE}}, values)
+
+
+def _with_parts(file: SpaceFile, profile_of: "Profiler | None") -> SearchPlan:
+    """A setting goes to every part, unless it starts with one's name."""
+    name, parts = file.path.stem, {}
+    given = flatten(file.space.settings) | file.overrides
+    stems = {Path(part).stem: part for part in file.space.spaces}
+    shared = {key: value for key, value in given.items() if key.partition(".")[0] not in stems}
+    for stem, part in stems.items():
+        own = {k.removeprefix(f"{stem}."): v for k, v in given.items() if k.startswith(f"{stem}.")}
+        part_file = load_space(part, shared | own, file.path)
+        if not part_file.space.parameters:
+            raise InputError(f"search space {name}: {part} has no parameters to search")
+        values = _recipe_values(part_file)
+        card = Card.parse(values.get("dataset", {}), f"search space {part}", "dataset.")
+        if card.has_features or not get_family(values.get("family")).recipe_type.NEEDS_FEATURES:
+            parts[stem] = _plan(part, part_file, profile_of)
+        else:
+            logger.info("%s is left out: it needs features, and the card has none", part)
+    if not parts:
+        raise InputError(f"search space {name}: none of its spaces can take this data set")
+    first, *others = (_comparable(plan.recipe) for plan in parts.values())
+    if differing := [key for other in others for key in first if other.get(key) != first[key]]:
+        raise InputError(f"search space {name}: {differing[0]} must be the same in all its spaces")
+    plan = SearchPlan(name, file.space, next(iter(parts.values())).recipe, {}, parts=parts)
+    return replace(plan, first=plan.first_samples()[0])
+
+
+def _comparable(recipe: Recipe) -> dict[str, Any]:
+    settings = recipe.model_dump(include={"dataset", "validation", "resources"})
+    del settings["validation"]["batch_size"]
+    return flatten(settings)
+
+
+def _plan(name: str, file: SpaceFile, profile_of: "Profiler | None") -> SearchPlan:
+    space, source = file.space, f"recipe {file.space.recipe}"
+    recipe = parse_recipe(sized_values(_recipe_values(file), source, profile_of), source)
+    plan = SearchPlan(file.path.stem, space, recipe, first={})
+    for setting in [*space.parameters, *(key for row in space.rows.values() for key in row)]:
+        if setting.partition(".")[0] in _FIXED:
+            raise InputError(f"search space {name}: {setting} must be the same in every trial")
+    if space.rows:
+        return _with_rows(plan)
+    corners: list[Recipe] = []
+    for setting, parameter in space.parameters.items():
+        for value in parameter.extremes:
+            corners.append(stages(plan.trial_recipe({setting: value}))[-1])
+    parameters = _with_effect(space.parameters, corners)
+    if not parameters:
+        raise InputError(f"search space {name}: these settings leave nothing to search")
+    plan = replace(plan, space=space.model_copy(update={"parameters": parameters}))
+    for setting, parameter in parameters.items():
+        first = parameter.first
+        if first is None or setting in file.overrides:
+            first = _recipe_value(recipe, setting)
+        if not parameter.holds(first):
+            raise InputError(
+                f"search space {name}: the first trial's {setting}={first} lies outside the values "
+                f"searched. To hold it fixed, add search.parameters.{setting}=null."
+            )
+        if setting in file.overrides:
+            logger.warning(
+                "%s is searched, so only the first trial takes your value. "
+                "To hold it fixed, add search.parameters.%s=null.",
+                *(setting, setting),
+            )
+        plan.first[setting] = first
+    return plan
+
+
+def _with_rows(plan: SearchPlan) -> SearchPlan:
+    files, rows = plan.space.files, []
+    unused = set(files)
+    for label, changes in plan.space.rows.items():
+        settings, missing = flatten(changes), []
+        for setting, value in settings.items():
+            if isinstance(value, str) and value.startswith("$"):
+                if value[1:] not in files:
+                    raise InputError(f"search space {plan.name}: {value} is not among its files")
+                unused.discard(value[1:])
+                settings[setting] = files[value[1:]]
+                missing += [] if settings[setting] else [value[1:]]
+        stages(plan.trial_recipe(settings))
+        rows.append(Row(label, settings, missing))
+    if unused:
+        hint = suggest(min(unused), sorted(set(files) - unused))
+        raise InputError(f"search space {plan.name}: no row uses the file {min(unused)}. {hint}")
+    if all(row.missing_files for row in rows):
+        raise InputError(f"search space {plan.name}: give search.files.{rows[0].missing_files[0]}")
+    return replace(plan, rows=rows)
+
+
+def _with_effect(
+    parameters: Mapping[str, Parameter], corners: list[Recipe]
+) -> dict[str, Parameter]:
+    """Without the parameters that every corner of the space has switched off."""
+    unused = [tuple(f"{name}." for name in recipe.unused_settings()) for recipe in corners]
+    kept = {}
+    for setting, parameter in parameters.items():
+        if all(f"{setting}.".startswith(names) for names in unused):
+            logger.warning("%s has no effect with these settings, so it is not searched", setting)
+        else:
+            kept[setting] = parameter
+    return kept
+
+
+def _recipe_value(recipe: Recipe, setting: str) -> Any:
+    if setting.startswith("init_settings."):
+        return _recipe_value(stages(recipe)[-2], setting.removeprefix("init_settings."))
+    return lookup(recipe.to_json(), setting)

@@ -1,0 +1,160 @@
+"""Bring MLflow up to date with a job's ledger, in the background, so that no outage stops training.
+
+What has been delivered is read back from MLflow itself. After any fault, and in any later start,
+delivery therefore goes on where it stopped, in the same runs.
+"""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from mlflow.exceptions import MlflowException
+
+from densecue.data.shards import Shards
+from densecue.errors import DensecueError, HaltError
+from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.tracking.runs import Run, Tracker, describe, score_metrics
+
+logger = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+
+_JOB, _ENTRY = "densecue.job", "densecue.entry"
+_SECONDS_BETWEEN_TRIES = 1.0
+_SECONDS_TO_SAY_GOODBYE = 15
+_SECONDS_OF_PATIENCE = 600
+
+
+@dataclass
+class _Delivered:
+    run: Run
+    status: str | None = None
+    """None until the settings are logged."""
+    epochs: int = 0
+    has_reporting: bool = False
+
+
+class Uploader:
+    def __init__(self, tracker: Tracker, ledger: Ledger, shards: Shards) -> None:
+        self.tracker, self._ledger, self._shards = tracker, ledger, shards
+        self._delivered: dict[str, _Delivered] | None = None
+        self._turn, self._closing = threading.RLock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_delivering, daemon=True)
+        self._is_failing = False
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closing.set()
+        self._thread.join(_SECONDS_TO_SAY_GOODBYE)
+        if self._thread.is_alive() or self._is_failing:
+            logger.warning("MLflow lacks some of the results. Repeat the command to deliver them.")
+
+    def when_delivered(self, action: Callable[[dict[str, Run]], _Result]) -> _Result:
+        """Call `action` with the runs by their keys. Both wait for a server that is down."""
+        deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+        while True:
+            try:
+                with self._turn:
+                    return action({key: state.run for key, state in self._deliver().items()})
+            except DensecueError:
+                raise
+            except Exception as error:  # HTTP, SQL and storage errors share no base class.
+                if not self._may_pass(error) or time.monotonic() > deadline:
+                    raise HaltError(
+                        f"MLflow at {self.tracker.location.shown} did not take the results, which "
+                        f"are safe. Repeat the command to deliver them. {describe(error)}"
+                    ) from None
+                self._note_failure(error)
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+    def _may_pass(self, error: Exception) -> bool:
+        if self.tracker.location.is_embedded:
+            return False
+        code = error.get_http_status_code() if isinstance(error, MlflowException) else 500
+        return code >= 500 or code in (408, 429)
+
+    def _keep_delivering(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_SECONDS_BETWEEN_TRIES)
+            try:
+                self._deliver()
+            except Exception as error:  # Whatever it is, training goes on.
+                self._note_failure(error)
+
+    def _note_failure(self, error: Exception) -> None:
+        if not self._is_failing:
+            logger.warning("MLflow is unavailable, and will be updated later: %s", describe(error))
+        self._is_failing = True
+
+    def _deliver(self) -> dict[str, _Delivered]:
+        with self._turn:
+            # Forgotten meanwhile: a request that fails may still have taken effect.
+            known, self._delivered = self._delivered, None
+            entries = list(self._ledger.state.entries.values())
+            delivered = self._look_up(entries[0]) if known is None and entries else known or {}
+            for entry in entries:
+                if entry.key not in delivered:
+                    delivered[entry.key] = _Delivered(self._start(entry, delivered.get(TOP)))
+                self._update(entry, delivered[entry.key])
+            self._delivered = delivered or None
+            if self._is_failing:
+                logger.info("MLflow is up to date again")
+            self._is_failing = False
+            return delivered
+
+    def _look_up(self, top: Entry) -> dict[str, _Delivered]:
+        client, delivered = self.tracker.client, {}
+        experiment = self.tracker.experiment(top.recipe.dataset)
+        query, page = f"tags.`{_JOB}` = '{self._ledger.state.id}'", None
+        while True:
+            runs = client.search_runs([experiment], query, page_token=page)
+            for run in runs:
+                tags, metrics = run.data.tags, run.data.metrics
+                delivered[tags[_ENTRY].removeprefix("/")] = _Delivered(
+                    Run(client, run.info.run_id),
+                    tags.get("status"),
+                    int(metrics.get("epoch", 0)),
+                    any(name.startswith("reporting/") for name in metrics),
+                )
+            if not (page := runs.token):
+                return delivered
+
+    def _start(self, entry: Entry, parent: _Delivered | None) -> Run:
+        tags = {_JOB: self._ledger.state.id, _ENTRY: f"/{entry.key}", "kind": entry.kind}
+        if parent:
+            tags["mlflow.parentRunId"] = parent.run.id
+        if entry.origin:
+            tags |= {"chosen_by": entry.origin, "sample": json.dumps(entry.sample)}
+        return self.tracker.start_run(entry.name, entry.recipe, self._shards, tags, entry.started)
+
+    def _update(self, entry: Entry, state: _Delivered) -> None:
+        # Read first: by the time that a run has ended, all of its epochs are in the ledger.
+        status, error, ended, run = entry.status, entry.error, entry.ended, state.run
+        if state.status is None:
+            run.log_recipe(entry.recipe)
+            if entry.space:
+                run.log_json("space.json", entry.space)
+                # A row's label may have signs that MLflow refuses in a name.
+                plain = {k: v for k, v in entry.space.items() if k not in ("rows", "files")}
+                run.log_settings({"search": plain})
+        for report in entry.reports[state.epochs :]:
+            run.log_epoch(report, entry.recipe)
+            state.epochs = report.epoch
+        if entry.reporting and not state.has_reporting:
+            run.log_metrics(reporting_metrics("reporting", entry.reporting, entry))
+            state.has_reporting = True
+        if state.status != status:
+            run.set_status(status, error, ended)
+            state.status = status
+
+
+def reporting_metrics(group: str, scores: dict[str, float], entry: Entry) -> dict[str, float]:
+    return score_metrics(f"{group}/{entry.recipe.validation.split}", scores, entry.recipe)

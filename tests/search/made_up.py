@@ -1,0 +1,41 @@
+"""A search's own bookkeeping, fed with scores that the test chooses instead of trained ones."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from densecue.distributed.pruning import Pruner
+from densecue.runs.ledger import Ledger
+from densecue.search.trial_queue import TrialQueue
+from densecue.training.job import EpochReport
+
+
+def report(epoch, score):
+    return EpochReport(epoch, {"total": 1.0}, {"cider": score}, score, epoch, score, 1, 1, 1, epoch)
+
+
+@contextmanager
+def opened(folder, plan):
+    with Ledger.open(folder, {"the command": "tune"}) as ledger:
+        yield SimpleNamespace(ledger=ledger, queue=TrialQueue(plan, ledger), plan=plan)
+
+
+def advance(search, score, epochs=None):
+    """Train what the queue holds. After `epochs` epochs in all, stop as a killed driver would."""
+    ledger, queue, pruner = search.ledger, search.queue, Pruner(search.plan, search.ledger)
+    while entry := queue.start_next():
+        last, status = entry.recipe.train.epochs, "finished"
+        for epoch in range(max(1, len(entry.reports)), last + 1):
+            if epoch > len(entry.reports):
+                entry.reports.append(report(epoch, score(entry) + epoch))
+                ledger.save()
+                if epochs is not None and (epochs := epochs - 1) == 0:
+                    return
+            trial = SimpleNamespace(config={"key": entry.key})
+            result = {"epoch": epoch, "best_objective": entry.objective}
+            if pruner.on_trial_result(None, trial, result) == "STOP" and epoch < last:
+                status = "pruned"
+                break
+        entry.end(status)
+        ledger.save()
+        if queue.study and entry.kind == "trial":
+            queue.study.tell(entry)

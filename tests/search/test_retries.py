@@ -1,0 +1,86 @@
+"""When failures stop a search, and which runs are trained again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from densecue.errors import CrashError, DensecueError, HaltError
+from densecue.runs import retries
+from densecue.runs.retention import tidy
+from densecue.search.plan import plan_search
+from densecue.search.ranking import Ranking
+from tests.search.made_up import advance, opened, report
+
+BUNDLE = Path(__file__).parents[1] / "stored/sample-1/mccl/trial-000/model-epoch-1"
+BUG = CrashError("a worker failed with IndexError: index 7 is out of range\nTraceback")
+NAN = DensecueError("the loss became nan in epoch 1; try a lower train.lr")
+
+
+def plan_of(trials):
+    return plan_search("mccl-demo", {"search.trials": trials, "train.epochs": 1})
+
+
+def end_trials(search, outcomes):
+    """Each trial fails with its outcome, or finishes with its number for a score."""
+    for count, error in enumerate(outcomes, 1):
+        entry = search.queue.start_next()
+        entry.reports += [] if error else [report(1, entry.number)]
+        entry.end("failed" if error else "finished", error and str(error))
+        tidy(search.ledger, Ranking(search.ledger, search.plan.space).wanted)
+        if error:
+            retries.halt_if_failing_alike(search.ledger, outcomes[:count])
+
+
+@pytest.mark.parametrize(
+    "outcomes",
+    [
+        [BUG, CrashError("a worker failed with IndexError: index 12 is out of range"), BUG],
+        [NAN] * 3,
+        [None, NAN, BUG, BUG, BUG],
+    ],
+)
+def test_three_failures_alike_stop_a_search(tmp_path, outcomes):
+    with opened(tmp_path / "search", plan_of(40)) as search:
+        with pytest.raises(HaltError, match=r"3 trials in a row failed alike.*--retry-failed"):
+            end_trials(search, outcomes)
+        assert len(search.ledger.trials) == len(outcomes)
+
+
+@pytest.mark.parametrize(
+    "outcomes", [[NAN, BUG, NAN], [None, NAN, NAN, NAN], [BUG, BUG, None, BUG, BUG]]
+)
+def test_other_failures_do_not(tmp_path, outcomes):
+    with opened(tmp_path / "search", plan_of(40)) as search:
+        end_trials(search, outcomes)
+        assert search.queue.start_next().number == len(outcomes)
+
+
+def test_a_failed_trial_is_tried_again_on_request_and_can_win(tmp_path, caplog):
+    plan = plan_of(2)
+    with opened(tmp_path / "search", plan) as search:
+        end_trials(search, [None, BUG])
+        sample = search.ledger.trials[1].sample
+    with opened(tmp_path / "search", plan) as search:
+        assert search.queue.is_done
+        retries.warn_of_failures(search.ledger)
+        assert "chosen without trial 1, which failed" in caplog.text
+        retries.reopen_failed(search.ledger)
+    with opened(tmp_path / "search", plan) as search:
+        advance(search, lambda entry: entry.number)
+        winner = Ranking(search.ledger, plan.space).winner
+    assert (winner.number, winner.sample, winner.error) == (1, sample, None)
+
+
+def test_a_trial_whose_kept_model_is_damaged_is_trained_again(tmp_path):
+    with opened(tmp_path / "search", plan_of(2)) as search:
+        ledger = search.ledger
+        advance(search, lambda entry: entry.number)
+        sound, damaged = (shutil.copytree(BUNDLE, ledger.bundle(t)) for t in ledger.trials)
+        (damaged / "assets/words.json").write_text('{"wor')
+        retries.reopen_damaged(ledger)
+    assert [(t.status, len(t.reports)) for t in ledger.trials] == [
+        ("finished", 1),
+        ("interrupted", 0),
+    ]
+    assert (sound.exists(), damaged.exists()) == (True, False)
