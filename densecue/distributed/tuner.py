@@ -65,6 +65,8 @@ def run_trials(
     ray.data.from_items([0]).take_all()
     # A trial's own process only waits, so it takes no CPU. It stays beside the driver.
     beside_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+    # Tune pickles what it is given, so no closure may hold the ledger and its claim.
+    name = ledger.folder.name
     # Tune stores nothing that is needed later: the job's state has it all.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
@@ -77,11 +79,11 @@ def run_trials(
                 scheduler=scheduler,
                 num_samples=-1,
                 max_concurrent_trials=concurrent,
-                trial_name_creator=lambda trial: trial.config["key"] or ledger.folder.name,
+                trial_name_creator=lambda trial: trial.config["key"] or name,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=ledger.folder.name,
+                name=name,
                 storage_path=scratch,
                 callbacks=[_Recording(trials, ledger)],
                 verbose=0,
