@@ -1,7 +1,7 @@
 """Time MCCL's prediction at YouCook2's shape, beside the plain version at batch size 1.
 
 The weights are random, but set to give 7 events of 10 words. Every query whose confidence could let
-it win needs a caption. One row lets all 100 contend, and the other only `--contenders` of them.
+it win needs a caption. In one row that is all 100, and in the other only `--contenders` of them.
 """
 
 from functools import partial
@@ -44,7 +44,7 @@ def main() -> None:
     predict(network, 2, every, videos=2)
     contestants = {"plain, batch 1": partial(predict, plain, 1, every)}
     for count in (every, args.contenders):
-        contestants[f"densecue, {count} queries contend"] = partial(predict, network, size, count)
+        contestants[f"densecue, {count} queries captioned"] = partial(predict, network, size, count)
     compare(contestants, args)
     pairs = zip(found[1, every], found[size, every], strict=True)
     print(f"The same captions as the plain version's in {sum(a == b for a, b in pairs)} videos.")

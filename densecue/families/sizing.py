@@ -16,11 +16,11 @@ NumberT = TypeVar("NumberT", int, float)
 
 
 def auto_settings(values: Mapping[str, Any]) -> list[str]:
-    # The precision's `auto` is about the device, and a card's is its own affair.
+    # A precision's `auto` is about the device, and a card's is its own affair.
     return [
         name
         for name, value in flatten(values).items()
-        if value == AUTO and name != "train.precision" and not name.startswith("dataset.")
+        if value == AUTO and not name.endswith(".precision") and not name.startswith("dataset.")
     ]
 
 

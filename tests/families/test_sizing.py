@@ -101,3 +101,9 @@ def test_an_auto_recipe_trains_in_bf16_as_it_would_on_a_gpu(shared_output, famil
         assert all(gradient.isfinite().all() for gradient in gradients)
         losses.append(stepper.take_losses()["total"])
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+@pytest.mark.parametrize("setting", ["train.precision", "validation.precision"])
+def test_a_precision_of_auto_is_no_size(shared_output, setting):
+    recipe = load_recipe("mccl-demo", {setting: "auto"}, profile_of=profiler(shared_output))
+    assert (recipe.train.precision, recipe.validation.precision) == ("auto", "auto")
