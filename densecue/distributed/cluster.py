@@ -135,8 +135,6 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     workers = {"HOME": str(Path.home()), _EMBEDDED_MARK: "1"}
-    # Train asks the dashboard whether its controller lives, and another Ray's would deny it.
-    workers["RAY_API_SERVER_ADDRESS"] = ""
     if sys.platform == "linux":
         workers |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     if "RAY_AUTH_TOKEN" not in os.environ:
@@ -158,13 +156,26 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
                 # Train frees a pruned trial's resources through it.
                 include_dashboard=True,
                 dashboard_host="127.0.0.1",
-                runtime_env={"env_vars": workers},
+                runtime_env={
+                    "env_vars": workers,
+                    "worker_process_setup_hook": f"{__name__}.{name_own_cluster.__name__}",
+                },
                 **options,
             )
         except Exception as error:  # Ray raises the base class when it runs out of time.
             raise HaltError(
                 f"Ray did not start. On a very busy machine, repeat the command. {error}"
             ) from None
+
+
+def name_own_cluster() -> None:
+    """Train frees a pruned trial's resources once the dashboard says that its controller is gone.
+
+    Left to guess, a worker may ask another Ray on this machine, or give up on finding two.
+    """
+    import ray
+
+    os.environ["RAY_API_SERVER_ADDRESS"] = ray.get_runtime_context().gcs_address
 
 
 @contextmanager

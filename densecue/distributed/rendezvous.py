@@ -2,7 +2,6 @@
 
 import tempfile
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import ray
@@ -32,13 +31,12 @@ class _MeetInFile(Backend):
         if (size := len(worker_group)) == 1:
             return
         self._folder = tempfile.TemporaryDirectory()
-        join = partial(
-            dist.init_process_group,
-            backend_config.backend,
-            f"file://{self._folder.name}/ranks",
-            timedelta(seconds=backend_config.timeout_s),
-            size,
-        )
+        backend, meeting = backend_config.backend, f"file://{self._folder.name}/ranks"
+        timeout = timedelta(seconds=backend_config.timeout_s)
+
+        def join(rank: int) -> None:
+            dist.init_process_group(backend, meeting, timeout, size, rank)
+
         ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
 
     def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, Protocol
 
 import ray
@@ -161,8 +163,8 @@ class _Recording(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         with self._stopping_on_error():
-            raised = trial.get_pickled_error() or trial.get_error() or tune.TuneError()
-            self._end(self._recorder(trial), our_error(raised, "the trial", self._ledger.folder))
+            error = our_error(_raised_by(trial), "the trial", self._ledger.folder)
+            self._end(self._recorder(trial), error)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._fatal:
@@ -201,6 +203,14 @@ class _Recording(tune.Callback):
             is_whole = len(entry.reports) == entry.recipe.train.last_epoch
             recorder.end("finished" if is_whole else "pruned")
         self._trials.tell(entry, error)
+
+
+def _raised_by(trial: Trial) -> Exception:
+    """From Tune's local files. `get_pickled_error` reads a copy that is made only now and then."""
+    if trial.pickled_error_file:
+        raised: Exception = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+        return raised
+    return tune.TuneError(Path(trial.error_file).read_text() if trial.error_file else "")
 
 
 def _cause_of(error: tune.TuneError) -> BaseException:
