@@ -1,6 +1,6 @@
 """Dense video captioning: find the events in a long video and describe each.
 
-The names in `__all__` are the public Python interface. Everything else is internal.
+The names in `__all__` and in `densecue.extend` are public. Everything else is internal.
 """
 
 from importlib import import_module
@@ -10,13 +10,26 @@ from densecue.errors import DensecueError, InputError
 from densecue.schema import Event
 
 if TYPE_CHECKING:
+    from densecue.api import evaluate, prepare, train, tune
     from densecue.inference.captioner import Captioner
     from densecue.metrics import Scores
     from densecue.models import load
     from densecue.scoring import score
 
 __version__ = "0.1.0"
-__all__ = ["Captioner", "DensecueError", "Event", "InputError", "Scores", "load", "score"]
+__all__ = [
+    "Captioner",
+    "DensecueError",
+    "Event",
+    "InputError",
+    "Scores",
+    "evaluate",
+    "load",
+    "prepare",
+    "score",
+    "train",
+    "tune",
+]
 
 # Imported on first use, so that the command line and Ray's workers start quickly.
 _LAZY = {
@@ -24,6 +37,7 @@ _LAZY = {
     "Scores": "densecue.metrics",
     "load": "densecue.models",
     "score": "densecue.scoring",
+    **dict.fromkeys(("evaluate", "prepare", "train", "tune"), "densecue.api"),
 }
 
 

@@ -1,20 +1,14 @@
 """Load a trained model from a folder or from MLflow."""
 
-import shutil
-import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from densecue import storage
-from densecue.errors import InputError
-from densecue.inference.bundle import INDEX, Bundle
 from densecue.inference.captioner import Captioner
-from densecue.tracking import keep_mlflow_quiet
-from densecue.tracking.location import Location
+from densecue.tracking.fetching import opened_bundle
 
 
 def load(
@@ -38,30 +32,3 @@ def load(
         # Assets are read on first use, so the files must last as long as the captioner.
         weakref.finalize(captioner, stack.pop_all().close)
     return captioner
-
-
-@contextmanager
-def opened_bundle(model: str | PathLike[str], output: Path) -> Iterator[Bundle]:
-    """The model's bundle. One from MLflow lies in a temporary folder until the block ends."""
-    if not str(model).startswith(("models:/", "runs:/")):
-        folder = storage.local_path(model)
-        if not (storage.fetch(folder) and folder.is_dir()):
-            raise InputError(
-                f"the model {model} is neither a folder nor a URI such as models:/NAME/1"
-            )
-        yield Bundle.open(_bundle_within(folder))
-        return
-    keep_mlflow_quiet()
-    from densecue.tracking.registry import download
-
-    scratch = Path(tempfile.mkdtemp(prefix="densecue-model-"))
-    try:
-        download(str(model), Location.of(output), scratch)
-        yield Bundle.open(_bundle_within(scratch))
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _bundle_within(folder: Path) -> Path:
-    """The folder itself, or the bundle in an MLflow model's folder, whose code is never run."""
-    return next(folder.glob(f"data/*/{INDEX}"), folder / INDEX).parent

@@ -8,9 +8,11 @@ from filelock import FileLock
 from densecue.cli import main
 from densecue.data.prepare import locate, prepare_shards
 from densecue.data.profile import Profile
+from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
 from densecue.families.network import collate
+from densecue.inference.bundle import Bundle
 from densecue.training.examples import Examples
 from densecue.training.job import Job, bundle_folder
 from densecue.training.loop import Loop
@@ -37,6 +39,14 @@ def train(job):
     """The epochs' reports, and the folder of the best bundle."""
     reports = list(Loop(job, CPU).epochs())
     return reports, bundle_folder(job.folder, reports[-1].best_epoch)
+
+
+def saved(job, weights, folder):
+    """A bundle of these weights, with no training."""
+    training = {"epoch": 1, "earlier_epochs": []}
+    bundle = Bundle(folder, job.recipe, Shards.open(job.shards).feature_recipe, training)
+    bundle.save(weights, Examples(job.examples).assets)
+    return folder
 
 
 def train_once(recipe_name, output):

@@ -4,16 +4,20 @@ import argparse
 import json
 import logging
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
+from types import ModuleType
 
 from densecue import __version__, stopping
+from densecue.cli.result import Result
 from densecue.cli.terminal import LogHandler, printable
 from densecue.errors import DensecueError, InputError, without_secrets
 from densecue.tracking import keep_mlflow_quiet
+from densecue.tracking.provenance import started_by
 
-# Each is a module here with `add_arguments(parser)` and `run(args) -> Result`.
+# Each is a module here with `EXAMPLES`, `add_arguments(parser)` and `run(args) -> Result`.
 COMMANDS = {
     "prepare": "check a data set and write its shards",
     "inspect": "show an annotation file as densecue reads it",
@@ -21,19 +25,30 @@ COMMANDS = {
     "tune": "search settings and register the best model",
     "evaluate": "predict a split with a model and score it",
     "score": "score a file of predictions",
-    "caption": "caption videos or feature files with a model",
+    "caption": "caption videos or feature files, with a trained model or without",
     "report": "write an HTML page on a run or a search",
     "ui": "open MLflow's UI on the runs",
+    "status": "list the jobs, or show how far one is",
+    "list": "list the recipes, search spaces and data set cards",
+    "import": "turn a released Vid2Seq checkpoint into a model",
+    "promote": "make a registered model the champion",
 }
+_MODULES = {"import": "import_checkpoint", "list": "list_catalog"}
+_EXAMPLES = """
+densecue caption film.mp4
+densecue prepare videos --annotations captions.csv
+densecue tune auto dataset=runs/datasets/videos/videos.yaml
+densecue COMMAND --help
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    keep_mlflow_quiet()
-    command, args = _parse(list(sys.argv[1:] if argv is None else argv))
+    argv = list(sys.argv[1:] if argv is None else argv)
+    command, args = _parse(argv)
     try:
         # Libraries print; standard output is kept for the result.
-        with redirect_stdout(sys.stderr), _showing_progress():
-            result = import_module(f"densecue.cli.{command}").run(args)
+        with redirect_stdout(sys.stderr), _handler() as handler, logging_to(handler):
+            result = _run(command, args, argv)
     except (DensecueError, OSError) as error:
         message = printable(without_secrets(str(error)))
         print(f"densecue {command}: error: {message}", file=sys.stderr)
@@ -47,8 +62,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def run_command(argv: list[str]) -> Result:
+    return _run(*_parse(argv), argv)
+
+
+def _run(command: str, args: argparse.Namespace, argv: list[str]) -> Result:
+    keep_mlflow_quiet()
+    with started_by(["densecue", *argv]):
+        result: Result = _module(command).run(args)
+    return result
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"densecue.cli.{_MODULES.get(command, command)}")
+
+
+def _parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=name,
+        description=description,
+        epilog=f"examples:{textwrap.indent(examples, '  ')}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # `densecue --vers` has always worked.
+        allow_abbrev=name == "densecue",
+    )
+
+
 def _parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
-    top = argparse.ArgumentParser(prog="densecue", description="Dense video captioning.")
+    top = _parser("densecue", "Dense video captioning.", _EXAMPLES)
     top.add_argument("--version", action="version", version=f"densecue {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -56,19 +97,25 @@ def _parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
     command = top.parse_args(argv[:1]).command
 
     # A parser of its own: subparsers cannot mix flags with `dotted.key=value` arguments.
-    parser = argparse.ArgumentParser(
-        prog=f"densecue {command}", description=COMMANDS[command], allow_abbrev=False
-    )
-    import_module(f"densecue.cli.{command}").add_arguments(parser)
+    parser = _parser(f"densecue {command}", COMMANDS[command], _module(command).EXAMPLES)
+    _module(command).add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
     return command, parser.parse_intermixed_args(argv[1:])
 
 
+def _handler() -> AbstractContextManager[logging.Handler]:
+    if not sys.stderr.isatty():
+        return nullcontext(LogHandler(sys.stderr))
+    from densecue.cli.live import live_progress
+
+    return live_progress(sys.stderr)
+
+
 @contextmanager
-def _showing_progress() -> Iterator[None]:
+def logging_to(handler: logging.Handler) -> Iterator[None]:
     logger = logging.getLogger("densecue")
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [LogHandler(sys.stderr)], False
+    logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
         yield

@@ -3,15 +3,14 @@
 import argparse
 import logging
 import sys
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from datetime import timedelta
 from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from densecue import progress
 from densecue.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,6 @@ Outcome = TypeVar("Outcome")
 
 FEW_VIDEOS = 8
 """Up to this many take less time than Ray does to start."""
-_SECONDS_BETWEEN_LINES = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -63,18 +61,13 @@ def work_through(
         outcomes: Generator[Outcome, None, None] = (worker(item) for item in items)
     else:
         outcomes = _in_actors(make_worker, items, workers, shared, use_gpus)
-    first = shown = 0.0
     # Closed at once on an error, so that Ray stops.
     with closing(outcomes):
+        # Timed from the first, which also paid for loading the models.
         for done, outcome in enumerate(outcomes, 1):
-            now = time.monotonic()
-            # Timed from the first, which also paid for loading the models.
-            first = first or now
-            if len(items) > 1 and (done == len(items) or now - shown > _SECONDS_BETWEEN_LINES):
-                left = round((now - first) / max(1, done - 1) * (len(items) - done))
-                estimate = f", about {timedelta(seconds=left)} left" if left else ""
-                logger.info("  %d of %d%s", done, len(items), estimate)
-                shown = now
+            progress.advance("videos", done, len(items), "done")
+            if done == len(items) > 1:
+                logger.info("  %d of %d", done, done)
             yield outcome
 
 

@@ -8,16 +8,18 @@ import math
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from densecue.cli import arguments, batches
+from densecue.cli.caption_target import FORMATS, Target
 from densecue.cli.result import Result, table
 from densecue.config.card import SpeechSource
 from densecue.config.catalog import parse_overrides
+from densecue.config.drafting import Drafting
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
 from densecue.schema import Event, event_to_json
@@ -29,7 +31,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_FORMATS = ("json", "vtt", "srt")
+EXAMPLES = """
+densecue caption film.mp4
+densecue caption videos --to drafts.csv --prompt "Say in one sentence what the cook does."
+densecue caption film.mp4 --model models:/framewise-videos@champion --format vtt
+"""
 _FEW_FEATURE_FILES = 500
 _VIDEOS_SHOWN = 10
 
@@ -42,10 +48,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="change the decoding, such as decoding.min_confidence=0.3; may be repeated",
+        help="decoding.min_confidence=0.3, say, or with no --model min_seconds=10; may be repeated",
     )
-    add("--model", required=True, help="a bundle folder, or a URI such as models:/NAME@champion")
-    add("--format", choices=_FORMATS, help="default: the suffix of --to, or else json")
+    add("--model", help="a bundle folder, or a URI such as models:/NAME@champion")
+    add(
+        "--describer",
+        metavar="NAME",
+        help="with no --model, the transformers image-text model that describes each scene "
+        f"(default: {Drafting().describer}, a download of 2 GB)",
+    )
+    add("--prompt", metavar="TEXT", help="what the describer is asked")
+    add("--format", choices=FORMATS, help="default: the suffix of --to, or else json")
     add("--to", metavar="PATH", help="a folder, or one file (default: OUTPUT/captions)")
     add(
         "--speech",
@@ -63,40 +76,83 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     from densecue.inference.inputs import Finder
-    from densecue.models import opened_bundle
+    from densecue.tracking.fetching import opened_bundle
 
     for flag, value in {"--fps": args.fps, "--duration": args.duration}.items():
         if value is not None and not (0 < value < math.inf):
             raise InputError(f"{flag} {value:g} is not a positive number")
-    results: dict[str, list[Event]] = {}
-    warned: Counter[str] = Counter()
     arguments.require_local_output(args, "captions")
+    if args.model is None:
+        return _draft(args)
+    if args.describer or args.prompt:
+        raise InputError("--describer and --prompt are for captions with no --model")
     with opened_bundle(args.model, arguments.output_path(args)) as bundle:
         if bundle.recipe.needs_segments:
             raise InputError("this model describes given segments. Give them from Python.")
         bundle.with_decoding(parse_overrides(args.set))  # Fails now, not in each worker.
         finder = Finder(bundle.features, args.fps, args.duration)
         inputs = finder.find([user_path(name) for name in args.inputs])
-        try:
-            problems, target = finder.problems, _Target(args, inputs)
-        except OSError as error:
-            raise InputError(
-                f"cannot write the captions to {args.to or args.output}: {error.strerror}"
-            ) from None
-        try:
-            for outcome in _outcomes(args, bundle, inputs):
-                warned.update(outcome.warnings)
-                for warning in outcome.warnings:
-                    if warned[warning] <= _VIDEOS_SHOWN:
-                        logger.warning("Warning: %s: %s", outcome.id, warning)
-                if outcome.error:
-                    problems.append(outcome.error)
-                else:
-                    results[outcome.id] = outcome.events
-                    target.write_one(outcome.id, outcome.events)
-        finally:
-            results = {item.id: results[item.id] for item in inputs if item.id in results}
-            target.write_all(results)
+        target = _target(args, inputs, args.model)
+        return _write(_outcomes(args, bundle, inputs), inputs, target, finder.problems)
+
+
+def _draft(args: argparse.Namespace) -> Result:
+    from densecue.inference.inputs import videos_only
+
+    if args.fps or args.duration or not args.windows:
+        raise InputError("--fps, --duration and --no-windows need a --model")
+    flags = {name: getattr(args, name) for name in ("describer", "prompt") if getattr(args, name)}
+    settings = Drafting.parse(parse_overrides(args.set) | flags, "--set, with no --model")
+    videos = videos_only([user_path(name) for name in args.inputs])
+    target = _target(args, videos, settings.describer)
+    logger.info(
+        "There is no --model, so %s describes each scene. It is downloaded on first use.",
+        settings.describer,
+    )
+
+    from densecue.drafting.drafter import Drafter
+
+    make_worker = partial(Drafter, settings, args.device, _speech(args))
+    # A describer takes gigabytes, so only the user asks for several.
+    workers, output = batches.chosen_workers(args, is_few=True), arguments.output_folder(args)
+    outcomes = batches.work_through(make_worker, videos, workers, output, args.device != "cpu")
+    result = _write(outcomes, videos, target, [])
+    note = f"These captions are model-labelled, by {settings.describer}: check them before use."
+    return Result({**result.data, "labelled_by": settings.describer}, f"{result.text}\n{note}")
+
+
+def _target(args: argparse.Namespace, inputs: Sequence[Input], model: str) -> Target:
+    try:
+        return Target(args, inputs, model)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the captions to {args.to or args.output}: {error.strerror}"
+        ) from None
+
+
+def _speech(args: argparse.Namespace) -> list[SpeechSource] | None:
+    return args.speech and [source for source in args.speech if source != "none"]
+
+
+def _write(
+    outcomes: Iterator[Outcome], inputs: Sequence[Input], target: Target, problems: list[str]
+) -> Result:
+    results: dict[str, list[Event]] = {}
+    warned: Counter[str] = Counter()
+    try:
+        for outcome in outcomes:
+            warned.update(outcome.warnings)
+            for warning in outcome.warnings:
+                if warned[warning] <= _VIDEOS_SHOWN:
+                    logger.warning("Warning: %s: %s", outcome.id, warning)
+            if outcome.error:
+                problems.append(outcome.error)
+            else:
+                results[outcome.id] = outcome.events
+                target.write_one(outcome.id, outcome.events)
+    finally:
+        results = {item.id: results[item.id] for item in inputs if item.id in results}
+        target.write_all(results)
     for warning, count in warned.items():
         if count > _VIDEOS_SHOWN:
             logger.warning("Warning: for %d of %d videos, %s", count, len(results), warning)
@@ -112,7 +168,7 @@ def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> 
     from densecue.inference.corpus import FileCaptioner
     from densecue.inference.reading import extraction_of
 
-    speech = args.speech and [source for source in args.speech if source != "none"]
+    speech = _speech(args)
     videos = sum(isinstance(item, VideoFile) for item in inputs)
     if videos:
         # Fails now, not once for each video.
@@ -134,50 +190,7 @@ def _outcomes(args: argparse.Namespace, bundle: Bundle, inputs: list[Input]) -> 
         yield from batches.work_through(make_worker, inputs, workers, folder.parent, use_gpus)
 
 
-class _Target:
-    """A folder with a file for each video, or one file."""
-
-    def __init__(self, args: argparse.Namespace, inputs: list[Input]) -> None:
-        from densecue.data.video_files import VideoFile
-        from densecue.formats.writers import require_writable
-
-        self.path = user_path(args.to) if args.to else arguments.output_path(args) / "captions"
-        suffix = self.path.suffix.lower().lstrip(".")
-        self._is_file = suffix in _FORMATS and not self.path.is_dir()
-        self._format = args.format or (suffix if self._is_file else "json")
-        if self._is_file and suffix != self._format:
-            raise InputError(f"--format {self._format} does not go with --to {args.to}")
-        if self._is_file and suffix != "json" and len(inputs) > 1:
-            raise InputError(f"{args.to} cannot hold {len(inputs)} videos. Give --to a folder.")
-        if not self._is_file and self.path.is_file():
-            raise InputError(f"--to {args.to} is neither a folder nor a .json, .vtt or .srt file")
-        for item in inputs:
-            own = item.subtitles if isinstance(item, VideoFile) else ()
-            if self.file(item.id).resolve() in (file.resolve() for file in own):
-                raise InputError(
-                    f"{self.file(item.id)} holds the video's subtitles, and is not overwritten"
-                )
-        require_writable([self.file(item.id) for item in inputs])
-
-    def file(self, video_id: str) -> Path:
-        from densecue.formats.writers import file_name
-
-        return self.path if self._is_file else self.path / file_name(video_id, self._format)
-
-    def write_one(self, video_id: str, events: list[Event]) -> None:
-        from densecue.formats.writers import write_events
-
-        if not (self._is_file and self._format == "json"):
-            write_events(self.file(video_id), self._format, video_id, events)
-
-    def write_all(self, results: dict[str, list[Event]]) -> None:
-        from densecue.formats.predictions import write_predictions
-
-        if results and self._is_file and self._format == "json":
-            write_predictions(self.path, results)
-
-
-def _result(results: dict[str, list[Event]], target: _Target) -> Result:
+def _result(results: dict[str, list[Event]], target: Target) -> Result:
     data = {
         "results": {id_: [*map(event_to_json, events)] for id_, events in results.items()},
         "files": list(dict.fromkeys(str(target.file(video_id)) for video_id in results)),

@@ -17,6 +17,11 @@ logger = logging.getLogger(__name__)
 
 _VIDEOS_SHOWN = 5
 
+EXAMPLES = """
+densecue inspect captions.csv
+densecue inspect labels.tsv --column caption=note --time-unit milliseconds
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="an annotation file, FILE#SUBSET, or a folder of subtitles")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import re
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from densecue.errors import InputError
 
 if TYPE_CHECKING:
     from densecue.data.profile import Profile
-    from densecue.families import Profiler
+    from densecue.families import Profiler, StartFitter
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--name", help="the run's name and folder (default: the file's and a hash of the settings)"
     )
     parser.add_argument("--verbose", action="store_true", help="show Ray's own logs")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the resolved settings and the plan, and stop"
+    )
 
 
 def check_name(name: str | None) -> None:
@@ -105,13 +109,22 @@ def profiler(args: argparse.Namespace) -> Profiler:
     return profile_of
 
 
+def start_fitter(args: argparse.Namespace) -> StartFitter:
+    from densecue.jobs.starts import fit_to_start
+
+    return partial(fit_to_start, arguments.output_path(args))
+
+
 def registration(summary: dict[str, Any]) -> str:
     model = summary["model"]
     verdict = "It is the champion" if model["is_champion"] else "It is not the champion"
     return f"Registered {model['uri']}. {verdict}: {model['reason']}."
 
 
-def closing_line(output: Path) -> str:
+def closing_line(output: Path, runs_url: str) -> str:
     from densecue.tracking.location import Location
 
-    return f"Compare the runs in MLflow's UI: {Location.of(output).how_to_view()}"
+    location = Location.of(output)
+    if location.is_server:
+        return f"Compare the runs in MLflow's UI: {runs_url}"
+    return f"Compare the runs in MLflow's UI: {location.how_to_view()}\nand then open {runs_url}"

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+EXAMPLES = """
+densecue prepare videos --annotations captions.csv
+densecue prepare youcook2 dataset.root=/data/youcook2
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("card", help="a data set's name, its card's path, or a folder of videos")

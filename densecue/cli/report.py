@@ -1,28 +1,47 @@
 """`densecue report`."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from densecue import storage
 from densecue.cli import arguments
-from densecue.cli.evaluate import split_card
 from densecue.cli.result import Result
 from densecue.config.card import Card
 from densecue.config.catalog import parse_overrides
-from densecue.errors import DensecueError, InputError, suggest
-from densecue.report.summary_file import SUMMARY, Summary, read_summary
+from densecue.config.recipe import MODEL_URIS
+from densecue.errors import DensecueError, InputError
+from densecue.files import user_path
+from densecue.report.summary_file import Summary
+from densecue.runs.finding import PAGE, find_job, model_of, summary_and_state
+from densecue.runs.standing import learning_curves
 from densecue.tracking.location import Location
+
+if TYPE_CHECKING:
+    from densecue.inference.captioner import Captioner
 
 logger = logging.getLogger(__name__)
 
-_PAGE = "report.html"
+EXAMPLES = """
+densecue report first
+densecue report first --split test --against models:/framewise-youcook2@champion
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="NAME_OR_FOLDER", help="a finished run or search")
+    parser.add_argument("run", metavar="NAME_OR_FOLDER", help="a run or a search, finished or not")
     arguments.add_settings(parser, "dataset.root=FOLDER")
+    add = parser.add_argument
+    add("--split", help="any split of the card (default: the one that the run reports on)")
+    add("--against", metavar="OTHER", help="a second run, bundle or model URI, to show beside it")
+    add("--videos", metavar="FOLDER", help="the video files, for thumbnails (default: the card's)")
     arguments.add_output(parser)
     # None tells a user's choice from the default, which a run's own folder overrules.
     parser.set_defaults(usual_output=parser.get_default("output"), output=None)
@@ -35,30 +54,45 @@ def run(args: argparse.Namespace) -> Result:
             raise InputError(f"{key} is fixed by the run; report can change only where its data is")
     is_chosen = args.output is not None
     args.output = args.output or args.usual_output
-    folder = _find(args.run, arguments.output_path(args))
+    folder = find_job(args.run, arguments.output_path(args))
     if not is_chosen and (folder.parent / "shards").is_dir():
         args.output = folder.parent
-    summary = read_summary(folder)
-    bundle = summary.bundle_in(folder)
+    if args.videos and not user_path(args.videos).is_dir():
+        raise InputError(f"--videos {args.videos} is not a folder")
+    if not (summary := summary_and_state(folder)[0]).is_interim:
+        summary.bundle_in(folder)  # Fails before torch is loaded.
     if not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {_PAGE} in {folder}: it is not writable")
+        raise InputError(f"cannot write {PAGE} in {folder}: it is not writable")
 
     from densecue.data.prepare import prepare_shards
-    from densecue.models import load
+    from densecue.inference.bundle import Bundle
+    from densecue.inference.captioner import Captioner
+    from densecue.jobs.evaluate_job import split_card
     from densecue.report.page import write_page
-    from densecue.report.review import review_split
+    from densecue.report.review import review_rival, review_split
+    from densecue.report.thumbnails import add_thumbnails
 
-    output, page = arguments.output_folder(args), folder / _PAGE
-    captioner = load(bundle)
-    recipe = captioner.bundle.recipe
-    # Never the selection's split as such: one held out from training is not on the card.
-    split = (summary.reporting or recipe.validation).split
-    card = _moved_along(recipe.dataset, storage.local_path(summary.folder).parent, folder.parent)
-    shards = prepare_shards(split_card(card, overrides, split), output)
-    review = review_split(captioner, shards, split)
-    write_page(page, summary, review)
+    output = arguments.output_folder(args)
+    with ExitStack() as stack:
+        summary, state, bundle = stack.enter_context(model_of(folder))
+        captioner = Captioner(Bundle.open(bundle))
+        other = args.against and stack.enter_context(_other_model(args.against, output))
+        recipe = captioner.bundle.recipe
+        # Never the selection's split as such: one held out from training is not on the card.
+        split = args.split or (summary.reporting or recipe.validation).split
+        began_in = storage.local_path(summary.folder).parent
+        card = split_card(_moved_along(recipe.dataset, began_in, folder.parent), overrides, split)
+        shards = prepare_shards(card, output)
+        review = review_split(captioner, shards, split)
+        rival = review_rival(review, args.against, other, shards) if other else None
+    videos = user_path(args.videos) if args.videos else card.videos and card.path(card.videos.path)
+    if videos and videos.is_dir():
+        add_thumbnails([*review.best, *review.worst], videos)
+    page = folder / _page_name(args)
+    charts = learning_curves(state, summary.best_trial) if state else None
+    write_page(page, summary, review, charts, rival)
     storage.publish(page)
-    is_logged = _log(page, summary, output)
+    is_logged = not summary.is_interim and _log(page, summary, output)
     data = {
         "report": storage.address(page),
         "split": split,
@@ -67,6 +101,24 @@ def run(args: argparse.Namespace) -> Result:
     }
     also = "\nIt is also among the run's artifacts in MLflow." if is_logged else ""
     return Result(data, f"Report: {storage.address(page)}{also}")
+
+
+def _page_name(args: argparse.Namespace) -> str:
+    """Another split or a comparison does not replace the usual page."""
+    parts = ["report", args.split, args.against and f"against-{args.against}"]
+    return re.sub(r"[^\w.-]+", "-", "-".join(filter(None, parts)))[:200] + ".html"
+
+
+@contextmanager
+def _other_model(name: str, output: Path) -> Iterator[Captioner]:
+    from densecue.inference.bundle import INDEX
+    from densecue.models import load
+
+    if name.startswith(MODEL_URIS) or storage.fetch(storage.local_path(name) / INDEX):
+        yield load(name, output=output)
+    else:
+        with model_of(find_job(name, output)) as (_, _, bundle):
+            yield load(bundle)
 
 
 def _moved_along(card: Card, old_output: Path, output: Path) -> Card:
@@ -78,23 +130,6 @@ def _moved_along(card: Card, old_output: Path, output: Path) -> Card:
     ):
         return card.model_copy(update={"root": str(moved)})
     return card
-
-
-def _find(name: str, output: Path) -> Path:
-    """The run's folder. A name in the output folder goes before a path."""
-    path = storage.local_path(name)
-    folders = [output / path, path, *([path.parent] if path.name in (SUMMARY, _PAGE) else [])]
-    for candidate in folders:
-        if storage.fetch(candidate / SUMMARY):
-            return candidate.resolve()
-    folder = next(filter(os.path.isdir, folders), None)
-    runs = sorted(file.parent.name for file in (folder or output).glob(f"*/{SUMMARY}"))
-    if folder and runs:
-        raise InputError(f"{folder} is a folder of runs. Name one: {', '.join(runs)}.")
-    if folder:
-        raise InputError(f"{folder} has no {SUMMARY}, so it is not a finished run or search")
-    hint = suggest(name, runs) if runs else "Name the folder of your runs with --output."
-    raise InputError(f"{name} is neither a folder nor a run in {output}. {hint}")
 
 
 def _log(page: Path, summary: Summary, output: Path) -> bool:

@@ -11,6 +11,11 @@ from densecue.errors import InputError
 from densecue.formats.predictions import read_predictions
 from densecue.schema import METRICS, ScoringProtocol
 
+EXAMPLES = """
+densecue score predictions.json --references val.json
+densecue score ours.json --references val_1.json val_2.json --compare theirs.json
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

@@ -27,4 +27,7 @@ class LogHandler(logging.StreamHandler):
             if record.getMessage() in self._shown:
                 return
             self._shown.add(record.getMessage())
+        self.show(record)
+
+    def show(self, record: logging.LogRecord) -> None:
         super().emit(record)

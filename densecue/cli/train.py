@@ -8,7 +8,13 @@ from densecue.cli import arguments, jobs
 from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
 from densecue.errors import InputError
-from densecue.families import load_recipe
+from densecue.families import load_recipe, stages
+
+EXAMPLES = """
+densecue train framewise-demo
+densecue train mccl-auto dataset=card.yaml train.lr=1e-3 --dry-run
+densecue train mccl-auto dataset=more.yaml init_from=models:/mccl-videos@champion
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +25,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     from densecue.jobs.checks import check_recipe
+    from densecue.jobs.starts import require_fitting_start
 
     jobs.check_name(args.name)
     recipe = load_recipe(
-        _at_hand(args.recipe), parse_overrides(args.settings), profile_of=jobs.profiler(args)
+        _at_hand(args.recipe),
+        parse_overrides(args.settings),
+        profile_of=jobs.profiler(args),
+        fit_to_start=jobs.start_fitter(args),
     )
     check_recipe(recipe)
     output = arguments.output_folder(args)
     storage.require_claimable(output)
+    require_fitting_start(stages(recipe)[0], output)
+    if args.dry_run:
+        from densecue.cli import dry_run
+
+        return dry_run.of_run(recipe, output)
 
     from densecue.distributed.cluster import ray_session
 
@@ -43,7 +58,7 @@ def run(args: argparse.Namespace) -> Result:
         "",
         f"Bundle: {summary['bundle']}",
     ]
-    lines += [jobs.registration(summary), jobs.closing_line(output)]
+    lines += [jobs.registration(summary), jobs.closing_line(output, summary["runs_url"])]
     return Result(summary, "\n".join(lines))
 
 

@@ -8,9 +8,16 @@ from densecue import storage
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result, table
 from densecue.config.catalog import parse_overrides
+from densecue.families import stages
 from densecue.search.plan import plan_search
 
 _DEMO_FAMILIES = ("mccl", "sali4vid")
+
+EXAMPLES = """
+densecue tune
+densecue tune auto dataset=card.yaml search.hours=2
+densecue tune mccl-youcook2 dataset.root=/data/youcook2 --name first
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +33,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     from densecue.jobs.checks import check_recipe
+    from densecue.jobs.starts import require_fitting_start
 
     space, settings = args.space, args.settings
     if space and "=" in space:
         space, settings = None, [space, *settings]
     spaces = [space] if space else [f"{family}-demo" for family in _DEMO_FAMILIES]
-    plans = [plan_search(name, parse_overrides(settings), jobs.profiler(args)) for name in spaces]
+    overrides, fit_to_start = parse_overrides(settings), jobs.start_fitter(args)
+    plans = [plan_search(name, overrides, jobs.profiler(args), fit_to_start) for name in spaces]
     names = [args.name if space or not args.name else f"{args.name}-{p.name}" for p in plans]
     jobs.check_name(args.name)
+    recipes = []
     for plan in plans:
         rows = [row.settings for row in plan.rows if not row.missing_files]
-        check_recipe(*map(plan.trial_recipe, rows or plan.first_samples()))
+        known = [plan.trial_recipe(sample) for sample in rows or plan.first_samples()]
+        check_recipe(*known)
+        recipes += known[:1] if rows else known
     output = arguments.output_folder(args)
     storage.require_claimable(output)
+    for recipe in recipes:
+        require_fitting_start(stages(recipe)[0], output)
+    if args.dry_run:
+        from densecue.cli import dry_run
+
+        return dry_run.of_searches(plans, output)
 
     from densecue.distributed.cluster import ray_session
 
@@ -49,7 +67,8 @@ def run(args: argparse.Namespace) -> Result:
             tune(plan, output, name, args.retry_failed)
             for plan, name in zip(plans, names, strict=True)
         ]
-    text = "\n\n".join([*map(_describe, summaries), jobs.closing_line(output)])
+    closing = jobs.closing_line(output, summaries[-1]["runs_url"])
+    text = "\n\n".join([*map(_describe, summaries), closing])
     return Result({"searches": summaries}, text)
 
 

@@ -15,7 +15,8 @@ from densecue.files import user_path
 TRAIN_SPLIT = "train"
 HELD_OUT_SPLIT = "val"
 TIMM = "timm/"
-"""Starts the name of a timm encoder. Any other is open_clip's `MODEL/WEIGHTS`."""
+"""Starts the name of a timm encoder. Any other but SigLIP is open_clip's `MODEL/WEIGHTS`."""
+SIGLIP = "google/siglip"
 # Those fine-tuned on labels (`_ft_`) are no longer CLIP models.
 _TIMM_CLIP = re.compile(rf"{TIMM}(?!.*_ft_).*clip.*", re.IGNORECASE)
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
@@ -74,14 +75,21 @@ class Videos(Transcription):
 class TextEncoder(Settings):
     """How captions are placed in the space of the frame features."""
 
-    kind: Literal["open_clip", "aligned", "word_vectors"] = "aligned"
+    kind: Literal["open_clip", "siglip", "aligned", "word_vectors"] = "aligned"
     clip_model: str = "ViT-L-14-quickgelu"
+    """For `siglip`, its whole name."""
     clip_weights: ModelName = "openai"
     """One of open_clip's tags, or a checkpoint file."""
     sentence_model: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
     ridge_penalty: Positive = 1.0
     word_vectors: str = "words.json"
     """A JSON file of `{word: vector}`."""
+
+    @property
+    def frame_encoder(self) -> str | None:
+        """The one that this text tower was trained with, if it is a tower."""
+        towers = {"open_clip": f"{self.clip_model}/{self.clip_weights}", "siglip": self.clip_model}
+        return towers.get(self.kind)
 
 
 class Generator(Settings):
@@ -127,7 +135,9 @@ class Card(Settings):
         defaults = {"encoder": DEFAULT_ENCODER, "fps": 1, "normalized": True}
         features = features | {k: v for k, v in defaults.items() if features.get(k) is None}
         model, _, weights = str(features["encoder"]).partition("/")
-        if weights and f"{model}/" != TIMM:
+        if str(features["encoder"]).startswith(SIGLIP):
+            text = {"kind": "siglip", "clip_model": features["encoder"], **text}
+        elif weights and f"{model}/" != TIMM:
             weights = _absolute_if_local(weights)
             features["encoder"] = f"{model}/{weights}"
             text = {"kind": "open_clip", "clip_model": model, "clip_weights": weights, **text}
@@ -183,12 +193,12 @@ class Card(Settings):
             raise ValueError("features.suffix is for ready features, and cannot go with `videos`")
         if not is_extractable(encoder):
             raise ValueError(
-                f"features.encoder={encoder} must be timm/NAME, or open_clip's MODEL/WEIGHTS "
-                f"such as {DEFAULT_ENCODER}"
+                f"features.encoder={encoder} must be timm/NAME, {SIGLIP}-NAME, or open_clip's "
+                f"MODEL/WEIGHTS such as {DEFAULT_ENCODER}"
             )
-        if text.kind == "open_clip" and encoder != f"{text.clip_model}/{text.clip_weights}":
+        if text.frame_encoder not in (None, encoder):
             raise ValueError(
-                f"the text encoder {text.clip_model}/{text.clip_weights} does not belong to "
+                f"the text encoder {text.frame_encoder} does not belong to "
                 f"features.encoder={encoder}. Set dataset.text_encoder.kind=aligned."
             )
         return self
@@ -196,8 +206,7 @@ class Card(Settings):
     def mismatches(self, recorded_encoder: str | None = None) -> list[str]:
         """What is probably wrong with the encoders. No error, since stored models hold cards."""
         encoder, text, found = recorded_encoder or self.features.encoder, self.text_encoder, []
-        tower = f"{text.clip_model}/{text.clip_weights}"
-        if text.kind == "open_clip" and encoder not in (tower, "unknown", NO_FEATURES):
+        if (tower := text.frame_encoder) and encoder not in (tower, "unknown", NO_FEATURES):
             found.append(
                 f"the text encoder {tower} does not belong to the features, which are of "
                 f"{encoder}, so captions would be retrieved at random. Set dataset.text_encoder's "

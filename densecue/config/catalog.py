@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import yaml
 
+from densecue import plugins
 from densecue.errors import InputError, suggest
 from densecue.files import read_bytes, user_path
 
@@ -54,7 +55,7 @@ def _dotted_names(content: Any) -> Iterator[str]:
 
 
 def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
-    """A path as given; otherwise the name in the working directory's folder, then among ours.
+    """A path as given; otherwise the name in the working directory, ours, or an added family's.
 
     `beside` is the file that mentions the name, whose own folder is tried first.
     """
@@ -66,15 +67,23 @@ def find(folder: Folder, name: str, beside: Path | None = None) -> Path:
             if path.is_file():
                 return path.resolve()
         raise InputError(f"the {_KINDS[folder]} {name} does not exist")
-    packaged = _PACKAGE / "_catalog"
-    places = [Path(folder), (packaged if packaged.is_dir() else _PACKAGE.parent) / folder]
-    for place in places:
+    for place in _places(folder):
         path = (place / f"{name}.yaml").resolve()
         # A user's copy may extend the shipped file of the same name.
         if path.is_file() and path != beside:
             return path
-    known = sorted({path.stem for place in places for path in place.glob("*.yaml")})
-    raise InputError(f"there is no {_KINDS[folder]} named {name}. {suggest(name, known)}")
+    raise InputError(f"there is no {_KINDS[folder]} named {name}. {suggest(name, names(folder))}")
+
+
+def names(folder: Folder) -> list[str]:
+    return sorted({path.stem for place in _places(folder) for path in place.glob("*.yaml")})
+
+
+def _places(folder: Folder) -> Iterator[Path]:
+    yield Path(folder)
+    packaged = _PACKAGE / "_catalog"
+    yield (packaged if packaged.is_dir() else _PACKAGE.parent) / folder
+    yield from (package / folder for package in plugins.folders())
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

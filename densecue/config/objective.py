@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from densecue.errors import suggest
-from densecue.schema import METRICS
+from densecue.plugins import in_metric_order, metric_problem
 
 _TERM = re.compile(r"(?:(?P<weight>(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\*)?(?P<metric>[a-z]\w*)")
 
@@ -17,12 +16,12 @@ def objective_weights(objective: str) -> dict[str, float]:
         if not match:
             raise ValueError("should be a metric or a weighted sum, such as cider+0.5*f1")
         metric, weight = match["metric"], float(match["weight"] or 1)
-        if metric not in METRICS:
-            raise ValueError(f"there is no metric {metric}. {suggest(metric, METRICS)}")
+        if problem := metric_problem(metric):
+            raise ValueError(f"there is no {problem}")
         if weight == 0:
             raise ValueError(f"the weight of {metric} should be above 0")
         weights[metric] = weights.get(metric, 0.0) + weight
-    return {metric: weights[metric] for metric in METRICS if metric in weights}
+    return {metric: weights[metric] for metric in in_metric_order(weights)}
 
 
 def normalise_objective(objective: str) -> str:

@@ -20,11 +20,13 @@ from densecue.config.settings import (
     added,
     merge,
 )
-from densecue.errors import InputError, suggest
+from densecue.errors import InputError
 from densecue.files import user_path
+from densecue.plugins import in_metric_order, metric_problem
 from densecue.schema import METRICS, ScoringProtocol
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
+MODEL_URIS = ("models:/", "runs:/")
 TUNING_SPLIT = "tuning"
 # Not fp16, in which T5 overflows.
 PredictionPrecision = Literal["auto", "fp32", "bf16"]
@@ -34,6 +36,10 @@ class Train(Settings):
     epochs: Count = 10
     stop_after: Count | None = None
     """Stop after this epoch of the schedule and keep it, so that no score chooses the epoch."""
+    patience: Count | None = added(None)
+    """Stop early once this many validations in a row have not beaten the best."""
+    log_every: Count = added(10)
+    """Steps between two looks at the loss, each of which waits for the device."""
     batch_size: Count = 8
     """Videos in one optimiser step, over all workers."""
     accumulation: Count = 1
@@ -70,6 +76,8 @@ class Validation(Settings):
     """The split to report on."""
     tuning_share: Probability = 0.0
     """The share of the training videos that is set aside to select on. With 0, `split` selects."""
+    every: Count = added(1)
+    """Validate after every such epoch, and after the first and the last."""
     protocol: ScoringProtocol = "activitynet"
     objective: str = "cider"
     metrics: list[str] = Field(default_factory=lambda: list(METRICS))
@@ -88,8 +96,8 @@ class Validation(Settings):
     @classmethod
     def _known(cls, metrics: list[str]) -> list[str]:
         for metric in metrics:
-            if metric not in METRICS:
-                raise ValueError(f"there is no metric {metric}. {suggest(metric, METRICS)}")
+            if problem := metric_problem(metric):
+                raise ValueError(f"there is no {problem}")
         return metrics
 
     def batch_size_on(self, device_type: str) -> int:
@@ -106,8 +114,7 @@ class Validation(Settings):
     @property
     def computed(self) -> list[str]:
         """The metrics asked for, and those that the objective needs."""
-        wanted = {*self.metrics, *objective_weights(self.objective)}
-        return [metric for metric in METRICS if metric in wanted]
+        return in_metric_order({*self.metrics, *objective_weights(self.objective)})
 
 
 class Resources(Settings):
@@ -149,20 +156,22 @@ class Recipe(Settings):
 
     family: str
     dataset: Card
-    prepare: Settings
-    model: Settings
-    loss: Settings
+    prepare: Settings = Settings()
+    model: Settings = Settings()
+    loss: Settings = Settings()
     train: Train = Train()
     decoding: Decoding = added(Decoding())
     validation: Validation = Validation()
     resources: Resources = Resources()
     init_from: str | None = None
-    """Start from a bundle folder, a released checkpoint, or the result of another recipe."""
+    """Start from a model, a released checkpoint, or the result of another recipe."""
     init_settings: dict[str, Any] = Field(default_factory=dict)
     """Changes to that other recipe."""
 
     INHERITED: ClassVar[tuple[str, ...]] = ()
     """Settings that the `init_from` recipe takes from this one, so that its weights fit."""
+    FITTED_ANEW: ClassVar[tuple[str, ...]] = ()
+    """Those among `INHERITED` that follow the new data when a trained model is the start."""
     NEEDS_FEATURES: ClassVar[bool] = False
     DECODING: ClassVar[tuple[str, ...]] = ("decoding",)
     """Settings, or groups of them, that may be changed after training."""
@@ -190,14 +199,30 @@ class Recipe(Settings):
                 "decoding.fit needs held-out videos: give validation.tuning_share, "
                 "or set decoding.fit=false"
             )
+        if self.train.patience and not self.keeps_best_epoch:
+            raise ValueError(
+                "train.patience keeps the best epoch, but decoding.fit and train.stop_after keep "
+                "the last. Set decoding.fit=false and train.stop_after=null."
+            )
         if self.init_settings and not self.starts_from_recipe:
             raise ValueError("init_settings needs init_from to name a recipe")
         return self
+
+    @classmethod
+    def weights_depend_on(cls, setting: str) -> bool:
+        def is_among(groups: tuple[str, ...]) -> bool:
+            return any(f"{setting}.".startswith(f"{group}.") for group in groups)
+
+        return is_among(cls.INHERITED) and not is_among(cls.FITTED_ANEW)
 
     @property
     def keeps_best_epoch(self) -> bool:
         """Otherwise it keeps the last."""
         return self.train.stop_after is None and not self.decoding.fit
+
+    def validates(self, epoch: int) -> bool:
+        # After the first, so that a run which is cut short always has a scored model.
+        return epoch in (1, self.train.last_epoch) or epoch % self.validation.every == 0
 
     @property
     def model_name(self) -> str:
@@ -255,6 +280,8 @@ def _layers(path: Path, seen: tuple[Path, ...]) -> list[tuple[Mapping[str, Any],
 
 
 def _locate_start(start: str, beside: Path | None) -> str:
+    if start.startswith(MODEL_URIS):
+        return start
     path = user_path(start)
     if path.is_dir() or (path.is_file() and path.suffix in CHECKPOINT_SUFFIXES):
         return str(path.resolve())

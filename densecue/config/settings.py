@@ -14,6 +14,18 @@ NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 _ADDED = {"added": True}
+# What other libraries call our settings, where the spelling is too far off to suggest them.
+_OTHER_WORDS = {
+    "learning_rate": "lr",
+    "bs": "batch_size",
+    "wd": "weight_decay",
+    "early_stopping": "patience",
+    "interval": "every",
+    "lr_scheduler": "schedule",
+    **dict.fromkeys(("max_epochs", "num_epochs", "num_train_epochs"), "epochs"),
+    **dict.fromkeys(("max_grad_norm", "grad_clip", "gradient_clip_val"), "clip_norm"),
+    **dict.fromkeys(("gradient_accumulation_steps", "accumulate_grad_batches"), "accumulation"),
+}
 
 
 def added(default: ValueT) -> ValueT:
@@ -66,7 +78,11 @@ def _describe(settings: type[Settings], error: Mapping[str, Any], prefix: str) -
 
 
 def _hint(name: str, known: list[str]) -> str:
-    misplaced = [other for other in known if other.endswith("." + name.rpartition(".")[2])]
+    group, _, word = name.rpartition(".")
+    word = _OTHER_WORDS.get(word, word)
+    if f"{group}.{word}" in known:
+        return f"Did you mean {group}.{word}?"
+    misplaced = [other for other in known if other.endswith(f".{word}")]
     if misplaced:
         return f"Did you mean {' or '.join(misplaced)}?"
     hint = suggest(name, known)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from densecue import storage
+from densecue import progress, storage
 from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
 from densecue.data.features import open_features
@@ -119,6 +119,7 @@ def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
     digest = hashlib.sha256()
     names: list[str] = []
     ids, events = [], 0
+    task, listed = f"shards of {split}", len(sources.splits.videos(split))
     for group in _shard_sized(sources.records(split)):
         names.append(f"{split}-{len(names):05}.parquet")
         shards.write_shard(folder / names[-1], group)
@@ -126,6 +127,8 @@ def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
             digest.update(shards.content_bytes(record))
             ids.append(record[0].id)
             events += len(record[1])
+        progress.advance(task, len(ids), listed, "videos")
+    progress.end(task)
 
     # After the videos, since an event that runs to the end needs its video's duration.
     durations = sources.durations[split]

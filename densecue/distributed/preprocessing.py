@@ -15,6 +15,7 @@ from densecue.distributed.failures import as_worker, explained
 from densecue.distributed.ingest import configure_ray_data
 from densecue.distributed.resources import Allocation
 from densecue.distributed.tasks import run_task
+from densecue.runs.messages import Activity, Message, Note
 from densecue.training.examples import Examples
 from densecue.training.preparation import (
     ShardPreparer,
@@ -25,21 +26,30 @@ from densecue.training.preparation import (
 
 
 def prepare_on_ray(
-    recipe: Recipe, shards: Shards, output: Path, allocation: Allocation
+    recipe: Recipe,
+    shards: Shards,
+    output: Path,
+    allocation: Allocation,
+    tell: Callable[[Message], None] = lambda message: None,
 ) -> Examples:
     """Only a pretrained text encoder is given a GPU. All else here is NumPy's work."""
-    with_gpu = allocation.gpus > 0 and runs_text_encoder(recipe, shards, output)
+    embeds = runs_text_encoder(recipe, shards, output)
+    with_gpu = embeds and allocation.gpus > 0
 
     def fit(recipe: Recipe, shards: Shards, cache: Path) -> str:
+        if embeds:
+            tell(Note("embedding the training captions", is_progress=True))
         work = partial(fit_assets, recipe, shards, cache, "cuda" if with_gpu else "cpu")
         return run_task(work, allocation, output, with_gpu)
 
-    return prepare_examples(recipe, shards, output, fit, partial(_map_shards, allocation, output))
+    map_shards = partial(_map_shards, allocation, output, tell)
+    return prepare_examples(recipe, shards, output, fit, map_shards)
 
 
 def _map_shards(
     allocation: Allocation,
     output: Path,
+    tell: Callable[[Message], None],
     make_preparer: Callable[[], ShardPreparer],
     shards: Sequence[tuple[Path, bool]],
 ) -> list[dict[str, Any]]:
@@ -56,8 +66,13 @@ def _map_shards(
         # Ray Data would restart for ever an actor that runs out of memory.
         max_restarts=0,
     )
+    files: list[dict[str, Any]] = []
+    tell(Activity(0, len(rows), "shards prepared"))
     with explained("preparing the examples", output):
-        return [json.loads(row["file"]) for row in prepared.take_all()]
+        for row in prepared.iter_rows():
+            files.append(json.loads(row["file"]))
+            tell(Activity(len(files), len(rows), "shards prepared"))
+    return files
 
 
 class PrepareShards:

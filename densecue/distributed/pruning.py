@@ -1,5 +1,6 @@
 """Tune's ASHA, with its rungs filled from the ledger, so that a continued search prunes alike."""
 
+from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,7 +28,8 @@ class Pruner(FIFOScheduler):
             for trial in ledger.trials:
                 # An interrupted trial's last epoch may not have been judged. It will come again.
                 for report in trial.reports if trial.is_over else trial.reports[:-1]:
-                    self._judge(trial.key, {EPOCH: report.epoch, OBJECTIVE: report.best_objective})
+                    if trial.recipe.validates(report.epoch):
+                        self._judge(trial.key, asdict(report))
 
     def __getstate__(self) -> dict[str, Any]:
         # Tune pickles its parts with the experiment. Our state is the ledger.
@@ -42,6 +44,8 @@ class Pruner(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         entry = self._ledger.state.entries[trial.config["key"]]
         if self._asha is None or entry.kind != "trial" or EPOCH not in result:
+            return self.CONTINUE
+        if not entry.recipe.validates(result[EPOCH]):
             return self.CONTINUE
         # A resumed trial reports its earlier epochs again, and those have been judged.
         if result[EPOCH] < len(entry.reports):

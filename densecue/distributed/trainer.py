@@ -16,7 +16,7 @@ from densecue.distributed.rendezvous import torch_config
 from densecue.distributed.resources import Allocation, on_node, wait_until_free
 from densecue.distributed.worker import train_worker
 from densecue.errors import CrashError, DensecueError, TransientError
-from densecue.runs.messages import Note
+from densecue.runs.messages import Message, Note
 from densecue.training.examples import Examples
 from densecue.training.faults import named_fault
 from densecue.training.job import RAY_TRAIN_FILES, EpochReport, Job
@@ -46,7 +46,7 @@ def _trainer(job: Job, allocation: Allocation, reports: Queue) -> TorchTrainer:
     )
 
 
-def fit(job: Job, allocation: Allocation, tell: Callable[[Note | EpochReport], None]) -> None:
+def fit(job: Job, allocation: Allocation, tell: Callable[[Message], None]) -> None:
     """Train `job` from its checkpoint, if it has one. `tell` is called in this thread."""
     wait_until_free(allocation, job.recipe.resources.start_timeout)
     # Not `TuneReportCallback`'s queue: a trial that ends or reports while an item waits in that

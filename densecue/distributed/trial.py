@@ -110,7 +110,7 @@ def _train(
         if not examples.is_prepared:
             tell(Note("preparing examples", is_progress=True))
             wait_until_free(context.allocation, recipe.resources.start_timeout)
-            prepare_on_ray(recipe, shards, output, context.allocation)
+            prepare_on_ray(recipe, shards, output, context.allocation, tell)
         for what, count in examples.counts.items():
             tell(Note(f"{count} {what}"))
         for warning in limit_warnings(recipe, shards, examples.counts):

@@ -27,7 +27,7 @@ from densecue.errors import CrashError, DensecueError, InputError, TransientErro
 from densecue.families import stages
 from densecue.runs.ledger import Entry, Ledger
 from densecue.runs.recorder import Recorder
-from densecue.training.job import EpochReport
+from densecue.training.job import EpochReport, is_complete
 
 logger = logging.getLogger(__name__)
 
@@ -200,7 +200,7 @@ class _Recording(tune.Callback):
         if error:
             recorder.end("failed", str(error))
         else:
-            is_whole = len(entry.reports) == entry.recipe.train.last_epoch
+            is_whole = is_complete(entry.recipe, entry.reports)
             recorder.end("finished" if is_whole else "pruned")
         self._trials.tell(entry, error)
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from densecue import plugins
 from densecue.config.card import Card
 from densecue.config.recipe import Recipe, recipe_values
 from densecue.config.settings import lookup, merge
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from densecue.data.profile import Profile
 
     Profiler = Callable[[Card], Profile]
+    StartFitter = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    """Fits a recipe's unchecked settings to the model that they start from."""
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +29,17 @@ NAMES = ("framewise", "mccl", "sali4vid")
 
 
 def get_family(name: Any) -> Family[Any, Any]:
-    if name not in NAMES:
-        raise InputError(f"family={name!r}: there is no such family. {suggest(str(name), NAMES)}")
-    family: Family[Any, Any] = import_module(f"{__name__}.{name}").FAMILY
+    if name in NAMES:
+        family = import_module(f"{__name__}.{name}").FAMILY
+    elif name in (added := plugins.names(plugins.FAMILIES)):
+        family = plugins.load(plugins.FAMILIES, name)
+    else:
+        raise InputError(
+            f"family={name!r}: there is no such family. {suggest(str(name), [*NAMES, *added])} "
+            "If a package adds it, install that package."
+        )
+    if not isinstance(family, Family):
+        raise InputError(f"the entry point {name} must name an instance of densecue.extend.Family")
     return family
 
 
@@ -42,10 +53,11 @@ def load_recipe(
     *changes: Mapping[str, Any],
     beside: Path | None = None,
     profile_of: Profiler | None = None,
+    fit_to_start: StartFitter = dict,
 ) -> Recipe:
     """A recipe by name or path. Later `changes` win over earlier ones, and all over the file."""
     source, values = f"recipe {name}", recipe_values(name, *changes, beside=beside)
-    return parse_recipe(sized_values(values, source, profile_of), source)
+    return parse_recipe(sized_values(fit_to_start(values), source, profile_of), source)
 
 
 def sized_values(values: Mapping[str, Any], source: str, profile_of: Profiler | None) -> Any:

@@ -26,6 +26,7 @@ def local_text_encoder(card: Card) -> Path | None:
     encoder = card.text_encoder
     source = {
         "open_clip": Path(encoder.clip_weights),
+        "siglip": Path(encoder.clip_model),
         "aligned": Path(encoder.sentence_model),
         "word_vectors": card.path(encoder.word_vectors),
     }[encoder.kind]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVa
 
 from densecue.config.recipe import Recipe
 from densecue.config.settings import Settings
+from densecue.errors import InputError
 from densecue.schema import Event, Video
 
 if TYPE_CHECKING:
@@ -37,6 +38,14 @@ class Limit(NamedTuple):
 
     unit: Literal["videos", "events", "words"]
     remedy: str
+
+
+class Rows(NamedTuple):
+    """Weights whose rows stand for things that differ from one data set to the next."""
+
+    labels: Sequence[str]
+    weights: tuple[str, ...]
+    """The ends of their names."""
 
 
 class Preparer(ABC):
@@ -70,7 +79,7 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     """Assets and preparers see only `recipe.preparation()`, so their cache cannot go stale."""
 
     recipe_type: type[RecipeT]
-    preparation_version: int
+    preparation_version: int = 1
     """Raise it when the same settings give other assets or arrays, to retire cached ones."""
     limits: ClassVar[dict[str, Limit]] = {}
     """The phrases of the preparer's tally that mean lost labels."""
@@ -105,8 +114,16 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
         """What a report draws under a video's timeline. `network` is this family's, trained."""
         return lambda video, events: []
 
-    def check_start(self, assets: Path, earlier_assets: Path) -> None:
-        """Refuse weights whose rows stand for other things, which their shapes would not show."""
+    def labelled_rows(self, assets: Path) -> dict[str, Rows]:
+        """What fine-tuning carries over by label, such as `words`."""
+        return {}
+
+    def check_start(self, settings: PreparationT, earlier_assets: Path) -> None:
+        """Refuse a start that the assets to come will not fit, whatever the data."""
+
+    def assets_without_data(self, settings: PreparationT, width: int, folder: Path) -> None:
+        """As `fit_assets`, for an imported checkpoint whose features are `width` wide."""
+        raise InputError("this family imports no outside checkpoints")
 
     def outside_files(self, settings: PreparationT) -> list[Path]:
         """Local files and folders that `fit_assets` reads. Their content keys the cache."""

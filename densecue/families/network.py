@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -36,6 +36,9 @@ class LossTerm:
 
 
 class Network(nn.Module, ABC):
+    OPTIONAL_PARTS: ClassVar[tuple[str, ...]] = ()
+    """Modules that settings or data switch on. A start may lack them, or have them to spare."""
+
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
         """The same terms for every batch. `caption` is the loss of the true captions' words."""
@@ -94,10 +97,6 @@ class Network(nn.Module, ABC):
                 problems.append(f"{name} has shape {shapes[0]}, but the model needs {shapes[1]}")
         raise_problems(f"the weights in {source} do not fit these settings", problems)
         self.load_state_dict(weights, strict=False)
-
-    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
-        """Begin training from another run's weights."""
-        self.load_weights(weights, source)
 
     def import_checkpoint(self, path: Path) -> None:
         """Begin training from a checkpoint that another project released."""

@@ -1,11 +1,12 @@
 """Events as files. A caption stays text: no player may take any of it for markup."""
 
+import csv
 import errno
 import html
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from densecue.files import atomic_file, fingerprint
@@ -50,6 +51,24 @@ def write_events(path: Path, form: str, video_id: str, events: Sequence[Event]) 
         return
     with atomic_file(path) as scratch:
         scratch.write_text(webvtt(events) if form == "vtt" else srt(events), encoding="utf-8")
+
+
+def write_table(path: Path, videos: Mapping[str, Sequence[Event]], model: str) -> None:
+    """A CSV file that `prepare` reads as annotations. Each row says that a model labelled it."""
+    # Excel takes UTF-8 for a code page unless the file starts with the mark.
+    with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["video", "start", "end", "caption", "origin"])
+        for video_id, events in videos.items():
+            for event in events:
+                times = (f"{time:.2f}" for time in (event.start, event.end))
+                sentence = _cell(" ".join(event.sentence.split()))
+                rows.writerow([_cell(video_id), *times, sentence, f"model-labelled by {model}"])
+
+
+def _cell(text: str) -> str:
+    """A space keeps a spreadsheet from running it as a formula, and our reader drops the space."""
+    return valid_text(f" {text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text)
 
 
 def webvtt(events: Sequence[Event]) -> str:

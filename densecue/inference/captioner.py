@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice, tee
 from numbers import Real
 from os import PathLike
@@ -43,7 +44,7 @@ def choose_device(name: str | None) -> torch.device:
 
 
 class Captioner:
-    """A trained model. Get one from `densecue.load`; `caption` is its public method."""
+    """A trained model, from `densecue.load`. `caption` and `caption_many` are public."""
 
     def __init__(
         self, bundle: Bundle, device: str | None = None, precision: str | None = None
@@ -81,6 +82,55 @@ class Captioner:
         a video far longer than the training ones is seen whole. A model that was trained on speech
         alone takes None for `features`.
         """
+        events, warnings = self.describe(self._given(features, duration, speech, segments), windows)
+        for warning in warnings:
+            logger.warning("Warning: %s", warning)
+        return events
+
+    def caption_many(
+        self,
+        videos: Iterable[Any],
+        durations: Iterable[float | None] | None = None,
+        *,
+        speech: Iterable[Sequence[Event] | None] | None = None,
+        segments: Iterable[Sequence[tuple[float, float]]] | None = None,
+        windows: bool = True,
+    ) -> list[list[Event]]:
+        """As `caption` for each video, in batches. Each other argument has an item for each."""
+        if isinstance(videos, str | bytes | PathLike | Mapping):
+            raise InputError("caption_many takes a list of videos. For one, use caption.")
+        columns = {"durations": durations, "speech": speech, "segments": segments}
+        items = {name: iter(values) for name, values in columns.items() if values is not None}
+        absent = object()
+
+        def given() -> Iterator[Video]:
+            for number, video in enumerate(videos):
+                own: Any = {name: next(values, absent) for name, values in items.items()}
+                if short := [name for name, value in own.items() if value is absent]:
+                    raise InputError(f"{short[0]} has fewer items than there are videos")
+                try:
+                    yield self._given(video, *map(own.get, columns))
+                except InputError as error:
+                    raise InputError(f"video {number}: {error}") from None
+            if long := [name for name, rest in items.items() if next(rest, absent) is not absent]:
+                raise InputError(f"{long[0]} has more items than there are videos")
+
+        checked, again = tee(given())
+        results, doubts = [], Counter[str]()
+        for (_, events), video in zip(self.events(checked, windows), again, strict=True):
+            results.append(events)
+            doubts.update(self._doubts(video, events, windows))
+        for doubt, count in doubts.items():
+            logger.warning("Warning: for %d of %d videos, %s", count, len(results), doubt)
+        return results
+
+    def _given(
+        self,
+        features: Any,
+        duration: float | None = None,
+        speech: Sequence[Event] | None = None,
+        segments: Sequence[tuple[float, float]] | None = None,
+    ) -> Video:
         if isinstance(features, str | PathLike | bytes):
             features, found_duration, found_speech = self._read(features, speech is None)
             duration = found_duration if duration is None else duration
@@ -89,11 +139,7 @@ class Captioner:
             self._has_stated_assumption = True
             recorded = {} if duration is None else {"fps": None}
             logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
-        video = self.video("", features, duration, speech or (), segments)
-        events, warnings = self.describe(video, windows)
-        for warning in warnings:
-            logger.warning("Warning: %s", warning)
-        return events
+        return self.video("", features, duration, speech or (), segments)
 
     def _read(
         self, source: str | PathLike[str] | bytes, with_speech: bool
@@ -111,6 +157,9 @@ class Captioner:
     def describe(self, video: Video, windows: bool = True) -> tuple[list[Event], list[str]]:
         """The events of a video of any length, and reasons to doubt them."""
         ((_, events),) = self.events([video], windows)
+        return events, self._doubts(video, events, windows)
+
+    def _doubts(self, video: Video, events: Sequence[Event], windows: bool) -> list[str]:
         warnings = []
         # Joining windows makes one event of a sentence that each of them repeats.
         spans_windows = (
@@ -127,7 +176,7 @@ class Captioner:
             warnings.append(NO_SPEECH)
         if self.bundle.features["normalized"] and not has_unit_length(video.features):
             warnings.append("the model was trained on frames of unit length, and these are not")
-        return events, warnings
+        return warnings
 
     def events(
         self, videos: Iterable[Video], windows: bool = True

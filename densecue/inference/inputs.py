@@ -52,8 +52,7 @@ class Finder:
         self.problems: list[str] = []
 
     def find(self, paths: Sequence[Path]) -> list[Input]:
-        absent = [f"{path} does not exist" for path in paths if not path.exists()]
-        raise_problems("input", absent)
+        _require_present(paths)
         files: dict[Path, Card | None] = {}
         for path in paths:
             card = load_card(str(path)) if path.suffix in _CARD_SUFFIXES else None
@@ -73,9 +72,7 @@ class Finder:
             inputs += _with_card(stored, card) if card else stored
         if not inputs and not self.problems:
             raise InputError("no feature file's name ends in the card's features.suffix")
-        twice = {id_ for id_, count in Counter(item.id for item in inputs).items() if count > 1}
-        places = [f"{item.id} in {item.path}" for item in inputs if item.id in twice]
-        raise_problems("ids must differ, since they name the results", sorted(places))
+        _require_distinct(inputs)
         if self._duration is not None and inputs:
             inputs = [_with_duration(inputs, self._duration)]
         self._state_assumptions(inputs)
@@ -123,6 +120,27 @@ class Finder:
         for note, (first, *others) in places.items():
             more = f" and {len(others)} more places" if others else ""
             logger.warning("For the features in %s%s, %s", first, more, note)
+
+
+def videos_only(paths: Sequence[Path]) -> list[VideoFile]:
+    _require_present(paths)
+    files = dict.fromkeys(file.absolute() for path in paths for file in _files(path))
+    for file in files:
+        if _is_features(file) or file.suffix in _CARD_SUFFIXES:
+            raise InputError(f"{file} is no video, and only a --model can caption features")
+    videos = with_subtitles(files)
+    _require_distinct(videos)
+    return videos
+
+
+def _require_present(paths: Sequence[Path]) -> None:
+    raise_problems("input", [f"{path} does not exist" for path in paths if not path.exists()])
+
+
+def _require_distinct(inputs: Sequence[Input]) -> None:
+    twice = {id_ for id_, count in Counter(item.id for item in inputs).items() if count > 1}
+    places = [f"{item.id} in {item.path}" for item in inputs if item.id in twice]
+    raise_problems("ids must differ, since they name the results", sorted(places))
 
 
 def _with_duration(inputs: Sequence[Input], duration: float) -> StoredFeatures:

@@ -6,14 +6,13 @@ from typing import Any
 
 from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe
-from densecue.config.settings import flatten
 from densecue.data.extracted import differences
 from densecue.data.shards import Shards
 from densecue.data.sources import require_files
 from densecue.errors import InputError
 from densecue.families import get_family, stages
 from densecue.families.corpus import local_text_encoder
-from densecue.inference.bundle import Bundle
+from densecue.jobs.starts import differing_settings, starting_bundle
 from densecue.metrics import unavailable_metrics
 
 logger = logging.getLogger(__name__)
@@ -48,29 +47,16 @@ def _mismatches(recipe: Recipe, features: dict[str, Any], has_speech: bool) -> l
             f"{recipe.dataset.name} has any, so its scores will not compare with those of a model "
             "that had transcripts. If the videos have speech, add dataset.speech=FILE."
         )
-    if start := _starting_bundle(chain[0]):
+    if start := starting_bundle(chain[0].init_from):
         # Frames are resampled to the model's own number, so their rate may differ.
         causes = differences(features | {"fps": None}, start.features)
-        ours, theirs = _shaping_inputs(chain[0]), _shaping_inputs(start.recipe)
         causes += [
-            f"{name} is {value}, but the model was trained with {theirs.get(name)}"
-            for name, value in ours.items()
-            if value != theirs.get(name)
+            f"{name} is {ours}, but the model was trained with {theirs}"
+            for name, (ours, theirs) in differing_settings(chain[0], start).items()
+            if name.startswith("prepare.")
         ]
         found += [f"Warning: this run does not fit init_from={start.folder}: {c}" for c in causes]
     return found
-
-
-def _shaping_inputs(recipe: Recipe) -> dict[str, Any]:
-    """The `prepare` settings that weights depend on, such as a centring of the features."""
-    inherited = tuple(f"{name}." for name in recipe.INHERITED)
-    settings = flatten({"prepare": recipe.prepare.to_json()})
-    return {name: value for name, value in settings.items() if f"{name}.".startswith(inherited)}
-
-
-def _starting_bundle(first_stage: Recipe) -> Bundle | None:
-    start = first_stage.init_from
-    return Bundle.open(Path(start)) if start and Path(start).is_dir() else None
 
 
 def _require_runnable(recipe: Recipe) -> None:
@@ -87,7 +73,7 @@ def _require_runnable(recipe: Recipe) -> None:
             raise InputError(f"validation.objective={objective} needs {metric}: {reason}")
         for path in get_family(stage.family).outside_files(stage.preparation()):
             _require(path)
-    if (start := _starting_bundle(chain[0])) and start.recipe.family != recipe.family:
+    if (start := starting_bundle(chain[0].init_from)) and start.recipe.family != recipe.family:
         raise InputError(f"init_from={start.folder} is {start.recipe.family}, not {recipe.family}")
 
 

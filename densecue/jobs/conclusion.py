@@ -9,6 +9,7 @@ from densecue import storage
 from densecue.inference.bundle import Bundle
 from densecue.report.summary_file import SUMMARY
 from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.tracking.links import runs_url, save_view
 from densecue.tracking.registry import register
 from densecue.tracking.runs import Run
 from densecue.tracking.uploader import Uploader, reporting_metrics
@@ -25,7 +26,10 @@ def conclude(
     def finish(runs: dict[str, Run]) -> dict[str, Any]:
         registration = register(uploader.tracker, runs[best.key], bundle)
         model = {**asdict(registration), "uri": registration.uri, "bundle": storage.address(folder)}
-        whole = {**summary, "model": model}
+        tracker = uploader.tracker
+        experiment = tracker.experiment(bundle.recipe.dataset)
+        link = runs_url(tracker.location, experiment)
+        whole = {**summary, "model": model, "runs_url": link}
         storage.write(path, json.dumps(whole, indent=1) + "\n")
         top, baseline, split = runs[TOP], summary["baseline"], summary["reporting"]["split"]
         metrics = reporting_metrics("blind", baseline["scores"][split], best)
@@ -36,6 +40,7 @@ def conclude(
             metrics |= reporting_metrics("reporting", summary["reporting"]["scores"], best)
             metrics["best_objective"] = best.objective
         top.log_metrics(metrics)
+        save_view(tracker.client, experiment)
         for document in (path, *documents):
             top.log_file(document)
         return whole

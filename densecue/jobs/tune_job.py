@@ -82,6 +82,7 @@ def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
         f"{len(space.rows)} rows" if space.rows else " or ".join(budget),
         *(concurrent, job.context.allocation),
     )
+    queue.show_progress()
     run_trials(queue, job.context, job.ledger, concurrent, Pruner(plan, job.ledger))
 
 

@@ -5,7 +5,9 @@ from typing import Self, get_args
 
 import numpy as np
 
+from densecue import plugins
 from densecue.errors import InputError, suggest
+from densecue.metrics.added import added_scores
 from densecue.metrics.averaging import Table, headline, mean_over_videos
 from densecue.metrics.inputs import align_predictions, align_references
 from densecue.metrics.meteor_process import MeteorProcess, why_unavailable
@@ -38,8 +40,9 @@ class Scorer:
         if protocol not in PROTOCOLS:
             raise InputError(f"unknown protocol {protocol!r}. {suggest(protocol, list(PROTOCOLS))}")
         for name in metrics:
-            if name not in METRICS:
-                raise InputError(f"unknown metric {name!r}. {suggest(name, METRICS)}")
+            if plugins.metric_problem(name):
+                every = [*METRICS, *plugins.names(plugins.ADDED_METRICS)]
+                raise InputError(f"unknown metric {name!r}. {suggest(name, every)}")
         if tokenizer not in (known := get_args(ScoringTokenizer)):
             raise InputError(f"unknown tokenizer {tokenizer!r}. {suggest(str(tokenizer), known)}")
         self._protocol, self._rules, self._tokenizer = protocol, PROTOCOLS[protocol], tokenizer
@@ -51,7 +54,8 @@ class Scorer:
         ]
         self._videos = dict.fromkeys(sorted({video for file in files for video in file}))
 
-        self._asked = [name for name in METRICS if name in metrics]
+        self._asked = plugins.in_metric_order(metrics)
+        self._as_written = files
         missing = unavailable_metrics(self._asked)
         self._computed = [name for name in self._asked if name not in missing]
         for reason in set(missing.values()):
@@ -72,7 +76,9 @@ class Scorer:
             coverage=Coverage(len(self._videos), len(predicted)),
             notes=(*self._absence_notes(predicted), *notes, *self._notes),
             by_threshold={
-                name: means[name][0].tolist() for name in self._computed if name != "soda_c"
+                name: means[name][0].tolist()
+                for name in self._computed
+                if name in METRICS and name != "soda_c"
             },
             by_start_distance={
                 name: means[f"start_{name}"][0].tolist()
@@ -81,6 +87,7 @@ class Scorer:
             },
             _by_video=by_video,
             tokenizer=self._tokenizer,
+            _videos=tuple(self._videos),
         )
 
     def close(self) -> None:
@@ -114,9 +121,11 @@ class Scorer:
         }
         pairs = (pair for match in matches.values() for pair in match.meteor_pairs(self._computed))
         alignments = {} if self._meteor is None else self._meteor.align(pairs)
+        scored = [video for video in self._videos if video in predicted]
         rows = [
             match.scores(self._computed, self._rules.start_distances, alignments)
-            for match in matches.values()
+            | added_scores(self._computed, video, predicted[video], self._as_written)
+            for video, match in zip(scored, matches.values(), strict=True)
         ]
         table = {}
         for name, first in rows[0].items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from densecue.metrics.averaging import Table
+from densecue.metrics.averaging import Table, by_video
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS
 from densecue.schema import ScoringProtocol, ScoringTokenizer
 
@@ -34,6 +34,17 @@ class Scores:
     """Of start times within 1, 3, 5, 10, 30 and 60 s. Empty unless the protocol is vid2seq."""
     _by_video: Table = field(repr=False, compare=False)
     tokenizer: ScoringTokenizer = "nltk"
+    _videos: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def by_video(self) -> dict[str, dict[str, float]]:
+        """The scores that each reference video would have alone. One without predictions has 0."""
+        columns = by_video(self._by_video, PROTOCOLS[self.protocol])
+        names = [name for name, value in self.values.items() if value is not None]
+        return {
+            video: {name: float(columns[name][row]) for name in names}
+            for row, video in enumerate(self._videos)
+        }
 
     def to_json(self) -> dict[str, Any]:
         content = {

@@ -10,10 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from densecue import __version__
 from densecue.files import atomic_file
 from densecue.metrics.localisation import temporal_iou
+from densecue.plugins import in_metric_order
 from densecue.report import geometry
-from densecue.report.review import Review
+from densecue.report.curves import Charts
+from densecue.report.review import Review, Rival
 from densecue.report.summary_file import Summary
-from densecue.schema import METRICS, Event, valid_text
+from densecue.schema import Event, valid_text
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,13 @@ class ScoreRow:
     is_model: bool = True
 
 
-def write_page(path: Path, summary: Summary, review: Review) -> None:
+def write_page(
+    path: Path,
+    summary: Summary,
+    review: Review,
+    charts: Charts | None = None,
+    rival: Rival | None = None,
+) -> None:
     environment = Environment(
         loader=PackageLoader("densecue.report"),
         autoescape=True,
@@ -41,7 +49,11 @@ def write_page(path: Path, summary: Summary, review: Review) -> None:
         summary=summary,
         review=review,
         score_rows=rows,
-        metrics=[name for name in METRICS if any(r.scores.get(name) is not None for r in rows)],
+        charts=charts or {},
+        rival=rival,
+        metrics=in_metric_order(
+            {n for r in rows for n, value in r.scores.items() if value is not None}
+        ),
         panel_notes={panel.title: panel.note for video in featured for panel in video.panels},
         version=__version__,
     )

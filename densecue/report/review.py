@@ -12,6 +12,7 @@ from densecue.families.panels import Panel
 from densecue.inference import evaluation
 from densecue.inference.captioner import Captioner
 from densecue.metrics import Scorer
+from densecue.metrics.comparison import Comparison, compare
 from densecue.report.repetition import Repetition, repetition
 from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
 
@@ -30,6 +31,9 @@ class VideoReview:
     rouge_l: float
     duration: float = 0.0
     panels: list[Panel] = field(default_factory=list)
+    thumbnails: list[str] = field(default_factory=list)
+    other: Sequence[Event] | None = None
+    """A second model's events."""
 
     @property
     def score(self) -> float:
@@ -40,6 +44,7 @@ class VideoReview:
 @dataclass(frozen=True)
 class Review:
     split: str
+    protocol: ScoringProtocol
     scores: dict[str, float | None]
     """Of these predictions, without the metrics that need Java."""
     videos: list[VideoReview]
@@ -79,6 +84,26 @@ def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
     return review
 
 
+@dataclass(frozen=True)
+class Rival:
+    """A second model on the same videos."""
+
+    name: str
+    comparison: Comparison
+
+
+def review_rival(review: Review, name: str, other: Captioner, shards: Shards) -> Rival:
+    """Also gives each video of `review` the other's events."""
+    evaluation.require_matching_features(other, shards)
+    logger.info("Predicting them with %s", name)
+    theirs = evaluation.predict(other, shards.records(review.split))
+    for video in review.videos:
+        video.other = theirs[video.id]
+    scorer = Scorer(shards.references(review.split), review.protocol, list(review.scores))
+    ours = scorer.score({video.id: video.predicted for video in review.videos})
+    return Rival(name, compare(ours, scorer.score(theirs)))
+
+
 def review_predictions(
     predictions: Mapping[str, Sequence[Event]],
     references: Sequence[Mapping[str, Sequence[Event]]],
@@ -94,6 +119,7 @@ def review_predictions(
     metrics = [name for name in METRICS if name not in JAVA_METRICS]
     return Review(
         split,
+        protocol,
         Scorer(references, protocol, metrics).score(predictions).values,
         sorted(videos, key=lambda video: (-video.score, video.id)),
         predicted=repetition([video.predicted for video in videos]),

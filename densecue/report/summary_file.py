@@ -90,6 +90,8 @@ class Summary(Training):
     reporting: Reporting | None = None
     baseline: Baseline | None = None
     reruns: Reruns | None = None
+    is_interim: bool = False
+    """Made from the state of a job that has not ended. No file has it."""
 
     @property
     def winner(self) -> Training:

@@ -45,6 +45,29 @@ def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Enc
     return _batched(lambda captions: model.encode_text(tokenizer(captions).to(device)))
 
 
+def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
+    from transformers import AutoModel, AutoTokenizer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(model_name)
+        tower = AutoModel.from_pretrained(model_name).text_model.to(device).eval()
+    except Exception as error:  # Network, hub and checkpoint errors share no base class.
+        raise InputError(f"cannot load the text tower of {model_name}: {error}") from None
+    length = tower.config.max_position_embeddings
+
+    def encode(captions: list[str]) -> torch.Tensor:
+        # It was trained on lower case at full length with no mask, and reads the last place.
+        lower = [caption.lower() for caption in captions]
+        tokens = tokenizer(
+            lower, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        )
+        return tower(tokens["input_ids"].to(device)).pooler_output
+
+    return _batched(encode)
+
+
 def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
     """The mean of a transformer's token states, as sentence-transformers' models are trained."""
     from transformers import AutoModel, AutoTokenizer

@@ -105,6 +105,8 @@ class TextSpace:
         settings = self.settings
         if settings.kind == "aligned":
             return encoders.sentence_encoder(settings.sentence_model, self._device)
+        if settings.kind == "siglip":
+            return encoders.siglip_encoder(settings.clip_model, self._device)
         return encoders.open_clip_encoder(settings.clip_model, settings.clip_weights, self._device)
 
     def _sum_word_vectors(self, captions: Sequence[str]) -> np.ndarray:

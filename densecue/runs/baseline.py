@@ -13,14 +13,16 @@ from densecue.data.shards import Shards
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS
 from densecue.runs.probe import Probe
-from densecue.schema import Event
+from densecue.schema import Event, ScoringTokenizer
 
 # Spans are shares of a video's duration, in steps of 5%.
 _SPANS = np.array(list(combinations(np.arange(21) / 20, 2)))
 _VIDEOS_FOR_SPANS, _VIDEOS_FOR_CAPTION, _CAPTIONS_TRIED = 2000, 300, 12
 
 
-def baselines(shards: Shards, recipe: Recipe) -> dict[str, Any]:
+def baselines(
+    shards: Shards, recipe: Recipe, tokenizer: ScoringTokenizer = "nltk"
+) -> dict[str, Any]:
     """The blind guess and the linear probe, both fitted on the training split, with their scores on
     the splits that the job uses. Without features there is no probe."""
     validation, training = recipe.validation, training_labels(shards)
@@ -30,7 +32,8 @@ def baselines(shards: Shards, recipe: Recipe) -> dict[str, Any]:
     probe = Probe.fit(shards, training) if recipe.dataset.has_features else None
     blind, probed = {}, {}
     for split in dict.fromkeys((validation.selection_split, validation.split)):
-        with Scorer(shards.references(split), validation.protocol, validation.computed) as scorer:
+        references = shards.references(split)
+        with Scorer(references, validation.protocol, validation.computed, tokenizer) as scorer:
             blind[split] = _scores(scorer, _guess(published_labels(shards, split), spans, caption))
             if probe:
                 found = {

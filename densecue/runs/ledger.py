@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +15,16 @@ from densecue.config.recipe import Recipe
 from densecue.errors import InputError
 from densecue.families import parse_recipe
 from densecue.files import read_versioned
+from densecue.runs.driver import Driver
 from densecue.runs.identity import require_same
+from densecue.runs.messages import Activity
 from densecue.training.job import EpochReport, bundle_folder, clear_run
 
 FORMAT_VERSION = 1
 STATE = "state.json"
 TOP = ""
 """The key of the job's own entry: the one run of `train`, or the parent of a search's trials."""
+_MOST_ACTIVITIES = 10_000
 
 Status = Literal["running", "finished", "pruned", "failed", "interrupted"]
 
@@ -50,6 +54,8 @@ class Entry(BaseModel):
     """The kept model's scores on the reporting split."""
     is_tidy: bool = False
     has_bundle: bool = True
+    standing: str | None = None
+    """How far a running one is, in words."""
 
     @property
     def recipe(self) -> Recipe:
@@ -69,6 +75,7 @@ class Entry(BaseModel):
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.error, self.ended, self.status = error, time.time(), status
+        self.standing = None
 
     def reopen(self) -> None:
         self.status, self.error, self.ended = "running", None, None
@@ -86,6 +93,9 @@ class State(BaseModel):
     seconds: float = 0.0
     """Spent so far, over all starts."""
     entries: dict[str, Entry] = Field(default_factory=dict)
+    driver: Driver | None = None
+    saved: float | None = None
+    """Seconds since 1970."""
     winner: int | None = None
     baseline: dict[str, Any] | None = None
 
@@ -94,6 +104,8 @@ class Ledger:
     def __init__(self, folder: Path, state: State, check_claim: Callable[[], None]) -> None:
         self.folder, self.state, self._check_claim = folder, state, check_claim
         self._origin = time.monotonic() - state.seconds
+        self.activities: deque[tuple[str, Activity]] = deque(maxlen=_MOST_ACTIVITIES)
+        """By the keys of their entries, until MLflow has them. A long outage loses the oldest."""
 
     @classmethod
     @contextmanager
@@ -105,6 +117,7 @@ class Ledger:
                 _read(folder, identity) or State(identity=identity, begun_by=__version__),
                 check_claim,
             )
+            ledger.state.driver = Driver.this_process()
             # A driver that was killed could not say so.
             ledger.interrupt()
             yield ledger
@@ -115,7 +128,7 @@ class Ledger:
 
     def save(self) -> None:
         self._check_claim()
-        self.state.seconds = self.seconds
+        self.state.seconds, self.state.saved = self.seconds, time.time()
         storage.write(self.folder / STATE, self.state.model_dump_json())
 
     def begin(self, entry: Entry) -> Entry:
@@ -141,6 +154,13 @@ class Ledger:
         return bundle_folder(self.folder / entry.key, entry.best.epoch)
 
 
+def read_state(path: Path) -> State:
+    try:
+        return State.model_validate(read_versioned(path, "job state", FORMAT_VERSION))
+    except ValidationError as error:
+        raise InputError(f"{storage.address(path)} is damaged: {error}") from None
+
+
 def _read(folder: Path, identity: dict[str, Any]) -> State | None:
     path = folder / STATE
     if not storage.fetch(path):
@@ -150,10 +170,7 @@ def _read(folder: Path, identity: dict[str, Any]) -> State | None:
                 "Choose another --name."
             )
         return None
-    try:
-        state = State.model_validate(read_versioned(path, "job state", FORMAT_VERSION))
-    except ValidationError as error:
-        raise InputError(f"{storage.address(path)} is damaged: {error}") from None
+    state = read_state(path)
     if state.identity != identity and not any(e.reports for e in state.entries.values()):
         # No epoch was finished, so a corrected command may have the name.
         for entry in state.entries.values():

@@ -1,9 +1,10 @@
 """What a running trial tells the driver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from densecue.config.recipe import Recipe
 from densecue.training.job import EpochReport
+from densecue.training.monitoring import Samples, StepReport
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,22 @@ class Note:
     text: str
     is_progress: bool = False
     """Other notes are facts, which a search shows only once."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """How far a run is within a phase, and what it has seen since it last said so.
+
+    Unlike an epoch's report, it decides nothing, and is not kept in the job's state.
+    """
+
+    done: int
+    total: int
+    unit: str
+    steps: list[StepReport] = field(default_factory=list)
+    samples: list[Samples] = field(default_factory=list)
+    system: dict[str, float] = field(default_factory=dict)
+    """Of rank 0's machine."""
 
 
 @dataclass(frozen=True)
@@ -27,4 +44,4 @@ class StageEnded:
     pass
 
 
-Message = Note | StageStarted | StageEnded | EpochReport
+Message = Note | Activity | StageStarted | StageEnded | EpochReport

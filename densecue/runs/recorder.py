@@ -2,11 +2,15 @@
 
 import logging
 
+from densecue import progress
 from densecue.runs.ledger import Entry, Ledger, Status
-from densecue.runs.messages import Message, Note, StageEnded, StageStarted
-from densecue.training.job import EpochReport
+from densecue.runs.messages import Activity, Message, Note, StageEnded, StageStarted
+from densecue.training.job import EpochReport, is_complete
 
 logger = logging.getLogger(__name__)
+
+# So that `densecue status` sees a long epoch move.
+_SECONDS_BETWEEN_SAVES = 15
 
 
 class Recorder:
@@ -35,9 +39,18 @@ class Recorder:
                 self.entry.reports[message.epoch - 1 :] = [message]
                 self._ledger.save()
                 logger.info("%s: %s", self.entry.name, self._describe(message))
+        elif isinstance(message, Activity):
+            self._ledger.activities.append((self.entry.key, message))
+            self._show(message)
         elif isinstance(message, Note) and (message.is_progress or message.text not in self._said):
             self._said.add(message.text)
             logger.info("%s: %s", self.entry.name, message.text)
+
+    def _show(self, activity: Activity) -> None:
+        done, total = activity.done, activity.total
+        self.entry.standing = str(progress.advance(self.entry.name, done, total, activity.unit))
+        if self._ledger.seconds - self._ledger.state.seconds > _SECONDS_BETWEEN_SAVES:
+            self._ledger.save()
 
     def _describe(self, report: EpochReport) -> str:
         recipe = self.entry.recipe
@@ -45,14 +58,19 @@ class Recorder:
         shown[recipe.validation.objective] = report.objective
         scores = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
         seconds = report.training_seconds + report.validation_seconds
-        return (
-            f"epoch {report.epoch}/{recipe.train.last_epoch} in {seconds:.0f} s, "
-            f"loss {report.losses['total']:.3f}, {scores} "
-            f"({recipe.validation.selection_split}, {recipe.validation.protocol})"
-        )
+        last = recipe.train.last_epoch
+        line = f"epoch {report.epoch}/{last} in {seconds:.0f} s, loss {report.losses['total']:.3f}"
+        if report.scores:
+            line += (
+                f", {scores} ({recipe.validation.selection_split}, {recipe.validation.protocol})"
+            )
+        if report.epoch < last and is_complete(recipe, self.entry.reports):
+            line += f". Stopping early: none has beaten epoch {report.best_epoch}"
+        return line
 
     def end(self, status: Status, error: str | None = None) -> None:
         if self._stage:
             self._stage.end(status, error)
+        progress.end(self.entry.name)
         self.entry.end(status, error)
         self._ledger.save()

@@ -1,7 +1,7 @@
 """A search space joined to its recipe: the settings of any trial."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from densecue.errors import InputError, suggest
 from densecue.families import get_family, parse_recipe, sized_values, stages
 
 if TYPE_CHECKING:
-    from densecue.families import Profiler
+    from densecue.families import Profiler, StartFitter
 
 logger = logging.getLogger(__name__)
 
@@ -75,11 +75,19 @@ class SearchPlan:
 
 
 def plan_search(
-    name: str, overrides: Mapping[str, Any], profile_of: "Profiler | None" = None
+    name: str,
+    overrides: Mapping[str, Any],
+    profile_of: "Profiler | None" = None,
+    fit_to_start: "StartFitter" = dict,
 ) -> SearchPlan:
     """Read a space, and check that each of its parameters is a setting with valid bounds."""
+
+    def recipe_of(file: SpaceFile) -> Recipe:
+        values, source = fit_to_start(_recipe_values(file)), f"recipe {file.space.recipe}"
+        return parse_recipe(sized_values(values, source, profile_of), source)
+
     file = load_space(name, overrides)
-    return _with_parts(file, profile_of) if file.space.spaces else _plan(name, file, profile_of)
+    return _with_parts(file, recipe_of) if file.space.spaces else _plan(name, file, recipe_of(file))
 
 
 def _recipe_values(file: SpaceFile) -> dict[str, Any]:
@@ -88,7 +96,7 @@ def _recipe_values(file: SpaceFile) -> dict[str, Any]:
     return merge({"validation": {"tuning_share": _TUNING_SHARE}}, values)
 
 
-def _with_parts(file: SpaceFile, profile_of: "Profiler | None") -> SearchPlan:
+def _with_parts(file: SpaceFile, recipe_of: Callable[[SpaceFile], Recipe]) -> SearchPlan:
     """A setting goes to every part, unless it starts with one's name."""
     name, parts = file.path.stem, {}
     given = flatten(file.space.settings) | file.overrides
@@ -102,7 +110,7 @@ def _with_parts(file: SpaceFile, profile_of: "Profiler | None") -> SearchPlan:
         values = _recipe_values(part_file)
         card = Card.parse(values.get("dataset", {}), f"search space {part}", "dataset.")
         if card.has_features or not get_family(values.get("family")).recipe_type.NEEDS_FEATURES:
-            parts[stem] = _plan(part, part_file, profile_of)
+            parts[stem] = _plan(part, part_file, recipe_of(part_file))
         else:
             logger.info("%s is left out: it needs features, and the card has none", part)
     if not parts:
@@ -120,9 +128,8 @@ def _comparable(recipe: Recipe) -> dict[str, Any]:
     return flatten(settings)
 
 
-def _plan(name: str, file: SpaceFile, profile_of: "Profiler | None") -> SearchPlan:
-    space, source = file.space, f"recipe {file.space.recipe}"
-    recipe = parse_recipe(sized_values(_recipe_values(file), source, profile_of), source)
+def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
+    space = file.space
     plan = SearchPlan(file.path.stem, space, recipe, first={})
     for setting in [*space.parameters, *(key for row in space.rows.values() for key in row)]:
         if setting.partition(".")[0] in _FIXED:

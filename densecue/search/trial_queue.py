@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from densecue import progress
 from densecue.config.recipe import Recipe
 from densecue.errors import DensecueError, HaltError, InputError
 from densecue.runs.ledger import Entry, Ledger
@@ -58,8 +59,18 @@ class TrialQueue:
             self.study.tell(entry)
         tidy(self._ledger, Ranking(self._ledger, self._plan.space).wanted)
         self._outcomes.append(error)
+        self.show_progress()
         if error:
             halt_if_failing_alike(self._ledger, self._outcomes)
+
+    def show_progress(self) -> None:
+        space, trials = self._plan.space, self._ledger.trials
+        over = sum(trial.is_over for trial in trials)
+        planned = len(self._plan.rows) or space.trials or len(trials) + 1
+        if not self._has_new_trial():
+            planned = len(trials)
+        deadline = 3600 * space.hours - self._ledger.seconds if space.hours else None
+        progress.advance(self._plan.name, over, planned, "trials", deadline)
 
     def _open_rows(self) -> Iterator[dict[str, Any]]:
         for row in self._plan.rows:

@@ -25,6 +25,7 @@ def write_winner(
     for number, (stage, epoch) in enumerate(zip(chain, epochs, strict=True), 1):
         # With the epoch fixed, the reporting split chooses nothing in the new run either.
         changes = {"validation.tuning_share": 0.0, "train.stop_after": epoch, "init_from": start}
+        changes["train.patience"] = None
         settings = merge(stage.to_json(), changes)
         del settings["init_settings"], settings["dataset"]["source"]
         if stage.dataset.generator:

@@ -13,6 +13,7 @@ from densecue.errors import InputError
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
+PORT = 5000
 
 
 @dataclass(frozen=True)

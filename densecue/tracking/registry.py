@@ -1,12 +1,14 @@
 """Register bundles as self-contained models, keep the `champion` alias, and fetch them again."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from warnings import catch_warnings, filterwarnings
 
 import mlflow
 from filelock import FileLock
@@ -15,13 +17,23 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 import densecue
+from densecue import plugins
 from densecue.errors import InputError, without_secrets
 from densecue.inference.bundle import Bundle
 from densecue.tracking.location import Location
-from densecue.tracking.runs import Run, Tracker, connect, installed_versions, score_metrics
+from densecue.tracking.runs import (
+    Run,
+    Tracker,
+    connect,
+    describe,
+    installed_versions,
+    score_metrics,
+)
+from densecue.tracking.signature import SIGNATURE
 
 CHAMPION = "champion"
 _WON, _REASON = "became_champion", "champion_reason"
+_BY_HAND = "it was promoted"
 
 # What prediction imports. densecue itself travels inside the model.
 _REQUIREMENTS = (
@@ -138,9 +150,13 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
     experiment = client.get_run(run.id).info.experiment_id
     model = client.create_logged_model(experiment, bundle.recipe.model_name, run.id)
     # A local label such as +cpu names a build that package indexes do not have.
-    versions = installed_versions(*_REQUIREMENTS)
+    added = plugins.distributions(plugins.FAMILIES, bundle.recipe.family)
+    added += plugins.distributions(plugins.ADDED_METRICS, *bundle.recipe.validation.computed)
+    versions = installed_versions(*_REQUIREMENTS, *added)
     requirements = [f"{name}=={version.partition('+')[0]}" for name, version in versions.items()]
-    with tempfile.TemporaryDirectory(dir=tracker.location.output) as scratch:
+    with tempfile.TemporaryDirectory(dir=tracker.location.output) as scratch, catch_warnings():
+        # With an example, saving would load the whole model to try it.
+        filterwarnings("ignore", ".*An input example was not provided")
         code = Path(scratch, "densecue")
         package = Path(densecue.__file__).parent
         shutil.copytree(package, code, ignore=shutil.ignore_patterns("__pycache__", "_catalog"))
@@ -150,6 +166,7 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
             data_path=str(bundle.folder),
             code_paths=[str(code)],
             pip_requirements=requirements,
+            signature=SIGNATURE,
         )
         client.log_model_artifacts(model.model_id, str(Path(scratch, "model")))
     client.finalize_logged_model(model.model_id, "READY")
@@ -159,6 +176,25 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
         bundle.training["epoch"],
     )
     return f"models:/{model.model_id}", model.model_id
+
+
+def promote(uri: str, location: Location) -> tuple[Registration, int | None]:
+    """Give the alias to a version, whatever its score. Also returns the version that had it."""
+    if not (named := re.fullmatch(r"models:/([^/@]+)/(\d+)", uri)):
+        raise InputError(f"expected a model's version, such as models:/mccl-demo/2, not {uri}")
+    name, number = named[1], str(int(named[2]))
+    location.require_existing()
+    client = connect(location)
+    try:
+        with FileLock(location.output / ".registry.lock"):
+            client.get_model_version(name, number)
+            holder = client.get_registered_model(name).aliases.get(CHAMPION)
+            client.set_registered_model_alias(name, CHAMPION, number)
+            client.set_model_version_tag(name, number, _WON, "true")
+            client.set_model_version_tag(name, number, _REASON, _BY_HAND)
+    except MlflowException as error:
+        raise InputError(f"cannot promote {uri} in {location.shown}: {describe(error)}") from None
+    return Registration(name, int(number), True, _BY_HAND), int(holder) if holder else None
 
 
 def download(uri: str, location: Location, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A small logger on MLflow's client. Only the driver uses it, so nothing races on the store."""
 
+import json
 import os
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -24,7 +25,10 @@ from densecue.data.shards import Shards
 from densecue.errors import InputError, without_secrets
 from densecue.files import write_json
 from densecue.runs.ledger import Status
+from densecue.runs.messages import Activity
+from densecue.schema import valid_text
 from densecue.tracking.location import ARTIFACTS, Location
+from densecue.tracking.provenance import source_tags
 from densecue.tracking.relocation import relocate
 from densecue.training.job import EpochReport
 
@@ -34,7 +38,10 @@ _MLFLOW_STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
+MAIN_SCORES = ("cider", "f1", "meteor", "soda_c")
 _LIBRARIES = ("torch", "ray", "mlflow", "optuna", "transformers", "open_clip_torch", "numpy")
+# Without it, the UI opens an experiment on its pages for generative AI.
+_FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 _PARAMS_PER_REQUEST = 100
 _LONGEST_VALUE = 5000
 
@@ -95,7 +102,7 @@ class Run:
             **{f"loss/{name}": value for name, value in report.losses.items()},
             **score_metrics(recipe.validation.selection_split, report.scores, recipe),
             "epoch": report.epoch,
-            "objective": report.objective,
+            **({"objective": report.objective} if report.scores else {}),
             "best_objective": report.best_objective,
             "best_epoch": report.best_epoch,
             "learning_rate": report.learning_rate,
@@ -105,6 +112,35 @@ class Run:
         if report.best_epoch == report.epoch:
             values |= score_metrics("best", report.scores, recipe)
         self.log_metrics(values, report.epoch, report.ended)
+
+    def log_activity(self, activity: Activity) -> None:
+        metrics = [
+            Metric(f"step/{name}", value, int(report.ended * 1000), report.step)
+            for report in activity.steps
+            for name, value in report.values.items()
+        ]
+        now = int(time.time() * 1000)
+        metrics += [
+            Metric(f"system/{k}", v, now, activity.done) for k, v in activity.system.items()
+        ]
+        if metrics:
+            self._client.log_batch(self.id, metrics)
+        for samples in activity.samples:
+            with tempfile.TemporaryDirectory() as scratch:
+                file = Path(scratch, "samples", f"epoch-{samples.epoch:03}.txt")
+                file.parent.mkdir()
+                file.write_text(valid_text(samples.text), encoding="utf-8")
+                self.log_file(file.parent)
+
+    def log_dataset(self, card: Card, shards: Shards, context: str) -> None:
+        sizes = {
+            name: {"videos": split["videos"], "events": split["events"]}
+            for name, split in shards.manifest["splits"].items()
+        }
+        source = json.dumps({"uri": card.root})
+        dataset = Dataset(card.label, shards.fingerprint, "local", source, None, json.dumps(sizes))
+        tags = [InputTag("mlflow.data.context", context)]
+        self._client.log_inputs(self.id, [DatasetInput(dataset, tags)])
 
     def log_metrics(self, values: Mapping[str, float], step: int = 0, at: float = 0.0) -> None:
         """Logging the same values at the same time again adds nothing."""
@@ -143,6 +179,13 @@ def score_metrics(group: str, scores: Mapping[str, float], recipe: Recipe) -> di
     return {f"{group}/{recipe.validation.protocol}/{segments}{k}": v for k, v in scores.items()}
 
 
+def headline_metrics(scores: Mapping[str, float], recipe: Recipe) -> dict[str, float]:
+    """The main scores again, as `val_cider` and so on: a column in the UI shows only 14 letters."""
+    segments = "_true_segments" if recipe.needs_segments else ""
+    split = recipe.validation.split
+    return {f"{split}_{name}{segments}": scores[name] for name in MAIN_SCORES if name in scores}
+
+
 class Tracker:
     """All runs on one data set share an experiment, so that families can be compared."""
 
@@ -153,6 +196,7 @@ class Tracker:
             )
         self.location = location
         self.client = connect(location)
+        self._source = source_tags()
 
     def start_run(
         self,
@@ -172,7 +216,7 @@ class Tracker:
             "objective": recipe.validation.objective,
             "selection_split": recipe.validation.selection_split,
             **{f"version.{library}": version for library, version in versions.items()},
-            **{tag: value[:_LONGEST_VALUE] for tag, value in (own_tags or {}).items()},
+            **{k: v[:_LONGEST_VALUE] for k, v in {**self._source, **(own_tags or {})}.items()},
         }
         when = int((started or time.time()) * 1000)
         run = self.client.create_run(self.experiment(recipe.dataset), when, tags, name)
@@ -186,7 +230,7 @@ class Tracker:
             artifacts = storage.address(folder) if storage.is_remote(folder) else folder.as_uri()
             try:
                 return self.client.create_experiment(
-                    card.label, None if self.location.is_server else artifacts
+                    card.label, None if self.location.is_server else artifacts, _FOR_TRAINING
                 )
             except MlflowException:
                 # Another command may have made it a moment ago.

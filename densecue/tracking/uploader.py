@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
 from densecue.runs.ledger import TOP, Entry, Ledger
-from densecue.tracking.runs import Run, Tracker, describe, score_metrics
+from densecue.tracking.runs import Run, Tracker, describe, headline_metrics, score_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +104,11 @@ class Uploader:
                 if entry.key not in delivered:
                     delivered[entry.key] = _Delivered(self._start(entry, delivered.get(TOP)))
                 self._update(entry, delivered[entry.key])
+            # One whose entry began since the list was taken waits for the next turn.
+            while (activities := self._ledger.activities) and activities[0][0] in delivered:
+                key, activity = activities[0]
+                delivered[key].run.log_activity(activity)
+                activities.popleft()
             self._delivered = delivered or None
             if self._is_failing:
                 logger.info("MLflow is up to date again")
@@ -140,6 +145,7 @@ class Uploader:
         status, error, ended, run = entry.status, entry.error, entry.ended, state.run
         if state.status is None:
             run.log_recipe(entry.recipe)
+            run.log_dataset(entry.recipe.dataset, self._shards, "training")
             if entry.space:
                 run.log_json("space.json", entry.space)
                 # A row's label may have signs that MLflow refuses in a name.
@@ -157,4 +163,5 @@ class Uploader:
 
 
 def reporting_metrics(group: str, scores: dict[str, float], entry: Entry) -> dict[str, float]:
-    return score_metrics(f"{group}/{entry.recipe.validation.split}", scores, entry.recipe)
+    metrics = score_metrics(f"{group}/{entry.recipe.validation.split}", scores, entry.recipe)
+    return metrics | (headline_metrics(scores, entry.recipe) if group == "reporting" else {})

@@ -1,5 +1,6 @@
 """What the loop is given, and what it reports. Light enough for any process to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -29,6 +30,7 @@ class EpochReport:
     """Counted from 1."""
     losses: dict[str, float]
     scores: dict[str, float]
+    """Empty after an epoch that was not validated, which repeats the last objective."""
     objective: float
     best_epoch: int
     best_objective: float
@@ -37,6 +39,16 @@ class EpochReport:
     validation_seconds: float
     ended: float
     """Seconds since 1970. MLflow takes a metric with the same time for the same point."""
+
+
+def is_complete(recipe: Recipe, reports: Sequence[EpochReport]) -> bool:
+    """Whether the run has had its last epoch, or has run out of patience."""
+    if len(reports) == recipe.train.last_epoch:
+        return True
+    if not (reports and recipe.train.patience):
+        return False
+    since_best = reports[reports[-1].best_epoch :]
+    return sum(bool(report.scores) for report in since_best) >= recipe.train.patience
 
 
 def bundle_folder(job_folder: Path, epoch: int | str) -> Path:

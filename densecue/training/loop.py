@@ -21,7 +21,9 @@ from densecue.inference.bundle import Bundle
 from densecue.training import ranks
 from densecue.training.checkpoint import Snapshot, copied_to_host, read_checkpoint
 from densecue.training.examples import Examples
-from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder
+from densecue.training.fine_tuning import network_from
+from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder, is_complete
+from densecue.training.monitoring import Monitor, Samples, StepReport, Throughput
 from densecue.training.order import Share, derived_seed, epoch_rows, epoch_shares, steps_per_epoch
 from densecue.training.schedule import rate_factor
 from densecue.training.step import Stepper
@@ -33,16 +35,16 @@ Reader = Callable[[range], Stream]
 _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
 
 
-def build_network(job: Job) -> Network:
+def build_network(job: Job, say: Callable[[str], None] = lambda text: None) -> Network:
+    """`say` is told what it keeps of a trained model that it starts from."""
     torch.manual_seed(job.recipe.train.seed)
-    family = get_family(job.recipe.family)
     assets = Examples(job.examples).assets
-    network = family.network(job.recipe, assets, job.start is None)
     if job.start and job.start.is_dir():
-        earlier = Bundle.open(job.start)
-        family.check_start(assets, earlier.assets)
-        network.start_from(earlier.weights(), str(job.start))
-    elif job.start:
+        network, kept = network_from(Bundle.open(job.start), job.recipe, assets)
+        say(kept)
+        return network
+    network = get_family(job.recipe.family).network(job.recipe, assets, job.start is None)
+    if job.start:
         network.import_checkpoint(job.start)
     return network
 
@@ -55,11 +57,10 @@ class Loop:
         job: Job,
         device: torch.device,
         read: Reader | None = None,
-        on_step: Callable[[int, int, int], None] | None = None,
+        monitor: Monitor | None = None,
         broadcast: Broadcast = ranks.from_rank_zero,
     ) -> None:
-        """`on_step` gets the epoch, the steps done in it, and the steps that it has."""
-        self._job, self._device, self._on_step = job, device, on_step
+        self._job, self._device, self._monitor = job, device, monitor or Monitor()
         self._read, self._broadcast = read or self._read_here, broadcast
         self._settings = job.recipe.train
         self._shards = Shards.open(storage.require(job.shards))
@@ -67,7 +68,9 @@ class Loop:
         if job.start:
             storage.require(job.start)
         self._steps = steps_per_epoch(len(self._examples.training_rows), self._settings)
-        self.stepper = Stepper(build_network(job).to(device), self._settings, device)
+        self.notes: list[str] = []
+        network = build_network(job, self.notes.append)
+        self.stepper = Stepper(network.to(device), self._settings, device)
         self.history: list[EpochReport] = []
         checkpoint = job.folder / CHECKPOINT
         if storage.fetch(checkpoint):
@@ -83,6 +86,8 @@ class Loop:
             # One stream for the whole run, so that it reads ahead across epochs.
             stream = self._read(remaining)
             for epoch in remaining:
+                if is_complete(self._job.recipe, self.history):
+                    break
                 self.history.append(self._run_epoch(epoch, stream, validator))
                 if save and ranks.rank() == 0:
                     self.snapshot().save()
@@ -101,13 +106,12 @@ class Loop:
         started = time.perf_counter()
         losses = self._train(epoch, stream)
         trained = time.perf_counter()
-        fit = self._job.recipe.decoding.fit and epoch == self._settings.last_epoch
-        predictions = validator.predict(self.stepper.network, stream, self._device, fit)
-        # The last step can ruin the weights after the last loss was taken.
-        times = sum(e.start + e.end for events in predictions.values() for e in events)
-        _require_finite("the predicted times", times, epoch)
-        scores = validator.score(predictions)
-        objective = objective_value(self._job.recipe.validation.objective, scores)
+        if self._job.recipe.validates(epoch):
+            scores = self._validate(epoch, stream, validator)
+            objective = objective_value(self._job.recipe.validation.objective, scores)
+        else:
+            validator.skip(stream)
+            scores, objective = {}, self.history[-1].objective
         best_epoch, best_objective = epoch, objective
         keeps_best = self._job.recipe.keeps_best_epoch
         if keeps_best and self.history and self.history[-1].best_objective >= objective:
@@ -127,6 +131,15 @@ class Loop:
             ended=time.time(),
         )
 
+    def _validate(self, epoch: int, stream: Stream, validator: Validator) -> dict[str, float]:
+        fit = self._job.recipe.decoding.fit and epoch == self._settings.last_epoch
+        predictions = validator.predict(self.stepper.network, stream, self._device, fit)
+        # The last step can ruin the weights after the last loss was taken.
+        times = sum(e.start + e.end for events in predictions.values() for e in events)
+        _require_finite("the predicted times", times, f"epoch {epoch}")
+        self._monitor.validated(Samples(epoch, validator.sample_captions(predictions)))
+        return validator.score(predictions)
+
     def _train(self, epoch: int, stream: Stream) -> dict[str, float]:
         seed = self._settings.seed
         torch.manual_seed(derived_seed(_DROPOUT_SEEDS, seed, epoch, ranks.rank()))
@@ -134,15 +147,27 @@ class Loop:
         shares = self._shares(epoch)
         examples = (self._seeded_examples(share, epoch, stream) for share in shares)
         batches = prefetched(examples, self._settings.accumulation, self._device)
-        for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True)):
+        throughput, before = Throughput(), (epoch - 1) * self._steps
+        for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True), 1):
             self.stepper.backward(micro_batches, share.is_filler)
-            steps_before = (epoch - 1) * self._steps + step
-            self.stepper.update(rate_factor(self._settings, steps_before, self._steps))
-            if self._on_step:
-                self._on_step(epoch, step + 1, self._steps)
-        losses = self.stepper.take_losses()
-        _require_finite("the loss", losses["total"], epoch)
-        return losses
+            factor = rate_factor(self._settings, before + step - 1, self._steps)
+            self.stepper.update(factor)
+            # An epoch's last batch may be short.
+            videos = len(self._examples.training_rows) - (step - 1) * self._settings.batch_size
+            throughput.videos += min(videos, self._settings.batch_size)
+            report = None
+            if step % self._settings.log_every == 0 or step == self._steps:
+                loss = self.stepper.recent_loss()
+                _require_finite("the loss", loss, f"epoch {epoch}, by step {step}")
+                values = {
+                    "loss": loss,
+                    "gradient_norm": float(self.stepper.gradient_norm),
+                    "learning_rate": self._settings.lr * factor,
+                    "videos_per_second": throughput.take(),
+                }
+                report = StepReport(before + step, values, time.time())
+            self._monitor.stepped(before + step, self._settings.last_epoch * self._steps, report)
+        return self.stepper.take_losses()
 
     def _seeded_examples(
         self, share: Share, epoch: int, stream: Stream
@@ -183,6 +208,6 @@ class Loop:
         return [*earlier["earlier_epochs"], earlier["epoch"]]
 
 
-def _require_finite(what: str, value: float, epoch: int) -> None:
+def _require_finite(what: str, value: float, when: str) -> None:
     if not math.isfinite(value):
-        raise DensecueError(f"{what} became {value} in epoch {epoch}; try a lower train.lr")
+        raise DensecueError(f"{what} became {value} in {when}; try a lower train.lr")

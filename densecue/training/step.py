@@ -60,6 +60,9 @@ class Stepper:
         self._totals: dict[str, Tensor] = {}
         self._counts: dict[str, float] = {}
         self._weights: dict[str, float] = {}
+        self._read_before: tuple[dict[str, float], dict[str, float]] = {}, {}
+        self.gradient_norm = torch.zeros(())
+        """Of the last step, before clipping. It stays on the device until someone reads it."""
 
     def backward(self, micro_batches: Sequence[Batch], is_filler: bool = False) -> None:
         """Leave on every rank the gradient that one process would get from the whole batch."""
@@ -118,17 +121,35 @@ class Stepper:
         for group, peak in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * rate_factor
         self._scaler.unscale_(self._optimizer)
-        nn.utils.clip_grad_norm_(self.network.parameters(), self._settings.clip_norm)
+        parameters, limit = self.network.parameters(), self._settings.clip_norm
+        self.gradient_norm = nn.utils.clip_grad_norm_(parameters, limit)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self.network.after_step()
 
+    def recent_loss(self) -> float:
+        """The weighted loss over all ranks since the last call, or since `take_losses`."""
+        now = self._sums()
+        totals, counts = (
+            {name: value - before.get(name, 0) for name, value in sums.items()}
+            for sums, before in zip(now, self._read_before, strict=True)
+        )
+        self._read_before = now
+        return self._means(totals, counts)["total"]
+
     def take_losses(self) -> dict[str, float]:
         """Each term's mean over all ranks since the last call, and their weighted `total`."""
-        totals = self._summed({name: float(total) for name, total in self._totals.items()})
-        counts = self._summed(self._counts)
+        means = self._means(*self._sums())
+        self._totals, self._counts, self._read_before = {}, {}, ({}, {})
+        return means
+
+    def _sums(self) -> tuple[dict[str, float], dict[str, float]]:
+        totals = torch.stack(list(self._totals.values()))
+        summed = dict(zip(self._totals, ranks.summed(totals).tolist(), strict=True))
+        return summed, self._summed(self._counts)
+
+    def _means(self, totals: dict[str, float], counts: dict[str, float]) -> dict[str, float]:
         means = {name: total / (counts[name] or 1) for name, total in totals.items()}
-        self._totals, self._counts = {}, {}
         return {"total": sum(self._weights[name] * mean for name, mean in means.items()), **means}
 
     def state(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Each video is seen whole, as in training. Where the served model would cut one i
 predicts its reporting split again at its end.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
@@ -31,6 +31,7 @@ from densecue.metrics.comparison import video_scores
 from densecue.schema import Event
 from densecue.training import ranks
 from densecue.training.examples import Examples
+from densecue.training.monitoring import sample_captions
 from densecue.training.order import validation_rows
 
 Stream = Iterator[dict[str, np.ndarray]]
@@ -122,6 +123,13 @@ class Validator:
         """The scores on every rank, without those that are unavailable."""
         values = self._scorer.score(predictions).values if self._scorer else {}
         return dict(self._broadcast({k: value for k, value in values.items() if value is not None}))
+
+    def skip(self, stream: Stream) -> None:
+        """Pass over this rank's `rows`, in an epoch that is not validated."""
+        deque(islice(stream, len(self.rows)), maxlen=0)
+
+    def sample_captions(self, predictions: dict[str, list[Event]]) -> str:
+        return sample_captions(predictions, self._references)
 
     def close(self) -> None:
         if self._scorer:

@@ -1,4 +1,4 @@
-"""Pretrained image encoders, from open_clip or timm, each with its own preprocessing."""
+"""Pretrained image encoders of open_clip, timm or transformers, with their preprocessing."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from densecue.config.card import TIMM
+from densecue.config.card import SIGLIP, TIMM
 from densecue.data.extracted import Extraction, weights_fingerprint
 from densecue.errors import InputError, suggest
 from densecue.families.precision import predicting, prediction_dtype
@@ -24,7 +24,8 @@ class FrameEncoder:
         self._normalized, self._device = recipe.normalized, device
         self._dtype = prediction_dtype(precision, device)
         try:
-            load = _timm if recipe.encoder.startswith(TIMM) else _open_clip
+            loaders: dict[str, Callable[..., _Parts]] = {TIMM: _timm, SIGLIP: _siglip}
+            load = next((f for k, f in loaders.items() if recipe.encoder.startswith(k)), _open_clip)
             self._network, self._preprocess = load(recipe.encoder.partition("/")[2], recipe, device)
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
@@ -56,6 +57,19 @@ def _timm(name: str, _: Extraction, device: torch.device) -> _Parts:
 
     model: Any = timm.create_model(name, pretrained=True, num_classes=0).to(device).eval()
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+
+def _siglip(_: str, recipe: Extraction, device: torch.device) -> _Parts:
+    from transformers import AutoImageProcessor, AutoModel
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    processor = AutoImageProcessor.from_pretrained(recipe.encoder)
+    tower = AutoModel.from_pretrained(recipe.encoder).vision_model.to(device).eval()
+    return (
+        lambda images: tower(images).pooler_output,
+        lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
+    )
 
 
 def _open_clip(weights: str, recipe: Extraction, device: torch.device) -> _Parts:

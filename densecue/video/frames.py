@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 
 import av
 from av.container import InputContainer
@@ -88,6 +89,21 @@ class FrameSampler:
     def _lasts_until(self, seconds: float) -> None:
         require_within_limit(seconds)
         self.duration = max(self.duration, seconds)
+
+
+def frames_at(
+    source: Source, fps: float, samples: Sequence[int], longest_side: int
+) -> Iterator[Image]:
+    """The frames of some samples, given in rising order, each shrunk to fit. Past the end, none."""
+    wanted, passed = deque(samples), 0
+    for image, count in FrameSampler(source, fps):
+        passed += count
+        while wanted and wanted[0] < passed:
+            wanted.popleft()
+            image.thumbnail((longest_side, longest_side))
+            yield image
+        if not wanted:
+            return
 
 
 def _picture_stream(container: InputContainer) -> VideoStream:

@@ -119,7 +119,7 @@ def test_paths_as_ids_find_their_features(tmp_path):
 
 
 def test_speech_for_training_videos_only(tmp_path):
-    from densecue.cli.evaluate import split_card
+    from densecue.jobs.evaluate_job import split_card
 
     card = load_card(str(CASES / "speech_train_only/card.yaml"))
     assert next(prepare_shards(card, tmp_path).records("train"))[0].speech == (Event(0, 2, "chop"),)

@@ -229,5 +229,6 @@ def test_the_same_command_again_adds_nothing_and_the_winner_retrains(search):
 def test_progress_is_ours_alone_and_everything_is_written_under_the_output(search):
     lines = search.progress.splitlines()
     ours = ("trial ", "Checking ", "Data set ", "Searching ", "Continuing ", "Scoring ", "  ")
+    ours += ("space: ",)
     assert [line for line in lines if not line.startswith(ours)] == []
     assert {path.name for path in search.cwd.iterdir()} <= {"runs", "space.yaml", "reloaded.json"}

@@ -51,7 +51,8 @@ def test_the_run_ends_with_its_model_and_the_way_to_the_ui(two_workers):
     folder, result = two_workers
     assert "mccl on demo (synthetic)" in result.stdout
     assert "Registered models:/mccl-demo/1. It is the champion" in result.stdout
-    assert result.stdout.endswith(f"densecue ui --output {folder / 'runs'}\n")
+    link = json.loads((folder / "runs/two/summary.json").read_text())["runs_url"]
+    assert result.stdout.endswith(f"densecue ui --output {folder / 'runs'}\nand then open {link}\n")
 
 
 @pytest.mark.parametrize("call", ["connect", "bind"])

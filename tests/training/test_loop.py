@@ -100,12 +100,8 @@ def test_a_run_that_diverges_on_its_last_step_fails_the_same_way(shared_output):
         train(make_job("mccl-demo", shared_output, settings, "diverged-late"))
 
 
-def test_a_start_with_other_words_is_refused_but_another_matching_is_not(
-    shared_output, trained_mccl
-):
+def test_a_start_may_have_another_matching(shared_output, trained_mccl):
     _, bundle = trained_mccl
-    with pytest.raises(InputError, match="another vocabulary"):
-        Loop(make_job("mccl-demo", shared_output, SMALL_DEMO, "unsaved", bundle), CPU)
     job = make_job("mccl-demo", shared_output, {"loss.matching": "location"}, "unsaved", bundle)
     queries = Loop(job, CPU).stepper.network.generator.queries
     assert torch.equal(queries, Bundle.open(bundle).weights()["generator.queries"])

@@ -9,10 +9,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.errors import InputError
 from densecue.families.framewise.settings import FramewiseRecipe, Preparation
 from densecue.families.framewise.sizes import size_from
-from densecue.families.interface import Family, Limit, Preparer
+from densecue.families.interface import Family, Limit, Preparer, Rows
 
 if TYPE_CHECKING:
     from densecue.data.profile import Profile
@@ -51,14 +50,10 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
 
         return FramewiseNetwork(recipe, Assets(assets))
 
-    def check_start(self, assets: Path, earlier_assets: Path) -> None:
+    def labelled_rows(self, assets: Path) -> dict[str, Rows]:
         from densecue.families.framewise.assets import Assets
 
-        if Assets(assets).words != Assets(earlier_assets).words:
-            raise InputError(
-                f"the model in {earlier_assets.parent} has another vocabulary. framewise can "
-                "start only from a model with the same training captions and `prepare`."
-            )
+        return {"words": Rows(Assets(assets).words, ("words.weight", "from_speech.weight"))}
 
 
 FAMILY = Framewise()

@@ -69,6 +69,8 @@ class Member(nn.Module):
 
 
 class FramewiseNetwork(Network):
+    OPTIONAL_PARTS = ("from_speech", "echo")
+
     def __init__(self, recipe: FramewiseRecipe, assets: Assets) -> None:
         super().__init__()
         self._loss, self._assets = recipe.loss, assets

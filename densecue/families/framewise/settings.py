@@ -54,6 +54,12 @@ class FramewiseRecipe(Recipe):
     decoding: Decoding = Decoding(method="consensus")
 
     INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model")
+    FITTED_ANEW: ClassVar[tuple[str, ...]] = (
+        "prepare.min_frames",
+        "prepare.max_frames",
+        "prepare.max_vocabulary",
+        "prepare.max_captions",
+    )
 
     @model_validator(mode="after")
     def _no_outside_checkpoint(self) -> Self:

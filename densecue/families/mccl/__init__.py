@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.errors import InputError
-from densecue.families.interface import Family, Limit, Preparer
+from densecue.families.interface import Family, Limit, Preparer, Rows
 from densecue.families.mccl.settings import McclRecipe, Preparation
 from densecue.families.mccl.sizes import size_from
 
@@ -70,15 +69,16 @@ class Mccl(Family[McclRecipe, Preparation]):
         assert isinstance(network, McclNetwork)
         return partial(explain, settings, Assets(assets), network)
 
-    def check_start(self, assets: Path, earlier_assets: Path) -> None:
+    def labelled_rows(self, assets: Path) -> dict[str, Rows]:
         from densecue.families.mccl.assets import Assets
 
-        own, earlier = Assets(assets), Assets(earlier_assets)
-        if (own.vocabulary.words, own.concepts) != (earlier.vocabulary.words, earlier.concepts):
-            raise InputError(
-                f"the model in {earlier_assets.parent} has another vocabulary or other concepts. "
-                "MCCL can start only from a model with the same training captions and `prepare`."
-            )
+        own = Assets(assets)
+        words = ("embedding.weight", "output.weight", "output.bias")
+        concepts = ("classifier.weight", "classifier.bias", "embeddings")
+        return {
+            "words": Rows(own.vocabulary.words, tuple(f"descriptor.{name}" for name in words)),
+            "concepts": Rows(own.concepts, tuple(f"detector.{name}" for name in concepts)),
+        }
 
     def outside_files(self, settings: Preparation) -> list[Path]:
         return settings.retrieval.store.files if settings.retrieval.enabled else []

@@ -7,7 +7,7 @@ Shapes: B videos, T frames, F feature width, C concepts, Y decoder layers, N que
 (padded), S positions, D width.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,8 @@ class Unmatched(NamedTuple):
 
 
 class McclNetwork(Network):
+    OPTIONAL_PARTS = ("detector", "meanings")
+
     def __init__(self, recipe: McclRecipe, assets: Assets) -> None:
         super().__init__()
         self._prepare, self._settings, self._loss = recipe.prepare, recipe.model, recipe.loss
@@ -81,12 +83,6 @@ class McclNetwork(Network):
         # The last layer's terms have the plain names.
         self._suffixes = [f"_layer{number}" for number in range(1, layers)] + [""]
         self._compiled_halves: tuple[Callable[..., Unmatched], Callable[..., Sums]] | None = None
-
-    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
-        # Only `location` matching has no maps to the text width, and a run may change matching.
-        if self.meanings is None:
-            weights = {k: v for k, v in weights.items() if not k.startswith("meanings.")}
-        self.load_weights(weights, source, may_lack=("meanings.",))
 
     def compile_step(self, compile: Compiler) -> None:
         self._compiled_halves = compile(self._before_matching), compile(self._after_matching)

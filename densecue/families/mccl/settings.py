@@ -132,6 +132,12 @@ class McclRecipe(Recipe):
     loss: Loss = Loss()
 
     INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model")
+    FITTED_ANEW: ClassVar[tuple[str, ...]] = (
+        "prepare.min_word_count",
+        "prepare.max_words",
+        "prepare.concepts.count",
+        "prepare.retrieval.store",
+    )
     NEEDS_FEATURES: ClassVar[bool] = True
     DECODING: ClassVar[tuple[str, ...]] = ("decoding", "model.decoding", "model.min_events")
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.families.interface import Family, Limit, Preparer
+from densecue.families.interface import Family, Limit, Preparer, Rows
 from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
 from densecue.families.sali4vid.sizes import size_from
 
@@ -66,6 +66,22 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         from densecue.families.sali4vid.explain import explain
 
         return partial(explain, settings, Assets(assets))
+
+    def labelled_rows(self, assets: Path) -> dict[str, Rows]:
+        from densecue.families.sali4vid.assets import Assets
+
+        tables = ("t5.shared.weight", "t5.lm_head.weight")
+        return {"tokens": Rows(Assets(assets).vocabulary.labels, tables)}
+
+    def check_start(self, settings: Preparation, earlier_assets: Path) -> None:
+        from densecue.families.sali4vid.assets import Assets, require_same_t5
+
+        require_same_t5(settings, Assets(earlier_assets))
+
+    def assets_without_data(self, settings: Preparation, width: int, folder: Path) -> None:
+        from densecue.families.sali4vid.assets import assets_without_data
+
+        assets_without_data(settings, width, folder)
 
     def outside_files(self, settings: Preparation) -> list[Path]:
         files = settings.retrieval.store.files if settings.retrieval.enabled else []

@@ -66,6 +66,30 @@ def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) ->
         corpus.store(settings.retrieval.store).save(folder)
 
 
+def assets_without_data(settings: Preparation, width: int, folder: Path) -> None:
+    text = settings.text
+    if text.t5 is None or text.vocabulary != "full" or settings.retrieval.enabled:
+        raise InputError(
+            "without training data there is no vocabulary to fit and no caption to retrieve. Name "
+            "prepare.text.t5, with prepare.text.vocabulary=full and prepare.retrieval.enabled=false"
+        )
+    tokenizer, config = _read_t5(text.t5)
+    Vocabulary.of(tokenizer, text.time_bins, None).save(folder)
+    write_json(folder / _T5_CONFIG, config)
+    write_json(folder / _FEATURES, {"mean": [0.0] * width})
+
+
+def require_same_t5(settings: Preparation, earlier: Assets) -> None:
+    text = settings.text
+    config = _scratch_config(text.scratch) if text.t5 is None else _read_t5(text.t5)[1]
+    for name in _scratch_config(text.scratch):
+        if config.get(name) != earlier.t5_config.get(name):
+            raise InputError(
+                f"prepare.text gives a T5 whose {name} is {config.get(name)}, but that of "
+                f"init_from is {earlier.t5_config.get(name)}. Use that model's prepare.text.t5."
+            )
+
+
 def _sentences(corpus: "TrainingCorpus") -> Iterator[str]:
     for video, events in corpus.examples():
         yield from (as_sentence(event.sentence) for event in (*events, *video.speech))

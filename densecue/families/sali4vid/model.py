@@ -4,7 +4,7 @@ Shapes: B videos, T frames, F feature width, D T5's width, S speech tokens, L ta
 M memory entries (frames, then segments, then speech).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ _FEWEST_SEGMENTS = 32
 
 
 class Sali4Vid(Network):
+    OPTIONAL_PARTS = ("retrieval_to_text", "saliency", "grounder")
     vocabulary_fingerprint: Tensor
 
     def __init__(self, recipe: Sali4VidRecipe, assets: Assets, pretrained: bool) -> None:
@@ -70,7 +71,7 @@ class Sali4Vid(Network):
             self.grounder = Grounder(
                 recipe.model.grounding, assets.vocabulary, assets.feature_width, self.t5
             )
-        # Two vocabularies of one size would otherwise pass for each other.
+        # Nothing reads it, but stored weights have it and are loaded strictly.
         self.register_buffer(_VOCABULARY, torch.tensor(int(self._vocabulary.fingerprint[:15], 16)))
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
@@ -169,15 +170,6 @@ class Sali4Vid(Network):
             if own := [p for name, p in trained if name.startswith(prefix)]:
                 groups.append({"params": own, "lr": rate})
         return groups
-
-    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
-        own = self.vocabulary_fingerprint
-        if not torch.equal(weights.get(_VOCABULARY, own), own):
-            raise InputError(
-                f"the model in {source} has another vocabulary. Use its prepare.text settings; "
-                "a vocabulary that is fitted on the training split needs its data too."
-            )
-        self.load_weights(weights, source, may_lack=_NOT_IN_VID2SEQ)
 
     def import_checkpoint(self, path: Path) -> None:
         conflicts = {

@@ -167,6 +167,11 @@ class Sali4VidRecipe(Recipe):
         "model.video_gain",
         "model.time_smoothing",
     )
+    FITTED_ANEW = (
+        "prepare.text.vocabulary",
+        "prepare.max_target_tokens",
+        "prepare.max_speech_tokens",
+    )
     DECODING = ("decoding", "model.decoding")
 
     @property

@@ -63,6 +63,12 @@ class Vocabulary:
     def fingerprint(self) -> str:
         return fingerprint([self._tokenizer.id_to_token(source) for source in self.kept])
 
+    @property
+    def labels(self) -> list[str]:
+        """What each token stands for, in any vocabulary."""
+        times = [f"<time {number} of {self.time_bins}>" for number in range(self.time_bins)]
+        return [str(self._tokenizer.id_to_token(source)) for source in self.kept] + times
+
     def encode(self, text: str) -> list[int]:
         sources = self._tokenizer.encode(text, add_special_tokens=False).ids
         return [self._word_ids.get(source, UNKNOWN) for source in sources]

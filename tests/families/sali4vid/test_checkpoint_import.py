@@ -6,12 +6,16 @@ import fractions
 import pytest
 import torch
 from torch import nn
-from transformers import T5Config, T5ForConditionalGeneration
+from transformers import PreTrainedTokenizerFast, T5Config, T5ForConditionalGeneration
 
+import densecue
+from densecue.cli import main
 from densecue.errors import InputError
+from densecue.families.sali4vid.vocabulary import fit_word_tokenizer
 from densecue.training.loop import build_network
+from tests.end_to_end.commands import as_arguments
 from tests.families.sali4vid.small import small_job, small_network
-from tests.local import batch_of
+from tests.local import batch_of, densecue_json
 
 SETTINGS = {
     "model.mask_padding": False,
@@ -139,3 +143,26 @@ def test_other_files_are_refused(output, tmp_path, source):
 def test_masked_padding_is_refused(output, tmp_path, source):
     with pytest.raises(InputError, match=r"set model\.mask_padding=false"):
         imported(output, tmp_path / "v.pth", source.checkpoint(), {"model.mask_padding": True})
+
+
+def test_the_import_command_gives_a_model_that_captions(tmp_path, capsys):
+    words = fit_word_tokenizer(["stir the soup ."])
+    t5 = T5Config(vocab_size=words.get_vocab_size(), d_model=32, d_kv=8, num_heads=4, d_ff=128)
+    t5.num_layers = t5.num_decoder_layers = 2
+    t5.save_pretrained(tmp_path / "t5")
+    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "t5")
+    source = Vid2Seq(words.get_vocab_size() + 100)
+    torch.save(source.checkpoint(), tmp_path / "released.pth")
+    settings = {"prepare.text.t5": str(tmp_path / "t5"), "dataset.features.width": 64}
+    settings |= {"prepare.frames": 32, "model.decoding.max_tokens": 12}
+    settings |= {"model.temporal": {"layers": 2, "heads": 4, "width": 64, "mlp_width": 128}}
+    command = ["import", tmp_path / "released.pth", *as_arguments(settings), "--to", tmp_path / "m"]
+    result = densecue_json(capsys, *command)
+    assert (result["features"]["fps"], result["features"]["trained_with_speech"]) == (1, True)
+
+    model = densecue.load(result["bundle"])
+    assert torch.equal(model.network.t5.shared.weight, source.t5_model.shared.weight)
+    events = model.caption(torch.randn(20, 64), speech=[densecue.Event(1, 2, "stir the soup")])
+    assert all(0 <= event.start <= event.end <= 20 for event in events)
+    assert main(list(map(str, command))) == 2
+    assert "exists already" in capsys.readouterr().err

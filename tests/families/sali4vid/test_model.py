@@ -9,9 +9,16 @@ from densecue.families.sali4vid.diagnostics import attention_diagnostics
 from densecue.families.sali4vid.settings import Model, Transformer
 from densecue.families.sali4vid.temporal_encoder import TemporalEncoder
 from densecue.schema import Event, Video
+from densecue.training.loop import build_network
 from densecue.training.step import Stepper
-from tests.families.sali4vid.small import TRAINING_ROWS, mean_loss, preparer_of, small_network
-from tests.local import CPU, batch_of
+from tests.families.sali4vid.small import (
+    TRAINING_ROWS,
+    mean_loss,
+    preparer_of,
+    small_job,
+    small_network,
+)
+from tests.local import CPU, batch_of, saved
 
 
 def test_the_temporal_encoder_is_a_pre_norm_transformer():
@@ -127,21 +134,14 @@ def test_new_parameters_have_their_own_rate_and_frozen_ones_none(output):
     assert {float(step) for name, step in moved.items() if name.startswith("t5.encoder")} == {0}
 
 
-def test_stage_two_may_lack_only_its_new_parameters(output):
-    _, first = small_network(output, {"prepare.retrieval.enabled": False, "train.seed": 1})
-    _, second = small_network(output)
+def test_stage_two_may_lack_only_its_new_parameters(output, tmp_path):
+    job, first = small_network(output, {"prepare.retrieval.enabled": False, "train.seed": 1})
     weights = first.weights()
-    second.start_from(weights, "stage 1")
+    second = build_network(small_job(output, start=saved(job, weights, tmp_path / "whole")))
     assert all(torch.equal(second.weights()[name], weights[name]) for name in weights)
     del weights["temporal.positions"]
     with pytest.raises(InputError, match=r"temporal\.positions is missing"):
-        second.start_from(weights, "stage 1")
-
-
-def test_a_start_with_another_vocabulary_is_refused(output):
-    _, other = small_network(output, {"dataset.generator.train_videos": 2})
-    with pytest.raises(InputError, match="another vocabulary"):
-        small_network(output)[1].start_from(other.weights(), "stage 1")
+        build_network(small_job(output, start=saved(job, weights, tmp_path / "part")))
 
 
 def test_attention_diagnostics_match_values_worked_out_separately():

@@ -1,0 +1,1 @@
+"""Captions with no trained model: cut a video into scenes, and have each described."""

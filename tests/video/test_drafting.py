@@ -1,0 +1,149 @@
+"""Captions with no trained model, and SigLIP's paired towers."""
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from PIL import Image, ImageDraw
+
+from densecue import Event
+from densecue.cli import main
+from densecue.config.card import Card
+from densecue.data.extracted import Extraction
+from densecue.drafting.describer import whole_sentences
+from densecue.drafting.scenes import find_scenes, key_frames, split_long
+from densecue.formats.annotations import read_annotations
+from densecue.formats.writers import write_table
+from densecue.report.review import VideoReview
+from densecue.report.thumbnails import add_thumbnails
+from densecue.retrieval.text_space import TextSpace
+from densecue.schema import Video
+from densecue.video.encoder import FrameEncoder
+from densecue.video.frames import frames_at
+from tests.local import densecue_json
+from tests.video.films import write_greys, write_video
+
+FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
+
+
+def at_angles(*degrees):
+    return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=1)
+
+
+def test_a_short_scene_joins_the_neighbour_that_it_is_like():
+    features = at_angles(*[0] * 20, 110, 110, *[170] * 20)
+    assert find_scenes(features, 1, 1) == [range(20), range(20, 22), range(22, 42)]
+    assert find_scenes(features, 1, 3) == [range(20), range(20, 42)]
+    assert find_scenes(features, 1, 100) == [range(42)]
+
+
+def test_a_long_scene_is_cut_where_it_changes_most():
+    features = at_angles(*[90] * 5, *[0] * 12, *[8] * 8)
+    assert split_long(features, range(5, 25), 15) == [range(5, 17), range(17, 25)]
+    assert split_long(features, range(3), 0.5) == [range(1), range(1, 2), range(2, 3)]
+
+
+def test_noise_in_a_still_video_is_no_cut():
+    features = at_angles(*np.random.default_rng(0).normal(0, 1, 60))
+    assert find_scenes(features, 1, 0) == [range(60)]
+    assert find_scenes(features[:1], 1, 6) == [range(1)]
+
+
+def test_a_key_frame_is_the_most_typical_of_its_part():
+    features = at_angles(0, 0, 20, 45, 80, 90, 100)
+    assert key_frames(features, range(1, 7), 2) == [2, 5]
+    assert key_frames(features, range(1), 3) == [0]
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [("A dog runs. It is 2.5 m", "A dog runs."), ("a dog on a 2.5 m", "a dog on a 2.5 m")],
+)
+def test_a_sentence_that_was_cut_off_is_dropped(text, kept):
+    assert whole_sentences(text) == kept
+
+
+def test_drafts_read_back_as_annotations_and_run_no_formula(tmp_path):
+    videos = {
+        "-aB_c": [Event(0, 4.5, '=1+1, said "he"'), Event(4.5, 9, "Un café.")],
+        "007": [Event(0, 1, "A dog runs.")],
+    }
+    write_table(tmp_path / "drafts.csv", videos, "some/model")
+    read = read_annotations(tmp_path / "drafts.csv")
+    assert {id_: list(annotation.events) for id_, annotation in read.items()} == videos
+    text = (tmp_path / "drafts.csv").read_text(encoding="utf-8-sig")
+    assert ' -aB_c,0.00,4.50," =1+1' in text
+    assert text.count("model-labelled by some/model") == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["features.npy"], "only a --model can caption features"),
+        (["film.mp4", "--to", "drafts.csv"], "may hold corrections"),
+        (["film.mp4", "--set", "min_second=1"], "Did you mean min_seconds?"),
+        (["film.mp4", "--model", "any", "--prompt", "Who?"], "with no --model"),
+    ],
+)
+def test_wrong_requests_fail_before_any_download(tmp_path, capsys, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    for name in ("features.npy", "film.mp4", "drafts.csv"):
+        (tmp_path / name).write_text("kept")
+    assert main(["caption", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+    assert (tmp_path / "drafts.csv").read_text() == "kept"
+
+
+def test_chosen_frames_and_thumbnails_come_from_their_times(tmp_path):
+    write_greys(tmp_path / "clip.mp4", 8)
+    every = [np.mean(frame) for frame in frames_at(tmp_path / "clip.mp4", 1, range(20), 16)]
+    assert len(every) == len(set(every)) == 8
+    some = list(frames_at(tmp_path / "clip.mp4", 1, [2, 2, 6], 16))
+    assert [np.mean(frame) for frame in some] == [every[2], every[2], every[6]]
+    assert max(some[0].size) == 16
+
+    videos = [VideoReview(id_, [], [], 0, 0, duration=8) for id_ in ("v_clip", "absent")]
+    add_thumbnails(videos, tmp_path)
+    assert [len(set(video.thumbnails)) for video in videos] == [8, 0]
+
+
+def picture(colour, shape):
+    image = Image.new("RGB", (224, 224), "white")
+    getattr(ImageDraw.Draw(image), shape)((40, 40, 184, 184), fill=colour)
+    return image
+
+
+@pytest.mark.slow
+def test_a_video_is_captioned_with_no_model(tmp_path, capsys, resnet):
+    describer = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+    snapshot_download(describer, allow_patterns=FILES)
+    shots = [picture("red", "ellipse")] * 4 + [picture("blue", "rectangle")] * 5
+    write_video(tmp_path / "film.mp4", list(enumerate(shots)), 9)
+    flags = ["--describer", describer, "--prompt", "What shape is this?", "--format", "csv"]
+    result = densecue_json(capsys, "caption", tmp_path / "film.mp4", *flags, "--output", tmp_path)
+    first, second = result["results"]["film"]
+    assert (first["timestamp"], second["timestamp"]) == ([0, 4], [4, 9])
+    assert "circle" in first["sentence"].lower()
+    assert "square" in second["sentence"].lower()
+    read = densecue_json(capsys, "inspect", *result["files"])
+    assert read["film"]["sentences"] == [first["sentence"], second["sentence"]]
+
+
+@pytest.mark.slow
+def test_siglips_text_tower_finds_its_own_frames(tmp_path):
+    name = "google/siglip-base-patch16-224"
+    snapshot_download(name, allow_patterns=FILES)
+    values = {"name": "own", "root": ".", "splits": {"train": "none"}, "videos": "."}
+    card = Card.parse(values | {"features": {"encoder": name}}, "card")
+    assert (card.text_encoder.kind, card.mismatches()) == ("siglip", [])
+    shown = {
+        "A red circle.": picture("red", "ellipse"),
+        "A blue square.": picture("blue", "rectangle"),
+        "A green circle.": picture("green", "ellipse"),
+    }
+    encoder = FrameEncoder(Extraction.of_card(card), torch.device("cpu"))
+    frames = encoder.encode((image, 1) for image in shown.values())
+    # Wrong captions, so that nothing which is fitted can help.
+    examples = [(Video("a", 3, frames), [Event(0, 3, "Nothing.")])]
+    texts = TextSpace.fit(card.text_encoder, examples, tmp_path).embed(list(shown))
+    assert (frames.astype(float) @ texts.T).argmax(axis=1).tolist() == [0, 1, 2]
