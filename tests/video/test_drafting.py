@@ -6,11 +6,12 @@ import torch
 from huggingface_hub import snapshot_download
 from PIL import Image, ImageDraw
 
-from densecue import Event
+from densecue import Event, InputError
 from densecue.cli import main
 from densecue.config.card import Card
+from densecue.config.drafting import Drafting
 from densecue.data.extracted import Extraction
-from densecue.drafting.describer import whole_sentences
+from densecue.drafting.describer import Describer, whole_sentences
 from densecue.drafting.scenes import find_scenes, key_frames, split_long
 from densecue.formats.annotations import read_annotations
 from densecue.formats.writers import write_table
@@ -111,6 +112,30 @@ def picture(colour, shape):
     image = Image.new("RGB", (224, 224), "white")
     getattr(ImageDraw.Draw(image), shape)((40, 40, 184, 184), fill=colour)
     return image
+
+
+def test_a_captioner_with_no_chat_template_goes_on_from_the_prompt(tmp_path):
+    from transformers import BertTokenizer, BlipConfig, BlipImageProcessor, BlipProcessor
+    from transformers import BlipForConditionalGeneration as Blip
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "photo", "dog"]
+    size = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    size |= {"num_attention_heads": 1}
+    text = size | {"vocab_size": len(words), "bos_token_id": 2, "sep_token_id": 3}
+    config = BlipConfig(text_config=text, vision_config=size | {"image_size": 32})
+    Blip(config).save_pretrained(tmp_path)
+    tokenizer = BertTokenizer({word: number for number, word in enumerate(words)})
+    pictures = BlipImageProcessor(size={"height": 32, "width": 32})
+    BlipProcessor(pictures, tokenizer).save_pretrained(tmp_path)
+
+    def describe(**settings):
+        describer = Describer(Drafting(describer=str(tmp_path), **settings), torch.device("cpu"))
+        return describer.describe([picture("red", "ellipse")], "")
+
+    assert describe(prompt="a photo").startswith("a photo")
+    assert set(describe().split()) <= set(words[5:])
+    with pytest.raises(InputError, match="takes one frame"):
+        describe(frames=2)
 
 
 @pytest.mark.slow
