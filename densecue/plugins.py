@@ -48,10 +48,14 @@ def folders() -> list[Path]:
     return [Path(p) for spec in specs if spec for p in spec.submodule_search_locations or ()]
 
 
+def metric_names() -> list[str]:
+    return [*METRICS, *names(ADDED_METRICS)]
+
+
 def metric_problem(name: str) -> str | None:
     if name in METRICS or name in names(ADDED_METRICS):
         return None
-    return f"metric {name}. {suggest(name, [*METRICS, *names(ADDED_METRICS)])}"
+    return f"metric {name}. {suggest(name, metric_names())}"
 
 
 def in_metric_order(metrics: Collection[str]) -> list[str]:

@@ -14,7 +14,6 @@ _SECONDS_BETWEEN_LINES = 30
 
 @dataclass(frozen=True)
 class Standing:
-    task: str
     done: int
     total: int
     unit: str
@@ -37,14 +36,14 @@ Display = Callable[[str, Standing | None], None]
 class PlainLines:
     """For a log: a line now and then for each task, and none for one that is soon over."""
 
-    def __init__(self, seconds: float = _SECONDS_BETWEEN_LINES) -> None:
-        self._seconds, self._shown = seconds, dict[str, float]()
+    def __init__(self) -> None:
+        self._shown: dict[str, float] = {}
 
     def __call__(self, task: str, standing: Standing | None) -> None:
         now = time.monotonic()
         if standing is None:
             self._shown.pop(task, None)
-        elif now - self._shown.setdefault(task, now) >= self._seconds:
+        elif now - self._shown.setdefault(task, now) >= _SECONDS_BETWEEN_LINES:
             self._shown[task] = now
             logger.info("%s: %s", task, standing)
 
@@ -73,7 +72,7 @@ def advance(task: str, done: int, total: int, unit: str, deadline: float | None 
     left = (now - began) / (done - done_before) * (total - done) if done > done_before else None
     if deadline is not None:
         left = max(0.0, min(deadline, left or deadline))
-    standing = Standing(task, done, total, unit, left)
+    standing = Standing(done, total, unit, left)
     if done < total:
         _displays[-1](task, standing)
     else:

@@ -1,6 +1,5 @@
 """What `train --dry-run` and `tune --dry-run` print: the resolved settings, and the plan."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from densecue.data.prepare import prepare_shards
 from densecue.data.tuning import hold_out
 from densecue.families import stages
 from densecue.search.plan import SearchPlan
+from densecue.training.order import steps_per_epoch
 
 _CLOSING = "# Nothing was trained. The data's shards are written, and the real run will find them."
 
@@ -51,7 +51,7 @@ def _run(recipe: Recipe, output: Path) -> dict[str, Any]:
         "stages": [
             {
                 "epochs": stage.train.last_epoch,
-                "steps_per_epoch": math.ceil(training / stage.train.batch_size),
+                "steps_per_epoch": steps_per_epoch(training, stage.train),
             }
             for stage in chain
         ],

@@ -158,11 +158,9 @@ def _baselines(
     scores: dict[str, float], rivals: dict[str, dict[str, float]], protocol: str
 ) -> Result:
     names = {"blind": "blind guess", "probe": "linear probe"}
-    rows = [
-        [name, *(f"{values[metric]:.2f}" if metric in values else "-" for metric in scores)]
-        for name, values in {"model": scores, **{names[k]: v for k, v in rivals.items()}}.items()
-    ]
-    return Result({"baselines": rivals}, table([protocol, *scores], rows) if rivals else "")
+    named = {names[who]: values for who, values in rivals.items()}
+    text = jobs.score_table(protocol, "model", scores, named) if rivals else ""
+    return Result({"baselines": rivals}, text)
 
 
 def _record(

@@ -58,6 +58,16 @@ def heading(summary: dict[str, Any]) -> str:
     )
 
 
+def score_table(
+    corner: str, label: str, scores: dict[str, float], rivals: dict[str, dict[str, float]]
+) -> str:
+    rows = [
+        [name, *(f"{values[metric]:.2f}" if metric in values else "-" for metric in scores)]
+        for name, values in {label: scores, **rivals}.items()
+    ]
+    return table([corner, *scores], rows)
+
+
 def reported_scores(summary: dict[str, Any], label: str) -> str:
     """The model beside the baselines, on the reporting split."""
     reporting, baseline = summary["reporting"], summary["baseline"]
@@ -65,10 +75,6 @@ def reported_scores(summary: dict[str, Any], label: str) -> str:
     rivals = {"blind guess": baseline["scores"][split]}
     if baseline["probe"]:
         rivals["linear probe"] = baseline["probe"][split]
-    rows = [
-        [name, *(f"{values[metric]:.2f}" if metric in values else "-" for metric in scores)]
-        for name, values in {label: scores, **rivals}.items()
-    ]
     spans = ", ".join(f"{start:.0%} to {end:.0%}" for start, end in baseline["spans"])
     if len(baseline["spans"]) > _SPANS_SHOWN:
         spans = f"the same {len(baseline['spans'])} spans"
@@ -76,7 +82,7 @@ def reported_scores(summary: dict[str, Any], label: str) -> str:
         f"Scores on {split}, which also did the selecting, so they are too high:"
         if reporting["is_selection_split"]
         else f"Scores on {split}, which took no part in any choice:",
-        table(["", *scores], rows),
+        score_table("", label, scores, rivals),
         f"The blind guess sees no feature. It says {baseline['caption']!r} "
         f"at {spans or 'each true segment'} of every video.",
     ]

@@ -11,7 +11,6 @@ from densecue.cli.result import Result, table
 from densecue.config import catalog
 from densecue.errors import InputError
 from densecue.families import NAMES
-from densecue.schema import METRICS
 
 EXAMPLES = """
 densecue list
@@ -39,7 +38,7 @@ def run(args: argparse.Namespace) -> Result:
         for kind, entries in data.items()
     }
     data["families"] = [*NAMES, *plugins.names(plugins.FAMILIES)]
-    data["metrics"] = [*METRICS, *plugins.names(plugins.ADDED_METRICS)]
+    data["metrics"] = plugins.metric_names()
     texts |= {kind: f"{kind}: {', '.join(data[kind])}" for kind in ("families", "metrics")}
     shown = [args.kind] if args.kind else list(data)
     return Result({kind: data[kind] for kind in shown}, "\n\n".join(texts[k] for k in shown))

@@ -26,9 +26,10 @@ class Pruner(FIFOScheduler):
                 EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
             )
             for trial in ledger.trials:
+                recipe = trial.recipe
                 # An interrupted trial's last epoch may not have been judged. It will come again.
                 for report in trial.reports if trial.is_over else trial.reports[:-1]:
-                    if trial.recipe.validates(report.epoch):
+                    if recipe.validates(report.epoch):
                         self._judge(trial.key, asdict(report))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Scorer:
             raise InputError(f"unknown protocol {protocol!r}. {suggest(protocol, list(PROTOCOLS))}")
         for name in metrics:
             if plugins.metric_problem(name):
-                every = [*METRICS, *plugins.names(plugins.ADDED_METRICS)]
+                every = plugins.metric_names()
                 raise InputError(f"unknown metric {name!r}. {suggest(name, every)}")
         if tokenizer not in (known := get_args(ScoringTokenizer)):
             raise InputError(f"unknown tokenizer {tokenizer!r}. {suggest(str(tokenizer), known)}")

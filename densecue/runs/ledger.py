@@ -99,6 +99,11 @@ class State(BaseModel):
     winner: int | None = None
     baseline: dict[str, Any] | None = None
 
+    def interrupt(self) -> None:
+        for entry in self.entries.values():
+            if entry.status == "running":
+                entry.end("interrupted")
+
 
 class Ledger:
     def __init__(self, folder: Path, state: State, check_claim: Callable[[], None]) -> None:
@@ -139,9 +144,7 @@ class Ledger:
         return entry
 
     def interrupt(self) -> None:
-        for entry in self.state.entries.values():
-            if entry.status == "running":
-                entry.end("interrupted")
+        self.state.interrupt()
 
     @property
     def trials(self) -> list[Entry]:

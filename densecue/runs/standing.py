@@ -20,9 +20,7 @@ def current_state(folder: Path) -> State:
     storage.fetch(folder / STATE)
     state = read_state(folder / STATE)
     if state.driver and state.driver.is_gone:
-        for entry in state.entries.values():
-            if entry.status == "running":
-                entry.end("interrupted")
+        state.interrupt()
     return state
 
 
