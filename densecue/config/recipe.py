@@ -18,6 +18,7 @@ from densecue.config.settings import (
     Seed,
     Settings,
     added,
+    flatten,
     merge,
 )
 from densecue.errors import InputError
@@ -28,8 +29,13 @@ from densecue.schema import METRICS, ScoringProtocol
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
 MODEL_URIS = ("models:/", "runs:/")
 TUNING_SPLIT = "tuning"
+TUNING_SHARE = 0.15
+"""What is held out where a choice must be made, and no share is given."""
 # Not fp16, in which T5 overflows.
 PredictionPrecision = Literal["auto", "fp32", "bf16"]
+Check = Literal[
+    "lost_labels", "no_speech", "other_assets", "other_features", "seen_videos", "text_encoder"
+]
 
 
 class Train(Settings):
@@ -75,7 +81,9 @@ class Validation(Settings):
     split: str = "val"
     """The split to report on."""
     tuning_share: Probability = 0.0
-    """The share of the training videos that is set aside to select on. With 0, `split` selects."""
+    """The share of the training videos that is set aside to select on. With 0, none is."""
+    select_on_report: bool = False
+    """Let `split` choose the epoch, as the papers do. Its scores are then too high."""
     every: Count = added(1)
     """Validate after every such epoch, and after the first and the last."""
     protocol: ScoringProtocol = "activitynet"
@@ -99,6 +107,20 @@ class Validation(Settings):
             if problem := metric_problem(metric):
                 raise ValueError(f"there is no {problem}")
         return metrics
+
+    @model_validator(mode="after")
+    def _one_split_selects(self) -> Self:
+        if self.select_on_report and self.tuning_share:
+            raise ValueError(
+                f"select_on_report leaves no use for tuning_share={self.tuning_share}. "
+                "Set validation.tuning_share=0."
+            )
+        return self
+
+    @property
+    def selects(self) -> bool:
+        """Whether the scores after each epoch may choose anything."""
+        return bool(self.tuning_share) or self.select_on_report
 
     def batch_size_on(self, device_type: str) -> int:
         """A GPU takes about as long over a token for many videos as for few."""
@@ -167,6 +189,8 @@ class Recipe(Settings):
     """Start from a model, a released checkpoint, or the result of another recipe."""
     init_settings: dict[str, Any] = Field(default_factory=dict)
     """Changes to that other recipe."""
+    allow: list[Check] = Field(default_factory=list)
+    """The checks that may not refuse this run. They change no result."""
 
     INHERITED: ClassVar[tuple[str, ...]] = ()
     """Settings that the `init_from` recipe takes from this one, so that its weights fit."""
@@ -199,6 +223,11 @@ class Recipe(Settings):
                 "decoding.fit needs held-out videos: give validation.tuning_share, "
                 "or set decoding.fit=false"
             )
+        if self.train.patience and not self.validation.selects:
+            raise ValueError(
+                f"train.patience would stop by the scores on {self.validation.split}, which is "
+                "reported. Give validation.tuning_share, or set validation.select_on_report=true."
+            )
         if self.train.patience and not self.keeps_best_epoch:
             raise ValueError(
                 "train.patience keeps the best epoch, but decoding.fit and train.stop_after keep "
@@ -218,7 +247,13 @@ class Recipe(Settings):
     @property
     def keeps_best_epoch(self) -> bool:
         """Otherwise it keeps the last."""
-        return self.train.stop_after is None and not self.decoding.fit
+        return self.validation.selects and self.train.stop_after is None and not self.decoding.fit
+
+    def refuse(self, check: Check, problem: str) -> None:
+        """Raise `problem`, which ends with its remedy, unless the check is allowed."""
+        if check not in self.allow:
+            names = ",".join([*self.allow, check])
+            raise InputError(f"{problem} To train all the same, add 'allow=[{names}]'.")
 
     def validates(self, epoch: int) -> bool:
         # After the first, so that a run which is cut short always has a scored model.
@@ -251,6 +286,15 @@ class Recipe(Settings):
         return self.prepare
 
 
+def as_stored(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The settings in a bundle or a job's state. Before version 0.2, some split always selected."""
+    validation, train = values.get("validation", {}), values.get("train", {})
+    if "select_on_report" in validation:
+        return values
+    selected = not (validation.get("tuning_share") or train.get("stop_after"))
+    return merge(values, {"validation.select_on_report": selected})
+
+
 def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = None) -> Any:
     """The unchecked settings of a recipe: its file and those it extends, then each of `changes`."""
     values: dict[str, Any] = {}
@@ -266,6 +310,9 @@ def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = 
                 values.update(init_from=None, init_settings={})
             else:
                 values = merge(values, {key: value})
+    given = flatten(values)
+    if given.get("train.patience") and not given.get("validation.select_on_report"):
+        values = merge({"validation": {"tuning_share": TUNING_SHARE}}, values)
     return values
 
 

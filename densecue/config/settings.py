@@ -55,7 +55,7 @@ class Settings(BaseModel):
         values = self.to_json()
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
-            if field.json_schema_extra == _ADDED and value == field.default:
+            if name == "allow" or (field.json_schema_extra == _ADDED and value == field.default):
                 del values[name]
             elif isinstance(value, Settings):
                 values[name] = value.cache_key()

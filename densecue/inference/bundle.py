@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from densecue import __version__
+from densecue.config.card import TRAIN_SPLIT
 from densecue.config.decoding import CONSENSUS_ONLY
-from densecue.config.recipe import Recipe
+from densecue.config.recipe import Recipe, as_stored
 from densecue.config.settings import flatten, merge
+from densecue.data.seen import SeenVideos, VideoMark, VideoSet
 from densecue.errors import InputError
 from densecue.families import parse_recipe
-from densecue.files import atomic_folder, read_versioned, write_json
+from densecue.files import atomic_folder, read_json, read_versioned, write_json
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 FORMAT_VERSION = 1
 INDEX = "bundle.json"
 _WEIGHTS = "model.safetensors"
 _ASSETS = "assets"
+_VIDEOS = "videos.json"
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Bundle:
     made them; and what the training videos were like."""
     training: dict[str, Any]
     """The epoch of these weights, their scores, the data's fingerprints and its usual events."""
+    videos: SeenVideos | None = field(default=None, compare=False)
+    """None in an imported model, and in one from before version 0.2."""
 
     @classmethod
     def open(cls, folder: Path) -> Bundle:
@@ -41,14 +49,50 @@ class Bundle:
             raise InputError(f"{folder} is not a model bundle: it has no {INDEX}")
         index = read_versioned(folder / INDEX, "model bundle", FORMAT_VERSION)
         try:
-            recipe = parse_recipe(index["recipe"], str(folder / INDEX))
-            return cls(folder, recipe, index["features"], index["training"])
+            recipe = parse_recipe(as_stored(index["recipe"]), str(folder / INDEX))
+            return cls(folder, recipe, index["features"], index["training"], _videos(folder))
         except KeyError as error:
             raise InputError(f"{folder / INDEX} is damaged: it has no {error}") from None
 
     @property
     def assets(self) -> Path:
         return self.folder / _ASSETS
+
+    def trained_on(
+        self, video_id: str, duration: float | None, features: np.ndarray | None = None
+    ) -> bool | None:
+        """Whether it, or a model that it started from, is recorded to have trained on the video.
+
+        With `features`, a renamed video is found, and a namesake of equal duration is told apart.
+        """
+        return self.videos and VideoMark.of(video_id, duration, features) in self.videos.trained_on
+
+    def chosen_on(
+        self, video_id: str, duration: float | None, features: np.ndarray | None = None
+    ) -> bool | None:
+        """As `trained_on`, for the videos whose scores chose an epoch, a trial or the decoding."""
+        return self.videos and VideoMark.of(video_id, duration, features) in self.videos.chosen_on
+
+    def seen_in(self, shard_folders: Path) -> SeenVideos | None:
+        """`videos`. A model that records none has those of its shards, if they are still there."""
+        if self.videos or "data_fingerprint" not in self.training:
+            return self.videos
+        from densecue.data.shards import MANIFEST, Shards
+
+        def videos(shards: Shards, split: str) -> VideoSet:
+            return VideoSet(VideoMark.of_video(video) for video, _ in shards.records(split))
+
+        validation = self.recipe.validation
+        for manifest in shard_folders.glob(f"*/{MANIFEST}"):
+            # Damaged shards are as good as none.
+            with suppress(InputError):
+                shards = Shards.open(manifest.parent)
+                if shards.fingerprint == self.training["data_fingerprint"]:
+                    chosen_on = VideoSet()
+                    if validation.selects:
+                        chosen_on = videos(shards, validation.selection_split)
+                    return SeenVideos(videos(shards, TRAIN_SPLIT), chosen_on)
+        return None
 
     def with_decoding(self, changes: Mapping[str, Any]) -> Bundle:
         """The same model under other decoding settings, which have their dotted names."""
@@ -94,8 +138,19 @@ class Bundle:
         }
         with atomic_folder(self.folder) as scratch:
             write_json(scratch / INDEX, index)
+            if self.videos:
+                (scratch / _VIDEOS).write_text(json.dumps(self.videos.to_json()), encoding="utf-8")
             save_file(dict(weights), scratch / _WEIGHTS)
             # safetensors makes its files private, and a bundle is for sharing.
             shutil.copymode(scratch / INDEX, scratch / _WEIGHTS)
             # Copied, not linked: damage to the cache must not reach a finished model.
             shutil.copytree(assets, scratch / _ASSETS)
+
+
+def _videos(folder: Path) -> SeenVideos | None:
+    if not (path := folder / _VIDEOS).is_file():
+        return None
+    try:
+        return SeenVideos.from_json(read_json(path))
+    except (KeyError, TypeError):
+        raise InputError(f"{path} is damaged: it does not list videos") from None

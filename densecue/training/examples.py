@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 
 from densecue import storage
+from densecue.data.seen import VideoMark
 from densecue.errors import DensecueError, InputError
 from densecue.families import get_family
 from densecue.files import read_json
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 INDEX = "examples.json"
 SHARED_FILE = "arrays.parquet"
-LAYOUT = 2
+LAYOUT = 3
 """Examples in another layout are prepared again, in the same folder."""
 
 
@@ -109,6 +110,10 @@ class Examples:
     @cached_property
     def ids(self) -> list[str]:
         return [video_id for file in self._index["files"] for video_id in file["ids"]]
+
+    @cached_property
+    def marks(self) -> list[VideoMark]:
+        return [VideoMark(*mark) for file in self._index["files"] for mark in file["marks"]]
 
     @cached_property
     def lengths(self) -> list[int]:

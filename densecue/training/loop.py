@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 
 from densecue import storage
 from densecue.config.objective import objective_value
+from densecue.data.seen import SeenVideos, VideoSet
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError
 from densecue.families import get_family
@@ -198,7 +200,15 @@ class Loop:
         }
         recipe = self._job.recipe.model_copy(update={"decoding": self._validator.decoding})
         folder = bundle_folder(self._job.folder, report.epoch)
-        return Bundle(folder, recipe, self._shards.feature_recipe, training)
+        return Bundle(folder, recipe, self._shards.feature_recipe, training, self._seen_videos)
+
+    @cached_property
+    def _seen_videos(self) -> SeenVideos:
+        marks, trained = self._examples.marks, len(self._examples.training_rows)
+        chosen_on = marks[trained:] if self._job.recipe.validation.selects else []
+        own, start = SeenVideos(VideoSet(marks[:trained]), VideoSet(chosen_on)), self._job.start
+        earlier = start and start.is_dir() and Bundle.open(start).seen_in(self._job.shards.parent)
+        return own | earlier if earlier else own
 
     def _earlier_epochs(self) -> list[int]:
         """The epoch that each earlier stage was taken at."""

@@ -20,6 +20,7 @@ from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
 from densecue.data.cleaning import training_events
+from densecue.data.seen import VideoMark
 from densecue.data.shards import Shards, read_shard, write_table
 from densecue.families import get_family
 from densecue.families.corpus import TrainingCorpus, text_encoder_key
@@ -79,7 +80,7 @@ class ShardPreparer:
         recipe, new, family, preparer = self._recipe, self._new, self._family, self._preparer
         storage.require(shard.parent)
         preparer.tally.clear()
-        ids, lengths, own, shared = [], [], [], []
+        ids, marks, lengths, own, shared = [], [], [], [], []
         for video, published in read_shard(shard):
             events = training_events(published, video.duration) if for_training else published
             video = visible_video(video, events, recipe.needs_segments)
@@ -87,6 +88,7 @@ class ShardPreparer:
             if for_training:
                 example |= preparer.targets(video, events)
             ids.append(video.id)
+            marks.append(VideoMark.of_video(video))
             lengths.append(int(example.get("speech_length", 0)))
             own.append(_encoded({k: v for k, v in example.items() if k in family.searched_arrays}))
             shared.append(
@@ -105,6 +107,7 @@ class ShardPreparer:
             "name": name,
             "shared": key,
             "ids": ids,
+            "marks": marks,
             "lengths": lengths,
             "bytes": sum(map(len, own + shared)),
             "counts": {
