@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from densecue.models import load
     from densecue.scoring import score
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Captioner",
     "DensecueError",

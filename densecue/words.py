@@ -1,0 +1,33 @@
+"""The one rule for words in any language: Unicode's word boundaries (UAX #29).
+
+A letter keeps its marks, and scripts without spaces are split by character.
+"""
+
+import unicodedata
+
+import regex
+
+# Unicode keeps a run of katakana together, unlike the other scripts of Japanese.
+_BOUNDARY = regex.compile(r"\b|(?=[\p{Katakana}ーｰ])", regex.WORD | regex.VERSION1)
+# Unicode counts these signs as punctuation, though they carry meaning: C#, 50%.
+_NO_WORD = regex.compile(r"[[\s\p{P}\p{Cc}\p{Cf}]--[#%‰&@]]+", regex.VERSION1)
+_SIGNS_OF_NUMBERS = ("-", "/")
+
+
+def segments(text: str) -> list[str]:
+    """The text cut into words, spaces and punctuation. Joined, they are the text again."""
+    return [segment for segment in _BOUNDARY.split(text) if segment]
+
+
+def split_words(text: str) -> list[str]:
+    """The words by which texts are compared: normalised, case-folded, and without punctuation.
+
+    Signs and emoji are words, so that `+5` differs from `-5`, and `C++` from `C#`.
+    """
+    folded = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    parts = segments(folded)
+    return [
+        part
+        for part, following in zip(parts, [*parts[1:], ""], strict=False)
+        if not _NO_WORD.fullmatch(part) or (part in _SIGNS_OF_NUMBERS and following[:1].isdigit())
+    ]
