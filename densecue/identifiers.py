@@ -14,6 +14,10 @@ VIDEO_SUFFIXES = (
 )
 # Vid2Seq's release of ViTT puts the number of the annotation set before the YouTube id.
 _NUMBERED_SET = re.compile(r"\d_([\w-]{11})", re.ASCII)
+# yt-dlp names a download `Title [ID]`, and one that it did not merge `Title [ID].f137`.
+_DOWNLOAD = re.compile(r".*\[([^\[\]\s]+)\](?:\.f[\w-]+)?")
+# Anything shorter in brackets, such as `HD` or `1080p`, is often shared by different videos.
+_SHORTEST_DOWNLOAD_ID = 6
 
 
 def without_video_suffix(video_id: str) -> str:
@@ -45,25 +49,42 @@ def in_other_folders(first: str, second: str) -> bool:
     return not _paths_agree(_parts(first), _parts(second))
 
 
+def inner_id(name: str) -> str | None:
+    """The id within a name that has a set's number before it, or a title as yt-dlp writes it."""
+    found = _NUMBERED_SET.fullmatch(name) or _DOWNLOAD.fullmatch(name)
+    return found[1] if found else None
+
+
 def _other_names(name: str) -> list[str]:
     """The likeliest first."""
-    numbered = _NUMBERED_SET.fullmatch(name)
-    names = [name, numbered[1]] if numbered else [name]
+    names = [name, inner] if (inner := inner_id(name)) else [name]
     # The prefix is added as well as removed: a YouTube id may itself begin with "v_".
     return list(dict.fromkeys(s for n in names for s in (n, n.removeprefix("v_"), f"v_{n}")))
 
 
+def core_name(video_id: str) -> str:
+    """What all spellings of an id share. Bundles store hashes of it, so it must not change."""
+    name = _parts(video_id).name
+    inner = inner_id(name) or ""
+    return re.sub("^(v_)+", "", inner if len(inner) >= _SHORTEST_DOWNLOAD_ID else name)
+
+
+def folders_of(video_id: str) -> tuple[str, ...]:
+    """The innermost first."""
+    return _parts(video_id).folders
+
+
 class IdIndex:
-    """Known ids, found with or without folders, `v_`, a set's number and a video file's suffix."""
+    """Known ids, found with or without folders, `v_`, a set's number, a title and a suffix."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self._parts = {known_id: _parts(known_id) for known_id in known}
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        self._numbered: dict[str, list[str]] = defaultdict(list)
+        self._by_inner_id: dict[str, list[str]] = defaultdict(list)
         for known_id, parts in self._parts.items():
             self._by_name[parts.name].append(known_id)
-            if numbered := _NUMBERED_SET.fullmatch(parts.name):
-                self._numbered[numbered[1]].append(known_id)
+            if inner := inner_id(parts.name):
+                self._by_inner_id[inner].append(known_id)
 
     def candidates(self, video_id: str, any_suffix: bool = False) -> list[str]:
         """The known ids that fit best. More than one means that the id is ambiguous."""
@@ -72,8 +93,11 @@ class IdIndex:
         wanted = _parts(video_id)
         names = _other_names(wanted.name) if wanted.name else []
         groups = [self._by_name.get(name, []) for name in names]
-        if not _NUMBERED_SET.fullmatch(wanted.name):
-            groups += [self._numbered.get(name, []) for name in names]
+        if not inner_id(wanted.name):
+            groups += [self._by_inner_id.get(name, []) for name in names]
+        elif _NUMBERED_SET.fullmatch(wanted.name):
+            inner = (id_ for name in names for id_ in self._by_inner_id.get(name, []))
+            groups.append([id_ for id_ in inner if _DOWNLOAD.fullmatch(self._parts[id_].name)])
         for group in groups:
             by_distance = defaultdict(list)
             for known_id in group:

@@ -1,11 +1,12 @@
 """Data set cards: where annotations, features and speech are, and what they are."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.file_format import AS_FOUND, FileFormat
@@ -18,14 +19,46 @@ TIMM = "timm/"
 """Starts the name of a timm encoder. Any other but SigLIP is open_clip's `MODEL/WEIGHTS`."""
 SIGLIP = "google/siglip"
 # Those fine-tuned on labels (`_ft_`) are no longer CLIP models.
-_TIMM_CLIP = re.compile(rf"{TIMM}(?!.*_ft_).*clip.*", re.IGNORECASE)
+TIMM_CLIP = re.compile(rf"{TIMM}(?!.*_ft_).*clip.*", re.IGNORECASE)
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
 NO_FEATURES = "none"
 """The encoder of a card with speech alone."""
 GENERATED = "generated"
 """The folder in the cache that holds generated data sets."""
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 SpeechSource = Literal["files", "embedded", "whisper"]
+DataCheck = Literal[
+    "frame_count", "zero_features", "late_speech", "speech_language", "speech_repeats_annotations"
+]
+# A name becomes part of file names and of a registered model's URI.
+_NOT_IN_NAMES = re.compile(r"""[!"#$%'*/:;<=>?@\[\\\]^`{|}~\x00-\x1f\x7f-\x9f\ud800-\udfff]+""")
+_LONGEST_NAME_BYTES = 200
+
+
+def name_from(text: str) -> str:
+    """The closest name that a data set may have. It is empty if nothing of the text can stay."""
+    name = _NOT_IN_NAMES.sub("-", unicodedata.normalize("NFC", text)).lstrip(".- ")
+    return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore").rstrip()
+
+
+def _data_set_name(name: Any) -> str:
+    # YAML reads a name such as 2024 as a number.
+    name = str(name) if type(name) is int else name
+    if not isinstance(name, str):
+        raise ValueError("a name is text, so put it in quotes")
+    name = unicodedata.normalize("NFC", name)
+    if not name or name != name_from(name):
+        raise ValueError(
+            "a name may have letters and digits of any script, inner spaces and the signs "
+            f"_.-+,&() in up to {_LONGEST_NAME_BYTES} bytes, and cannot start with a dot or a "
+            f"dash. Try {name_from(name) or 'videos'!r}."
+        )
+    return name
+
+
+def _split_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
+        raise ValueError("a split's name has the letters A to Z and digits, with _ . or - inside")
+    return name
 
 
 def _absolute_if_local(name: str) -> str:
@@ -36,6 +69,7 @@ def _absolute_if_local(name: str) -> str:
 
 
 ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
+SplitName = Annotated[str, AfterValidator(_split_name)]
 
 
 class Features(Settings):
@@ -47,7 +81,7 @@ class Features(Settings):
     width: Count | None = None
     fps: Positive | None = None
     normalized: bool | None = None
-    """Whether each frame has unit length."""
+    """Whether each frame has unit length. If true, those that do not are scaled to it."""
 
 
 class Transcription(Settings):
@@ -101,13 +135,13 @@ class Generator(Settings):
 
 
 class Card(Settings):
-    name: Name
+    name: Annotated[str, BeforeValidator(_data_set_name)]
     source: str = ""
     """Where a user gets the files. Shown when one is missing."""
     synthetic: bool = False
     root: str = ""
     """The folder that the card's other paths start from."""
-    splits: dict[Name, Annotated[list[str], Field(min_length=1)]]
+    splits: dict[SplitName, Annotated[list[str], Field(min_length=1)]]
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the videos that goes to `val`, where it names the same files as `train`."""
@@ -121,6 +155,8 @@ class Card(Settings):
     max_videos: Count | None = None
     """Use only the first videos of each split, for a quick trial run."""
     generator: Generator | None = None
+    allow: list[DataCheck] = added([])
+    """Checks of the data that are switched off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -154,6 +190,11 @@ class Card(Settings):
         if not isinstance(splits, dict):
             return splits
         return {k: [v] if isinstance(v, str) else v for k, v in splits.items() if v is not None}
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _one_check_or_several(cls, allow: Any) -> Any:
+        return [allow] if isinstance(allow, str) else allow
 
     @field_validator("root")
     @classmethod
@@ -204,21 +245,15 @@ class Card(Settings):
         return self
 
     def mismatches(self, recorded_encoder: str | None = None) -> list[str]:
-        """What is probably wrong with the encoders. No error, since stored models hold cards."""
-        encoder, text, found = recorded_encoder or self.features.encoder, self.text_encoder, []
-        if (tower := text.frame_encoder) and encoder not in (tower, "unknown", NO_FEATURES):
-            found.append(
-                f"the text encoder {tower} does not belong to the features, which are of "
-                f"{encoder}, so captions would be retrieved at random. Set dataset.text_encoder's "
-                "clip_model and clip_weights to match, or its kind to aligned."
-            )
-        if _TIMM_CLIP.fullmatch(encoder):
-            found.append(
-                f"{encoder} is a CLIP model, but as timm/NAME it lacks CLIP's projection: its "
-                "features are not the published ones, nor in the space of CLIP's text. Name it as "
-                f"open_clip does, such as {DEFAULT_ENCODER}."
-            )
-        return found
+        """Why the text encoder does not fit the features. No error, since bundles hold cards."""
+        encoder, tower = recorded_encoder or self.features.encoder, self.text_encoder.frame_encoder
+        if not tower or encoder in (tower, "unknown", NO_FEATURES):
+            return []
+        return [
+            f"the text encoder {tower} does not belong to the features, which are of "
+            f"{encoder}, so captions would be retrieved at random. Set dataset.text_encoder's "
+            "clip_model and clip_weights to match, or its kind to aligned."
+        ]
 
     @property
     def has_features(self) -> bool:
@@ -244,7 +279,7 @@ def is_extractable(encoder: str) -> bool:
 def card_values(name: str, changes: Mapping[str, Any], beside: Path | None = None) -> Any:
     """The unchecked settings of a card, with `changes` applied."""
     path = catalog.find("datasets", name, beside)
-    values = merge({"name": path.stem}, catalog.read_yaml(path))
+    values = merge({"name": name_from(path.stem)}, catalog.read_yaml(path))
     if not values.get("generator"):
         values.setdefault("root", str(path.parent))
     if isinstance(values.get("videos"), str):
