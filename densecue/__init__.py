@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from densecue.errors import DensecueError, InputError
 from densecue.schema import Event
+from densecue.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from densecue.api import evaluate, prepare, train, tune
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from densecue.models import load
     from densecue.scoring import score
 
-__version__ = "0.2.0"
+
 __all__ = [
     "Captioner",
     "DensecueError",

@@ -18,6 +18,7 @@ from densecue.storage.mirror import (
     require,
     write,
 )
+from densecue.storage.output import output_folder, output_path, require_local
 
 __all__ = [
     "CHECKSUMS",
@@ -31,10 +32,13 @@ __all__ = [
     "is_remote",
     "local_path",
     "names",
+    "output_folder",
+    "output_path",
     "publish",
     "remove",
     "require",
     "require_claimable",
+    "require_local",
     "require_undamaged",
     "write",
     "write_checksums",
