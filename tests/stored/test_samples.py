@@ -21,11 +21,16 @@ from densecue.training.loop import Loop
 from tests.local import CPU, densecue_json, make_job
 from tests.stored.write_sample import SEARCH, captions, settings_of
 
-# Those that the samples were written with.
-FAMILIES = ("mccl", "sali4vid")
+# sample-1 was written by commit 1cb7897, and sample-2 by 5b5492d.
+FAMILIES = {"sample-1": ("mccl", "sali4vid"), "sample-2": ("framewise", "mccl", "sali4vid")}
+every_search = pytest.mark.parametrize(
+    ("sample", "family"),
+    [(sample, family) for sample, families in FAMILIES.items() for family in families],
+    indirect=["sample"],
+)
 
 
-@pytest.fixture(params=["sample-1"])
+@pytest.fixture(params=FAMILIES)
 def sample(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "sample")
 
@@ -46,7 +51,7 @@ def test_extracted_features(sample):
     assert (folder.recipe.fps, record.duration, record.speech) == (1, 3, (Event(0, 1, "hello"),))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_search
 def test_a_bundle_gives_the_captions_that_it_gave(sample, family):
     expected = json.loads((sample / "captions.json").read_text())[family]
     assert expected
@@ -57,7 +62,7 @@ def test_a_bundle_gives_the_captions_that_it_gave(sample, family):
         assert {name: event[name] for name in stored} == pytest.approx(stored, rel=1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_search
 def test_its_command_continues_a_search(sample, family):
     plan = plan_search(f"{family}-demo", settings_of(family) | SEARCH | {"search.trials": 3})
     recipe = plan.recipe.model_copy(update={"dataset": locate(plan.recipe.dataset, sample)})
@@ -68,7 +73,7 @@ def test_its_command_continues_a_search(sample, family):
         assert TrialQueue(plan, ledger).start_next().key == "trial-002"
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_search
 def test_a_summary_gives_a_report(sample, family, capsys):
     root = make_job(f"{family}-demo", sample / "runs", settings_of(family)).recipe.dataset.root
     report = densecue_json(capsys, "report", sample / family, f"dataset.root={root}")

@@ -15,13 +15,17 @@ import numpy as np
 import densecue
 from densecue.data.extracted import Extracted, Extraction, FeatureFolder
 from densecue.data.shards import Shards
-from densecue.report.summary_file import read_summary
+from densecue.runs.summary_file import read_summary
 from densecue.schema import Event
 from tests.end_to_end.commands import as_arguments, run_json
 from tests.local import make_job, train
 
 DATA = {"dataset.generator.train_videos": 14, "dataset.generator.val_videos": 2}
 SMALL = {
+    "framewise": {
+        **{"model.width": 16, "model.layers": 1, "validation.tuning_share": 0.2},
+        **{"decoding.fit": True, "decoding.repeat_penalty": 0.5},
+    },
     "mccl": {
         **{"model.width": 64, "model.levels": 1, "model.heads": 1, "model.decoder_layers": 1},
         **{"model.encoder_layers": 0, "model.feedforward": 4, "model.descriptor_width": 4},
