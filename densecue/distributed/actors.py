@@ -36,13 +36,15 @@ def map_in_actors(
     use_gpus: bool,
 ) -> Generator[Outcome, None, None]:
     """Each item's outcome as it comes, in any order. `shared` is a folder that actors need."""
-    timeout = Resources().start_timeout
-    was_asleep = not any(node.cpus for node in live_nodes())
+    on_cpus = Resources(gpus_per_worker=0)
+    timeout = on_cpus.start_timeout
+    was_asleep = not any(node.cpus for node in live_nodes(on_cpus))
     if was_asleep:
         # Ray does not tell what its autoscaler can add, so one node is asked for and looked at.
         logger.info("No Ray node has a CPU to give. Waiting for an autoscaler to add one.")
         wait_until_free(Allocation(workers=1, cpus=1, gpus=0, concurrent_runs=1), timeout)
-    allocation = plan_actors(workers, len(items), live_nodes(), use_gpus, can_grow=was_asleep)
+    nodes = live_nodes(None if use_gpus else on_cpus)
+    allocation = plan_actors(workers, len(items), nodes, use_gpus, can_grow=was_asleep)
     wait_until_free(allocation, timeout)
     check_nodes(shared, [], None)
     logger.info("Ray Data runs %s", allocation)
@@ -58,6 +60,9 @@ def map_in_actors(
         compute=ray.data.ActorPoolStrategy(size=allocation.workers),
         num_cpus=allocation.cpus,
         num_gpus=allocation.gpus,
+        label_selector=allocation.labels,
+        # Ray leaves the GPUs in sight of an actor that has none, and a model would choose one.
+        runtime_env={"env_vars": {} if allocation.gpus else {"CUDA_VISIBLE_DEVICES": ""}},
         # Ray Data would restart for ever an actor that a file crashes or runs out of memory.
         max_restarts=0,
     )

@@ -4,6 +4,7 @@ Ray reads some of its settings when it is imported. So import it, and the module
 only inside `ray_session`.
 """
 
+import gc
 import logging
 import os
 import secrets
@@ -23,6 +24,8 @@ from densecue.errors import HaltError, InputError
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
 _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
+# At Python's default of 700, a new process spends a third of its imports looking for garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # One process less to start: a job saves every epoch, and has no use for a warning.
@@ -158,7 +161,7 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
                 dashboard_host="127.0.0.1",
                 runtime_env={
                     "env_vars": workers,
-                    "worker_process_setup_hook": f"{__name__}.{name_own_cluster.__name__}",
+                    "worker_process_setup_hook": f"{__name__}.{set_up_worker.__name__}",
                 },
                 **options,
             )
@@ -168,22 +171,19 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
             ) from None
 
 
-def name_own_cluster() -> None:
-    """Train frees a pruned trial's resources once the dashboard says that its controller is gone.
-
-    Left to guess, a worker may ask another Ray on this machine, or give up on finding two.
-    """
+def set_up_worker() -> None:
+    """Runs first in each process of the embedded Ray."""
     import ray
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Train frees a lost trial's resources once the dashboard says that its controller is gone.
+    # Left to guess, a worker may ask another Ray on this machine, or give up on finding two.
     os.environ["RAY_API_SERVER_ADDRESS"] = ray.get_runtime_context().gcs_address
 
 
 @contextmanager
-def environment(
-    values: Mapping[str, str] | None = None, defaults: Mapping[str, str] | None = None
-) -> Iterator[None]:
-    """Set variables for a block. `defaults` give way to the user's own."""
-    values = {k: os.environ.get(k, v) for k, v in (defaults or {}).items()} | dict(values or {})
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for a block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

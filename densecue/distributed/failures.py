@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfDiskError, OutOfMemoryError, RayError, RayTaskError
 
-from densecue.errors import CrashError, DensecueError, TransientError
-from densecue.training.faults import named_fault, worker_fault
+from densecue.errors import CrashError, DensecueError, HaltError, TransientError
+from densecue.training.faults import named_fault, out_of_memory, worker_fault
 
 
 @contextmanager
 def as_worker(folder: Path) -> Iterator[None]:
     """Name a fault in the process where it arose, which alone has its causes and traceback."""
     try:
-        yield
+        with explained("Ray", folder):
+            yield
     except Exception as error:
         raise worker_fault(error, folder) from None
 
@@ -27,11 +28,18 @@ def explained(doing: str, folder: Path) -> Iterator[None]:
         raise our_error(error, doing, folder) from None
 
 
-def our_error(error: Exception, doing: str, folder: Path) -> DensecueError:
+def our_error(
+    error: Exception, doing: str, folder: Path, otherwise: type[DensecueError] = CrashError
+) -> DensecueError:
     cause: BaseException = error
     while isinstance(cause, RayTaskError):
         cause = cause.cause
-    if named := named_fault(cause if isinstance(cause, DensecueError) else error, folder):
-        return named
-    is_lost = isinstance(cause, RayError)
-    return (TransientError if is_lost else CrashError)(f"{doing} failed: {error}")
+    if isinstance(cause, OutOfMemoryError):
+        return out_of_memory(cause)
+    if isinstance(cause, OutOfDiskError):
+        return HaltError(
+            "the disk that holds Ray's temporary files is full. Free some space, or move them "
+            "with RAY_TMPDIR, then repeat the command to continue."
+        )
+    kind = TransientError if isinstance(cause, RayError) else otherwise
+    return named_fault(cause, folder) or kind(f"{doing} failed: {error}")

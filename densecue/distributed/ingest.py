@@ -22,7 +22,7 @@ from ray.data import DataContext, DataIterator, Dataset, Datasource, ReadTask, T
 from ray.data.block import BlockMetadata
 
 from densecue.config.recipe import Train
-from densecue.distributed.failures import explained
+from densecue.distributed.failures import as_worker, explained
 from densecue.distributed.resources import on_node
 from densecue.distributed.tasks import RETRIES
 from densecue.training.examples import Examples
@@ -148,4 +148,5 @@ class _ExampleSource(Datasource):
 
 
 def _read_block(folder: Path, rows: np.ndarray) -> list[pa.Table]:
-    return [Examples(folder).read_encoded(rows.tolist())]
+    with as_worker(folder):
+        return [Examples(folder).read_encoded(rows.tolist())]

@@ -40,7 +40,7 @@ def prepare_on_ray(
         if embeds:
             tell(Note("embedding the training captions", is_progress=True))
         work = partial(fit_assets, recipe, shards, cache, "cuda" if with_gpu else "cpu")
-        return run_task(work, allocation, output, with_gpu)
+        return run_task(work, allocation, output, with_gpu, needs=[shards.folder])
 
     map_shards = partial(_map_shards, allocation, output, tell)
     return prepare_examples(recipe, shards, output, fit, map_shards)

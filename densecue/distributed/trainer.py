@@ -1,36 +1,54 @@
-"""Train one recipe with Ray Train."""
+"""Train one recipe with Ray Train.
 
-import threading
+Train's controller loads this module too, so torch is imported only within the functions.
+"""
+
+import os
+import tempfile
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, UserCallback
-from ray.train.torch import TorchTrainer
-from ray.util.queue import Queue
+import ray
+from ray.train import (
+    ControllerError,
+    FailureConfig,
+    RunConfig,
+    ScalingConfig,
+    UserCallback,
+    WorkerGroupError,
+)
+from ray.train.backend import Backend, BackendConfig
 
-from densecue.distributed.cluster import TRAIN_ENVIRONMENT, WORKER_ENVIRONMENT, environment
+from densecue.distributed.cluster import TRAIN_ENVIRONMENT, WORKER_ENVIRONMENT, in_embedded_worker
+from densecue.distributed.failures import as_worker, our_error
 from densecue.distributed.ingest import EpochWindows
-from densecue.distributed.rendezvous import torch_config
-from densecue.distributed.resources import Allocation, on_node, wait_until_free
-from densecue.distributed.worker import train_worker
-from densecue.errors import CrashError, DensecueError, TransientError
+from densecue.distributed.mailbox import Mailbox
+from densecue.distributed.resources import Allocation, wait_until_free
+from densecue.errors import TransientError
 from densecue.runs.messages import Message, Note
 from densecue.training.examples import Examples
-from densecue.training.faults import named_fault
 from densecue.training.job import RAY_TRAIN_FILES, EpochReport, Job
 
+# As in `TorchConfig`.
+_COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 
-def _trainer(job: Job, allocation: Allocation, reports: Queue) -> TorchTrainer:
+
+def _trainer(job: Job, allocation: Allocation, mailbox: Mailbox) -> Any:
+    from ray.train.torch import TorchTrainer
+
     windows = EpochWindows(Examples(job.examples), job.recipe.train, allocation.workers)
     return TorchTrainer(
-        partial(train_worker, job, allocation, windows.stream, reports.put),
+        partial(_train_worker, job, allocation, windows.stream, mailbox.put),
         torch_config=torch_config(allocation.workers),
-        scaling_config=ScalingConfig(
+        scaling_config=ScalingConfig(  # type: ignore[call-arg]
             num_workers=allocation.workers,
             use_gpu=allocation.gpus > 0,
             resources_per_worker=allocation.per_worker,
+            label_selector=allocation.labels,
         ),
         datasets={**windows.datasets()},
         dataset_config=windows,
@@ -38,81 +56,108 @@ def _trainer(job: Job, allocation: Allocation, reports: Queue) -> TorchTrainer:
         run_config=RunConfig(  # type: ignore[call-arg]
             name=job.folder.name,
             storage_path=str(job.folder.parent),
-            # `_Reporter` bounds the restarts, by their cause and by the progress between them.
-            failure_config=FailureConfig(max_failures=-1, controller_failure_limit=0),  # type: ignore[call-arg]
-            callbacks=[_Reporter(job, reports)],  # type: ignore[list-item]
+            # The driver starts a run again, whichever of its processes was lost.
+            failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
+            callbacks=[_Reporter(mailbox)],  # type: ignore[list-item]
             worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
         ),
     )
 
 
-def fit(job: Job, allocation: Allocation, tell: Callable[[Message], None]) -> None:
-    """Train `job` from its checkpoint, if it has one. `tell` is called in this thread."""
+def _train_worker(job: Job, *arguments: Any) -> None:
+    """Imports the loop and its libraries in the worker alone."""
+    with as_worker(job.folder):
+        from densecue.distributed.worker import train_worker
+
+        train_worker(job, *arguments)
+
+
+def fit(job: Job, allocation: Allocation, mailboxes: Any, tell: Callable[[Message], None]) -> None:
+    """Train `job` from its checkpoint, if it has one. `tell` is called in this thread.
+
+    Tune prunes a trial by raising from `tell`. Its workers have ended when that leaves here.
+    """
     wait_until_free(allocation, job.recipe.resources.start_timeout)
-    # Not `TuneReportCallback`'s queue: a trial that ends or reports while an item waits in that
-    # one can block for ever.
-    reports = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
-    outcome: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            _fit(job, allocation, reports)
-            outcome.set_result(None)
-        except Exception as error:
-            outcome.set_exception(error)
-        reports.put(None)
-
-    # A daemon, so that it does not keep a pruned trial's process alive.
-    threading.Thread(target=run, daemon=True).start()
-    for message in iter(reports.get, None):
-        tell(message)
-    outcome.result()
+    with ThreadPoolExecutor(1) as thread, Mailbox(mailboxes) as mailbox:
+        run = thread.submit(_fit, job, allocation, mailbox)
+        run.add_done_callback(lambda _: mailbox.put(None))
+        for message in iter(mailbox.get, None):
+            tell(message)
+    run.result()
 
 
-def _fit(job: Job, allocation: Allocation, reports: Queue) -> None:
+def _fit(job: Job, allocation: Allocation, mailbox: Mailbox) -> None:
     timeout = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(job.recipe.resources.start_timeout)}
+    for name, value in (TRAIN_ENVIRONMENT | timeout).items():
+        os.environ.setdefault(name, value)
     # Train would resume from its own record. Ours is checkpoint.pt, which may have moved since.
     for name in RAY_TRAIN_FILES:
         (job.folder / name).unlink(missing_ok=True)
     try:
-        with environment(defaults=TRAIN_ENVIRONMENT | timeout):
-            _trainer(job, allocation, reports).fit()
+        _trainer(job, allocation, mailbox).fit()
     except ControllerError as error:
         cause = error.controller_failure
-        lost = TransientError(f"the workers did not start\n{cause}")
-        raise named_fault(cause, job.folder) or lost from None
+        raise our_error(cause, "Train's controller", job.folder, TransientError) from None
+    except WorkerGroupError as error:
+        # A worker's own faults arrive as our errors. Train wraps the reason for a worker's death.
+        causes = (getattr(e, "health_check_failure", e) for e in error.worker_failures.values())
+        faults = [our_error(cause, "a worker", job.folder, TransientError) for cause in causes]
+        # When one rank fails, the others see only that it is gone.
+        raise min(faults, key=lambda fault: isinstance(fault, TransientError)) from None
 
 
 class _Reporter(UserCallback):
-    """Runs in Train's controller. It passes each epoch on, and ends a run that cannot recover."""
+    """Runs in Train's controller, and passes each epoch on."""
 
-    def __init__(self, job: Job, reports: Queue) -> None:
-        self._job, self._reports = job, reports
-        self._epoch = self._restarts = 0
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
 
     def after_report(
         self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any
     ) -> None:
         resumed = metrics[0].get("resumed", [])
         for values in resumed or metrics[:1]:
-            if values["epoch"] > self._epoch:
-                self._epoch, self._restarts = values["epoch"], 0
-                self._reports.put(EpochReport(**values))
+            self._mailbox.put(EpochReport(**values))
         if resumed:
-            self._reports.put(Note(f"going on after epoch {len(resumed)}", is_progress=True))
+            self._mailbox.put(Note(f"going on after epoch {len(resumed)}", is_progress=True))
 
-    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        """Train starts new workers after any error, unless this raises."""
-        faults: list[DensecueError] = [
-            named_fault(error, self._job.folder) or TransientError(f"a worker was lost\n{error}")
-            for error in worker_exceptions.values()
-        ]
-        # When one rank fails, the others see only that it is gone.
-        fault = min(faults, key=lambda fault: isinstance(fault, TransientError))
-        if not isinstance(fault, TransientError):
-            raise fault
-        self._restarts += 1
-        if self._restarts > self._job.recipe.resources.restarts:
-            raise CrashError(f"{fault}\nIt was started {self._restarts} times.")
-        reason = str(fault).splitlines()[0][:200]
-        self._reports.put(Note(f"restarting after epoch {self._epoch}: {reason}", is_progress=True))
+
+def torch_config(workers: int) -> Any:
+    """Train's own listens on every interface, which only ranks on a cluster have need of."""
+    from ray.train.torch import TorchConfig
+
+    return _OneMachine() if workers == 1 or in_embedded_worker() else TorchConfig()
+
+
+@dataclass
+class _OneMachine(BackendConfig):
+    """No subclass of `TorchConfig`, for which the controller would import torch."""
+
+    backend: str | None = None
+    """`TorchTrainer` sets it."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _MeetInFile
+
+
+class _MeetInFile(Backend):
+    # NCCL needs each rank to see its node's other GPUs.
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        if (size := len(worker_group)) == 1:
+            return
+        self._folder = tempfile.TemporaryDirectory()
+        backend, meeting = backend_config.backend, f"file://{self._folder.name}/ranks"
+
+        def join(rank: int) -> None:
+            import torch.distributed as dist
+
+            dist.init_process_group(backend, meeting, _COLLECTIVE_TIMEOUT, size, rank)
+
+        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
+
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        if len(worker_group) > 1:
+            self._folder.cleanup()

@@ -1,10 +1,8 @@
 """Run a job's trials under Ray Tune, and record their results in its state."""
 
 import json
-import logging
 import pickle
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -22,14 +20,15 @@ from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import environment
 from densecue.distributed.failures import our_error
 from densecue.distributed.ingest import configure_ray_data
+from densecue.distributed.mailbox import start_mailboxes
+from densecue.distributed.resources import on_node
 from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
-from densecue.errors import CrashError, DensecueError, InputError, TransientError
+from densecue.errors import DensecueError, InputError
 from densecue.families import stages
 from densecue.runs.ledger import Entry, Ledger
 from densecue.runs.recorder import Recorder
+from densecue.runs.retries import Restarts
 from densecue.training.job import EpochReport, is_complete
-
-logger = logging.getLogger(__name__)
 
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -62,6 +61,8 @@ def run_trials(
     concurrent: int = 1,
     scheduler: TrialScheduler | None = None,
 ) -> None:
+    mailboxes, allocation = start_mailboxes(on_node()), context.allocation
+    restarts = Restarts(allocation.gpus, concurrent, allocation.runs_on_whole_gpus)
     # The first Dataset to run starts an actor that all share. A trial's would end with the trial.
     configure_ray_data()
     ray.data.from_items([0]).take_all()
@@ -74,20 +75,22 @@ def run_trials(
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrent)}),
     ):
+        trial_function = tune.with_parameters(run_trial, context=context, mailboxes=mailboxes)
         tuner = tune.Tuner(
-            tune.with_resources(tune.with_parameters(run_trial, context=context), beside_driver),
+            tune.with_resources(trial_function, beside_driver),
             tune_config=tune.TuneConfig(
-                search_alg=_Suggestions(trials),
+                search_alg=_Suggestions(trials, restarts),
                 scheduler=scheduler,
                 num_samples=-1,
                 max_concurrent_trials=concurrent,
+                reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["key"] or name,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name=name,
                 storage_path=scratch,
-                callbacks=[_Recording(trials, ledger)],
+                callbacks=[_Recording(trials, ledger, restarts)],
                 verbose=0,
             ),
         )
@@ -95,6 +98,8 @@ def run_trials(
             tuner.fit()
         except tune.TuneError as error:
             raise _cause_of(error) from None
+        finally:
+            ray.kill(mailboxes)
 
 
 class _Suggestions(Searcher):
@@ -103,9 +108,9 @@ class _Suggestions(Searcher):
     Not `OptunaSearch`, which can neither take up an interrupted trial nor add the reruns.
     """
 
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, restarts: Restarts) -> None:
         super().__init__()
-        self._trials, self._running = trials, set[str]()
+        self._trials, self._restarts, self._running = trials, restarts, set[str]()
 
     def __getstate__(self) -> dict[str, Any]:
         # Tune pickles its parts with the experiment. Our state is the ledger.
@@ -115,6 +120,8 @@ class _Suggestions(Searcher):
         pass
 
     def suggest(self, trial_id: str) -> Any:
+        if len(self._running) >= self._restarts.concurrent:
+            return None
         entry = self._trials.start_next()
         if entry is None:
             # A trial that is still running may be lost, and must then be suggested again.
@@ -124,8 +131,13 @@ class _Suggestions(Searcher):
         try:
             chain = stages(self._trials.recipe(entry))
         except InputError as error:
-            return {"key": entry.key, "problem": str(error)}
-        return {"key": entry.key, "stages": json.dumps([recipe.to_json() for recipe in chain])}
+            return {"key": entry.key, "problem": str(error), "gpus": 0, "restarts": 0}
+        return {
+            "key": entry.key,
+            "stages": json.dumps([recipe.to_json() for recipe in chain]),
+            "gpus": self._restarts.gpus,
+            "restarts": chain[-1].resources.restarts,
+        }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._running.discard(trial_id)
@@ -134,11 +146,10 @@ class _Suggestions(Searcher):
 class _Recording(tune.Callback):
     """Tune calls these methods in the driver, which alone writes the job's state."""
 
-    def __init__(self, trials: Trials, ledger: Ledger) -> None:
-        self._trials, self._ledger = trials, ledger
+    def __init__(self, trials: Trials, ledger: Ledger, restarts: Restarts) -> None:
+        self._trials, self._ledger, self._restarts = trials, ledger, restarts
         self._said: set[str] = set()
         self._recorders: dict[str, Recorder] = {}
-        self._losses: Counter[tuple[str, int]] = Counter()
         self._fatal: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,6 +161,8 @@ class _Recording(tune.Callback):
         message = result.get(MESSAGE) or EpochReport(
             **{field.name: result[field.name] for field in fields(EpochReport)}
         )
+        if isinstance(message, EpochReport):
+            self._restarts.note_epoch(trial.config["key"], message.ended)
         with self._stopping_on_error():
             self._recorder(trial).record(message)
 
@@ -157,14 +170,14 @@ class _Recording(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         with self._stopping_on_error():
-            self._end(self._recorder(trial), None)
+            self._end(trial, None)
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         with self._stopping_on_error():
             error = our_error(_raised_by(trial), "the trial", self._ledger.folder)
-            self._end(self._recorder(trial), error)
+            self._end(trial, error)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._fatal:
@@ -182,19 +195,18 @@ class _Recording(tune.Callback):
         entry = self._ledger.state.entries[trial.config["key"]]
         return self._recorders.setdefault(trial.trial_id, Recorder(self._ledger, entry, self._said))
 
-    def _end(self, recorder: Recorder, error: DensecueError | None) -> None:
+    def _end(self, trial: Trial, error: DensecueError | None) -> None:
+        recorder = self._recorder(trial)
         entry = recorder.entry
         if self._fatal:
             return
-        if isinstance(error, TransientError):
-            # Train replaces lost workers. Here its controller was lost, or the trial's process.
-            place = entry.key, len(entry.reports)
-            self._losses[place] += 1
-            if self._losses[place] <= self._trials.recipe(entry).resources.restarts:
-                logger.info("%s: starting again: %s", entry.name, str(error).splitlines()[0][:200])
+        if error:
+            error = self._restarts.judge(
+                entry, error, trial.config["gpus"], trial.config["restarts"]
+            )
+            if error is None:
                 recorder.end("interrupted")
                 return
-            error = CrashError(f"{error}\nIt was started {self._losses[place]} times.")
         if error and self._trials.stops_job(entry, error):
             raise error
         if error:

@@ -1,29 +1,82 @@
-"""Which runs are trained again from their start, and when failures stop a search."""
+"""Which runs are started again, and when failures stop a search. Ray Train restarts nothing."""
 
 import fnmatch
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from densecue import storage
-from densecue.errors import CrashError, DensecueError, HaltError
+from densecue.errors import CrashError, DensecueError, HaltError, TransientError
 from densecue.runs.ledger import Entry, Ledger
-from densecue.training.job import bundle_damage, bundle_folder, clear_run
+from densecue.training.damage import bundle_damage
+from densecue.training.faults import GpuMemoryError
+from densecue.training.job import bundle_folder, clear_run
 
 logger = logging.getLogger(__name__)
 
 _FAILURES_ALIKE = 3
 
 
+class Restarts:
+    """Decides whether a run that has failed goes on from its checkpoint, and on what GPU share."""
+
+    def __init__(self, gpus: float, concurrent: int, runs_on_whole_gpus: int) -> None:
+        self.gpus, self.concurrent, self._runs_on_whole_gpus = gpus, concurrent, runs_on_whole_gpus
+        self._losses: Counter[str] = Counter()
+        self._epochs: set[tuple[str, float]] = set()
+
+    def note_epoch(self, key: str, ended: float) -> None:
+        """A run that is started again repeats its earlier reports, which are no progress."""
+        if (key, ended) not in self._epochs:
+            self._epochs.add((key, ended))
+            self._losses[key] = 0
+
+    def judge(
+        self, entry: Entry, error: DensecueError, gpus: float, allowed: int
+    ) -> DensecueError | None:
+        """The error that ends the run, or None if it starts again. It had a share of `gpus`."""
+        if isinstance(error, GpuMemoryError) and 0 < gpus < 1:
+            # All later runs get whole ones too, or their shares would never leave a GPU empty.
+            self.gpus, self.concurrent = 1.0, min(self.concurrent, self._runs_on_whole_gpus)
+            reason = "it ran out of memory on a shared GPU, so trials now get whole ones"
+        elif isinstance(error, TransientError):
+            self._losses[entry.key] += 1
+            if self._losses[entry.key] > allowed:
+                return CrashError(f"{error}\nIt was started {self._losses.pop(entry.key)} times.")
+            reason = str(error).splitlines()[0][:200]
+        else:
+            return error
+        logger.info("%s: restarting after epoch %d: %s", entry.name, len(entry.reports), reason)
+        return None
+
+
 def reopen_failed(ledger: Ledger) -> None:
     for entry in ledger.state.entries.values():
         if entry.kind in ("trial", "rerun") and entry.status == "failed":
             logger.info("%s: failed before, and is tried again", entry.name)
+            entry.second_try = None
             _start_over(ledger, entry)
 
 
+def note_crash(entry: Entry, error: DensecueError | None) -> None:
+    """Unlike a loss that diverges, a crash may be the doing of the runs beside it."""
+    if isinstance(error, CrashError) and entry.second_try is None:
+        entry.second_try = "due"
+
+
+def next_second_try(ledger: Ledger) -> Entry | None:
+    return next((e for e in ledger.state.entries.values() if e.second_try == "due"), None)
+
+
+def reopen_crashed(ledger: Ledger, entry: Entry) -> None:
+    logger.info("%s: crashed, and is tried once more, alone", entry.name)
+    entry.second_try = "begun"
+    _start_over(ledger, entry)
+
+
 def reopen_damaged(ledger: Ledger) -> None:
-    """Older releases' bundles share their assets' bytes with the cache, and so its damage."""
+    """A run whose kept model no longer reads is trained again."""
     for entry in ledger.state.entries.values():
         if entry.kind in ("search", "stage") or not entry.has_bundle:
             continue
@@ -63,11 +116,7 @@ def halt_if_failing_alike(ledger: Ledger, outcomes: Sequence[DensecueError | Non
         )
 
 
-def warn_of_failures(ledger: Ledger) -> None:
+def failed_runs(ledger: Ledger) -> dict[str, str]:
+    """The cause of each failed trial and rerun, by its name."""
     runs = (entry for entry in ledger.state.entries.values() if entry.kind in ("trial", "rerun"))
-    if failed := [entry.name for entry in runs if entry.status == "failed"]:
-        logger.warning(
-            "Warning: the winner is chosen without %s, which failed. To try again, repeat the "
-            "command with --retry-failed.",
-            ", ".join(failed),
-        )
+    return {e.name: str(e.error).partition("\n")[0] for e in runs if e.status == "failed"}

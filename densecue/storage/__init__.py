@@ -5,7 +5,7 @@ a path within the mirror names its object. On any other path, `publish` and `fet
 """
 
 from densecue.storage.cache import cached, damage_error, require_undamaged
-from densecue.storage.checksums import CHECKSUMS, find_damage, has_checksums, write_checksums
+from densecue.storage.checksums import CHECKSUMS, find_damage, write_checksums
 from densecue.storage.claims import claim, require_claimable
 from densecue.storage.mirror import (
     address,
@@ -16,6 +16,7 @@ from densecue.storage.mirror import (
     publish,
     remove,
     require,
+    with_addresses,
     write,
 )
 from densecue.storage.output import output_folder, output_path, require_local
@@ -28,7 +29,6 @@ __all__ = [
     "damage_error",
     "fetch",
     "find_damage",
-    "has_checksums",
     "is_remote",
     "local_path",
     "names",
@@ -40,6 +40,7 @@ __all__ = [
     "require_claimable",
     "require_local",
     "require_undamaged",
+    "with_addresses",
     "write",
     "write_checksums",
 ]

@@ -8,31 +8,19 @@ from filelock import FileLock
 
 from densecue.errors import DamageError
 from densecue.files import atomic_folder
-from densecue.storage.checksums import find_damage, has_checksums, write_checksums
-from densecue.storage.mirror import address, fetch, is_remote, publish, remove
+from densecue.storage.checksums import find_damage, write_checksums
+from densecue.storage.mirror import fetch, is_remote, publish, remove
 
 logger = logging.getLogger(__name__)
 
 
-def cached(
-    folder: Path, build: Callable[[Path], None], is_complete: Callable[[Path], bool] | None = None
-) -> Path:
-    """A folder that is named after its content, which `build` fills unless someone already has.
-
-    One without checksums, as older releases wrote them, is kept if its files can be read and
-    `is_complete` agrees.
-    """
+def cached(folder: Path, build: Callable[[Path], object], *_: object, **__: object) -> Path:
+    """A folder that is named after its content, which `build` fills unless someone already has."""
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         is_published = fetch(folder)
         if folder.exists() and (damage := find_damage(folder)):
-            logger.warning("%s is damaged (%s), and is built again", address(folder), damage)
+            logger.warning("%s is damaged (%s), and is built again", folder, damage)
             remove(folder)
-        elif folder.exists() and not has_checksums(folder):
-            if is_complete is None or is_complete(folder):
-                write_checksums(folder)
-                is_published = False
-            else:
-                remove(folder)
         if not folder.exists():
             with atomic_folder(folder) as scratch:
                 build(scratch)
@@ -48,9 +36,7 @@ def damage_error(folder: Path, damage: str) -> DamageError:
     if is_remote(folder):
         # The driver's copy may be sound, and it would then see no reason to build it again.
         remove(folder)
-    return DamageError(
-        f"{address(folder)} is damaged ({damage}). Repeat the command to have it rebuilt."
-    )
+    return DamageError(f"{folder} is damaged ({damage}). Repeat the command to have it rebuilt.")
 
 
 def require_undamaged(folder: Path) -> None:

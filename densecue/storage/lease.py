@@ -80,7 +80,8 @@ class Lease:
         with self._request(_OVERTAKEN) as client:
             client.put_object(**self._place, Body=content, **condition)
             return True
-        return False
+        # If a reply is lost, boto3 sends the request again, and our own write has overtaken it.
+        return self._read()[0].startswith(self._owner)
 
     @contextmanager
     def _request(self, tolerated: tuple[str, ...] = ()) -> Iterator[Any]:

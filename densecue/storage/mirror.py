@@ -33,8 +33,11 @@ def local_path(name: str | os.PathLike[str]) -> Path:
     if not re.fullmatch(r"[\w.-]+", parts[0]) or {"", ".", ".."} & set(parts) or "?" in rest:
         # The address is not repeated: it may hold a key.
         raise InputError(f"expected {scheme}://BUCKET/PREFIX. Keys belong in the environment.")
-    caches = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return caches.joinpath(*_MIRRORS[scheme], *parts)
+    return _mirror(scheme).joinpath(*parts)
+
+
+def _mirror(scheme: str) -> Path:
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").joinpath(*_MIRRORS[scheme])
 
 
 def remote_of(path: Path) -> RemoteObject | None:
@@ -53,6 +56,13 @@ def is_remote(path: Path) -> bool:
 def address(path: Path) -> str:
     """The name to show a user."""
     return str(remote_of(path) or path)
+
+
+def with_addresses(message: str) -> str:
+    """With each path in a mirror as the address that the user knows."""
+    for scheme in SCHEMES:
+        message = message.replace(f"{_mirror(scheme)}{os.sep}", f"{scheme}://")
+    return message
 
 
 def _stamp(path: Path) -> Path:

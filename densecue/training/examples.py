@@ -1,8 +1,9 @@
 """Prepared examples: a preparer's arrays for every video, cached as Parquet.
 
-A search's trials differ in a few small arrays, so only those lie in `cache/examples`. The others,
-such as the frames, lie in `cache/arrays`, and the assets in `cache/assets`, each under a hash of
-its content. An example is a row group of its own, so any order can be read without the rest.
+`cache/examples` holds only an index. The arrays lie in `cache/arrays` and the assets in
+`cache/assets`, each under a hash of its content. The few arrays in which a search's trials differ
+are kept apart from the others, such as the frames, which all trials then share. An example is a row
+group of its own, so any order can be read without the rest.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +21,7 @@ import safetensors.numpy
 
 from densecue import storage
 from densecue.data.seen import VideoMark
-from densecue.errors import DensecueError, InputError
+from densecue.errors import DensecueError
 from densecue.families import get_family
 from densecue.files import read_json
 
@@ -28,14 +29,7 @@ if TYPE_CHECKING:
     from densecue.families.interface import Example
 
 INDEX = "examples.json"
-SHARED_FILE = "arrays.parquet"
-LAYOUT = 3
-"""Examples in another layout are prepared again, in the same folder."""
-
-
-class Damage(NamedTuple):
-    folder: Path
-    cause: str
+ARRAYS = "arrays.parquet"
 
 
 @dataclass(frozen=True)
@@ -46,49 +40,25 @@ class Examples:
 
     @property
     def is_prepared(self) -> bool:
-        """Whether every file is as it was written. This reads them all."""
-        return self.is_listed() and not self.find_damage()
+        return self.find_damage() is None
 
-    def is_listed(self) -> bool:
-        """The index is written after the files that it lists, and the checksums after that."""
-        if not all(storage.fetch(self.folder / name) for name in (storage.CHECKSUMS, INDEX)):
-            return False
-        try:
-            return bool(read_json(self.folder / INDEX).get("layout") == LAYOUT)
-        except (AttributeError, InputError):
-            return True  # And damaged.
-
-    def find_damage(self) -> Damage | None:
-        """Fetches every file, and reads it."""
-        try:
-            index = read_json(self.folder / INDEX)
-            names = [file["name"] for file in index["files"]]
-            shared = [self.cache / "arrays" / file["shared"] for file in index["files"]]
-            shared.append(self.cache / "assets" / index["assets"])
-        except (KeyError, TypeError, InputError):
-            return Damage(self.folder, f"{INDEX} cannot be read")
-        for name in names:
-            if not storage.fetch(self.folder / name):
-                return Damage(self.folder, f"{name} is missing")
-        for folder in (self.folder, *shared):
-            is_there = folder == self.folder or storage.fetch(folder)
-            if not (is_there and storage.has_checksums(folder)):
-                return Damage(folder, "its files are missing")
-            if cause := storage.find_damage(folder):
-                return Damage(folder, cause)
+    def find_damage(self) -> tuple[Path, str] | None:
+        """Brings every folder to this node. Gives the first that is missing or changed, and why."""
+        for folder in self._folders():
+            if cause := storage.find_damage(folder) if storage.fetch(folder) else "it is missing":
+                return folder, cause
         return None
 
     def require_undamaged(self) -> None:
-        if self.is_listed() and (damage := self.find_damage()):
+        if damage := self.find_damage():
             raise storage.damage_error(*damage)
 
-    def fetched(self) -> Examples:
-        """With all of its files on this node."""
-        storage.require(self.folder / INDEX)
-        # A shared folder was checked when the run began. A mirror is this node's alone.
-        if storage.is_remote(self.folder):
-            self.require_undamaged()
-        return self
+    def _folders(self) -> Iterator[Path]:
+        """The index comes first, and is read only once the caller has gone on from it."""
+        yield self.folder
+        yield self.assets
+        for file in self._index["files"]:
+            yield from (self.cache / "arrays" / file[part] for part in ("own", "shared"))
 
     @property
     def cache(self) -> Path:
@@ -103,8 +73,8 @@ class Examples:
         """Each row's own file, its shared file, and its row group in both."""
         places = []
         for file in self._index["files"]:
-            paths = self.folder / file["name"], self.cache / "arrays" / file["shared"] / SHARED_FILE
-            places += [(*paths, group) for group in range(len(file["ids"]))]
+            own, shared = (self.cache / "arrays" / file[k] / ARRAYS for k in ("own", "shared"))
+            places += [(own, shared, group) for group in range(len(file["ids"]))]
         return places
 
     @cached_property

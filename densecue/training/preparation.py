@@ -25,13 +25,13 @@ from densecue.data.shards import Shards, read_shard, write_table
 from densecue.families import get_family
 from densecue.families.corpus import TrainingCorpus, text_encoder_key
 from densecue.families.interface import visible_video
-from densecue.files import atomic_file, fingerprint, fingerprint_path, write_json
-from densecue.training.examples import INDEX, LAYOUT, SHARED_FILE, Examples
+from densecue.files import fingerprint, fingerprint_path, write_json
+from densecue.training.examples import ARRAYS, INDEX, Examples
 
 logger = logging.getLogger(__name__)
 
 # Part of every earlier stage's key too, so raising it has stored searches train those again.
-_KEY_VERSION = 3
+_KEY_VERSION = 4
 
 
 def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
@@ -39,11 +39,20 @@ def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
     family, settings = get_family(recipe.family), recipe.preparation()
     key = [
         _KEY_VERSION,
-        [recipe.family, family.preparation_version, settings.cache_key(), recipe.needs_segments],
+        [recipe.family, family.preparation_version, settings.to_json(), recipe.needs_segments],
         [shards.fingerprint, recipe.validation.selection_split, text_encoder_key(recipe.dataset)],
         [fingerprint_path(path) for path in family.outside_files(settings)],
     ]
     return output / "cache" / "examples" / fingerprint(key)
+
+
+def stage_key(recipe: Recipe, shards: Shards, output: Path, start_key: str | None) -> str:
+    """A hash of all that decides an earlier stage's weights, and of nothing else."""
+    settings = recipe.to_json()
+    for name in ("dataset", "resources", "allow", "init_from", "init_settings"):
+        del settings[name]
+    del settings["validation"]["metrics"], settings["validation"]["batch_size"]
+    return fingerprint([settings, examples_folder(recipe, shards, output).name, start_key])
 
 
 def runs_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> bool:
@@ -54,7 +63,6 @@ def runs_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> bool:
 
 def fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str = "cpu") -> str:
     """Gives the hash of their content, under which all runs that fit the same ones share them."""
-    storage.require(shards.folder)
     if recipe.dataset.generator:
         storage.require_undamaged(storage.require(Path(recipe.dataset.root)))
     corpus = TrainingCorpus(recipe.dataset, shards, cache, device)
@@ -64,56 +72,61 @@ def fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str = "cpu")
         fitted.mkdir()
         get_family(recipe.family).fit_assets(recipe.preparation(), corpus, fitted)
         key = fingerprint_path(fitted)
-        _keep_once(cache / "assets" / key, partial(shutil.copytree, fitted, dirs_exist_ok=True))
+        storage.cached(cache / "assets" / key, partial(shutil.copytree, fitted, dirs_exist_ok=True))
     return key
 
 
 class ShardPreparer:
     """Writes a shard's examples, and gives their entry in the index."""
 
-    def __init__(self, recipe: Recipe, new: Examples, assets: str) -> None:
-        self._recipe, self._new, self._family = recipe, new, get_family(recipe.family)
-        folder = storage.require(new.cache / "assets" / assets)
-        self._preparer = self._family.preparer(recipe.preparation(), folder)
+    def __init__(self, recipe: Recipe, shards: Shards, assets: Path) -> None:
+        # It may be made on any node.
+        for folder in (shards.folder, assets):
+            storage.require(folder)
+        self._recipe, self._family = recipe, get_family(recipe.family)
+        self._preparer = self._family.preparer(recipe.preparation(), assets)
+        self._arrays = assets.parents[1] / "arrays"
 
     def __call__(self, shard: Path, for_training: bool) -> dict[str, Any]:
-        recipe, new, family, preparer = self._recipe, self._new, self._family, self._preparer
-        storage.require(shard.parent)
+        preparer, searched = self._preparer, self._family.searched_arrays
         preparer.tally.clear()
         ids, marks, lengths, own, shared = [], [], [], [], []
         for video, published in read_shard(shard):
             events = training_events(published, video.duration) if for_training else published
-            video = visible_video(video, events, recipe.needs_segments)
+            video = visible_video(video, events, self._recipe.needs_segments)
             example = preparer.stored_inputs(video)
             if for_training:
                 example |= preparer.targets(video, events)
             ids.append(video.id)
             marks.append(VideoMark.of_video(video))
             lengths.append(int(example.get("speech_length", 0)))
-            own.append(_encoded({k: v for k, v in example.items() if k in family.searched_arrays}))
-            shared.append(
-                _encoded({k: v for k, v in example.items() if k not in family.searched_arrays})
-            )
+            own.append(_encoded({k: v for k, v in example.items() if k in searched}))
+            shared.append(_encoded({k: v for k, v in example.items() if k not in searched}))
         role = "training" if for_training else "validation"
-        name = f"{role}-{shard.name}"
-        with atomic_file(new.folder / name) as scratch:
-            _write(scratch, ids, own)
-        storage.publish(new.folder / name)
-        key = fingerprint([ids, [hashlib.sha256(arrays).hexdigest() for arrays in shared]])
-        _keep_once(
-            new.cache / "arrays" / key, lambda folder: _write(folder / SHARED_FILE, ids, shared)
-        )
         return {
-            "name": name,
-            "shared": key,
+            "own": self._stored(ids, own),
+            "shared": self._stored(ids, shared),
             "ids": ids,
             "marks": marks,
             "lengths": lengths,
             "bytes": sum(map(len, own + shared)),
-            "counts": {
-                f"{what} ({role})": count for what, count in preparer.tally.items() if count
-            },
+            "counts": {f"{what} ({role})": n for what, n in preparer.tally.items() if n},
         }
+
+    def _stored(self, ids: list[str], arrays: list[bytes]) -> str:
+        """The name of the folder that holds these examples."""
+
+        def write(folder: Path) -> None:
+            table = pa.table({"id": ids, "arrays": pa.array(arrays, pa.large_binary())})
+            write_table(table, folder / ARRAYS, row_group_size=1)
+
+        key = fingerprint([ids, [hashlib.sha256(example).hexdigest() for example in arrays]])
+        return storage.cached(self._arrays / key, write).name
+
+
+def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:
+    # safetensors writes an array's memory as it lies, so it must lie in order.
+    return safetensors.numpy.save({name: np.array(v, order="C") for name, v in arrays.items()})
 
 
 ShardMap = Callable[
@@ -136,56 +149,31 @@ def prepare_examples(
     map_shards: ShardMap = _map_here,
 ) -> Examples:
     """Does nothing if another run has prepared them, and its files are sound."""
-    examples = Examples(examples_folder(recipe, shards, output))
-    with FileLock(f"{examples.folder}.lock"):
-        if examples.is_listed():
-            if not (damage := examples.find_damage()):
-                return examples
-            address = storage.address(damage.folder)
-            logger.warning("%s is damaged (%s), and is built again", address, damage.cause)
-        if any(storage.fetch(examples.folder / name) for name in (INDEX, storage.CHECKSUMS)):
-            storage.remove(examples.folder)
-        assets = fit(recipe, shards, output / "cache")
-        _prepare_shards(recipe, shards, examples, assets, map_shards)
-    return examples
+    folder, cache = examples_folder(recipe, shards, output), output / "cache"
 
+    def build(scratch: Path) -> None:
+        assets = fit(recipe, shards, cache)
+        training = shards.files(TRAIN_SPLIT)
+        validation = shards.files(recipe.validation.selection_split)
+        files = map_shards(
+            partial(ShardPreparer, recipe, shards, cache / "assets" / assets),
+            [(shard, True) for shard in training] + [(shard, False) for shard in validation],
+        )
+        counts: Counter[str] = Counter()
+        for file in files:
+            counts.update(file.pop("counts"))
+        index = {
+            "family": recipe.family,
+            "assets": assets,
+            "files": files,
+            "training_rows": sum(len(file["ids"]) for file in files[: len(training)]),
+            "counts": dict(sorted(counts.items())),
+        }
+        write_json(scratch / INDEX, index)
 
-def _keep_once(folder: Path, build: Callable[[Path], Any]) -> None:
-    storage.cached(folder, build, is_complete=lambda _: False)
-
-
-def _prepare_shards(
-    recipe: Recipe, shards: Shards, new: Examples, assets: str, map_shards: ShardMap
-) -> None:
-    training = shards.files(TRAIN_SPLIT)
-    validation = shards.files(recipe.validation.selection_split)
-    files = map_shards(
-        partial(ShardPreparer, recipe, new, assets),
-        [(shard, True) for shard in training] + [(shard, False) for shard in validation],
-    )
-    counts: Counter[str] = Counter()
-    for file in files:
-        counts.update(file.pop("counts"))
-        storage.require(new.folder / file["name"])
-    index = {
-        "layout": LAYOUT,
-        "family": recipe.family,
-        "assets": assets,
-        "files": files,
-        "training_rows": sum(len(file["ids"]) for file in files[: len(training)]),
-        "counts": dict(sorted(counts.items())),
-    }
-    write_json(new.folder / INDEX, index)
-    storage.publish(new.folder / INDEX)
-    storage.write_checksums(new.folder)
-    storage.publish(new.folder / storage.CHECKSUMS)
-
-
-def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:
-    # safetensors writes an array's memory as it lies, so it must lie in order.
-    return safetensors.numpy.save({name: np.array(v, order="C") for name, v in arrays.items()})
-
-
-def _write(path: Path, ids: list[str], arrays: list[bytes]) -> None:
-    table = pa.table({"id": ids, "arrays": pa.array(arrays, pa.large_binary())})
-    write_table(table, path, row_group_size=1)
+    # The index may be sound while a folder that it lists is not. Building it again mends those.
+    with FileLock(f"{folder}.lock"):
+        if storage.fetch(folder) and (damage := Examples(folder).find_damage()):
+            logger.warning("%s is damaged (%s), so the examples are prepared again", *damage)
+            storage.remove(folder)
+        return Examples(storage.cached(folder, build))

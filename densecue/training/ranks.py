@@ -31,4 +31,7 @@ def gathered(value: _Value) -> list[_Value]:
 
 
 def from_rank_zero(value: _Value) -> _Value:
-    return gathered(value)[0]
+    values = [value]
+    if count() > 1:
+        dist.broadcast_object_list(values)
+    return values[0]

@@ -22,12 +22,11 @@ from densecue.decoding.candidates import Candidates
 from densecue.decoding.consensus import consensus
 from densecue.decoding.fitting import fit_decoding
 from densecue.decoding.prior import Prior
+from densecue.devices import predicting, prediction_dtype
 from densecue.errors import DensecueError
 from densecue.families.network import Batch, Network, collate
-from densecue.families.precision import predicting, prediction_dtype
-from densecue.inference.decoder import confident, decode
+from densecue.inference.decoder import decode, finished
 from densecue.metrics import Scorer
-from densecue.metrics.comparison import video_scores
 from densecue.schema import Event
 from densecue.training import ranks
 from densecue.training.examples import Examples
@@ -92,18 +91,17 @@ class Validator:
             found = native
             if settings.method == "consensus":
                 found = [consensus(video, settings, self.prior) for video in candidates]
-            return self._gathered([confident(events, settings) for events in found])
+            return self._gathered([finished(events, settings) for events in found])
 
         weights = objective_weights(self._settings.objective)
         with ExitStack() as stack:
             scorer = self._scorer and stack.enter_context(
-                Scorer(self._references, self._settings.protocol, weights)
+                Scorer(self._references, self._settings.protocol, weights, for_fitting=True)
             )
 
             def judge(settings: Decoding) -> np.ndarray:
                 found = predictions(settings)
-                values = scorer and video_scores(scorer.score(found))
-                objectives = values and sum(w * values[name] for name, w in weights.items())
+                objectives = scorer and scorer.score(found).objective_by_video(weights)
                 return np.asarray(self._broadcast(objectives))
 
             self.decoding = fit_decoding(self.decoding, judge)
