@@ -1,6 +1,7 @@
 """The product's own preparation and loop, run in this process instead of under Ray."""
 
 import json
+import os
 
 import torch
 from filelock import FileLock
@@ -8,6 +9,7 @@ from filelock import FileLock
 from densecue.cli import main
 from densecue.data.prepare import locate, prepare_shards
 from densecue.data.profile import Profile
+from densecue.data.seen import SeenVideos
 from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
@@ -21,6 +23,8 @@ from densecue.training.preparation import prepare_examples
 CPU = torch.device("cpu")
 # Odd sizes, so that nothing divides evenly among batches or ranks.
 SMALL_DEMO = {"dataset.generator.train_videos": 21, "dataset.generator.val_videos": 7}
+# No test may hang on one seed's luck. A test's own `train.seed` wins over this one.
+SEED = {"train.seed": int(seed)} if (seed := os.environ.get("DENSECUE_TEST_SEED")) else {}
 
 
 def profiler(output):
@@ -28,7 +32,7 @@ def profiler(output):
 
 
 def make_job(recipe_name, output, settings=None, name="run", start=None):
-    recipe = load_recipe(recipe_name, settings or {}, profile_of=profiler(output))
+    recipe = load_recipe(recipe_name, SEED, settings or {}, profile_of=profiler(output))
     recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
     shards = hold_out(prepare_shards(recipe.dataset, output), recipe.validation.tuning_share)
     examples = prepare_examples(recipe, shards, output)
@@ -43,8 +47,8 @@ def train(job):
 
 def saved(job, weights, folder):
     """A bundle of these weights, with no training."""
-    training = {"epoch": 1, "earlier_epochs": []}
-    bundle = Bundle(folder, job.recipe, Shards.open(job.shards).feature_recipe, training)
+    training, none = {"epoch": 1, "earlier_epochs": []}, SeenVideos()
+    bundle = Bundle(folder, job.recipe, Shards.open(job.shards).feature_recipe, training, none)
     bundle.save(weights, Examples(job.examples).assets)
     return folder
 

@@ -10,7 +10,9 @@ import pytest
 import densecue
 from densecue import Event, InputError, plugins
 from densecue.families import get_family, load_recipe
-from tests.local import densecue_json, make_job, train
+from densecue.jobs.checks import Preflight
+from densecue.training.loop import build_network
+from tests.local import SMALL_DEMO, densecue_json, make_job, saved, train
 
 EXAMPLE = Path(__file__).parents[1] / "examples/densecue-windows"
 
@@ -54,6 +56,19 @@ def test_its_family_learns_under_its_own_metric_and_loads(shared_output, tmp_pat
     assert set(result["baselines"]["blind"]) == {"cider", "count"}
     listed = densecue_json(capsys, "list")
     assert (listed["families"][-1], listed["metrics"][-1]) == ("windows", "count")
+
+
+def test_its_start_must_have_the_same_assets(shared_output, tmp_path):
+    job = make_job("windows-demo", shared_output, SMALL_DEMO)
+    start = {"init_from": str(saved(job, build_network(job).weights(), tmp_path / "start"))}
+    Preflight(shared_output).check([load_recipe("windows-demo", SMALL_DEMO, start)])
+    # As many captions in another order would load without an error.
+    width, captions = json.loads((tmp_path / "start/assets/assets.json").read_text())
+    (tmp_path / "start/assets/assets.json").write_text(json.dumps([width, captions[::-1]]))
+    with pytest.raises(InputError, match=r"fits other assets.*allow=\[other_assets\]"):
+        Preflight(shared_output).check([load_recipe("windows-demo", SMALL_DEMO, start)])
+    allowed = load_recipe("windows-demo", SMALL_DEMO, start, {"allow": "other_assets"})
+    Preflight(shared_output).check([allowed])
 
 
 def test_an_added_metric_is_averaged_over_videos():

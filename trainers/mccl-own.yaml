@@ -26,6 +26,7 @@ train:
   warmup: 0.05
   weight_decay: 1e-4
   clip_norm: 10
+decoding: {drop_repeats: true}
 validation:
   protocol: activitynet
   objective: cider + f1

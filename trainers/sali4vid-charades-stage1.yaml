@@ -3,6 +3,8 @@
 # docs/sali4vid.md gives the reason for each change from the paper's settings.
 family: sali4vid
 dataset: charades
+# Charades has no speech.
+allow: [no_speech]
 prepare:
   frames: 16
   centre_features: true

@@ -1,4 +1,4 @@
-# densecue tune sali4vid-vitt dataset.root=FOLDER
+# densecue tune sali4vid-vitt dataset.root=FOLDER dataset.speech=FILE
 # Every setting here acts on stage 2 alone, so stage 1 is trained once for all trials.
 recipe: sali4vid-vitt
 trials: 24

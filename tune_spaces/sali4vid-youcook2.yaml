@@ -1,4 +1,4 @@
-# densecue tune sali4vid-youcook2 dataset.root=FOLDER
+# densecue tune sali4vid-youcook2 dataset.root=FOLDER dataset.speech=FILE
 # Every setting here acts on stage 2 alone, so stage 1 is trained once for all trials.
 recipe: sali4vid-youcook2
 trials: 24

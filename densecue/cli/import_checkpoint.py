@@ -6,16 +6,11 @@ import shlex
 from densecue.cli import arguments
 from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
-from densecue.errors import InputError
-from densecue.families import load_recipe
-from densecue.files import user_path
 
 EXAMPLES = """
 densecue import vid2seq_htmchaptersyoucook.pth --to vid2seq
 densecue caption film.mp4 --model vid2seq
 """
-_RECIPE = "sali4vid-youcook2-stage1"
-_AS_RELEASED = {"model.mask_padding": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,16 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    checkpoint, folder = user_path(args.checkpoint), user_path(args.to).absolute()
-    if not checkpoint.is_file():
-        raise InputError(f"the checkpoint {checkpoint} does not exist")
-    if folder.exists():
-        raise InputError(f"{folder} exists already. Give --to a new folder.")
-    recipe = load_recipe(_RECIPE, _AS_RELEASED, parse_overrides(args.settings))
-
     from densecue.jobs.import_job import import_checkpoint
 
-    features = import_checkpoint(checkpoint, recipe, folder).features
+    bundle = import_checkpoint(args.checkpoint, parse_overrides(args.settings), args.to)
+    folder, features = bundle.folder, bundle.features
     lines = [
         f"Bundle: {folder}",
         f"It takes features of {features['encoder']} at {features['fps']} fps, and speech.",

@@ -1,14 +1,14 @@
 """`densecue train`."""
 
 import argparse
-from pathlib import Path
+from typing import Any
+
+import yaml
 
 from densecue import storage
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
-from densecue.errors import InputError
-from densecue.families import load_recipe, stages
 
 EXAMPLES = """
 densecue train framewise-demo
@@ -24,49 +24,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.jobs.checks import check_recipe
-    from densecue.jobs.starts import require_fitting_start
+    from densecue.jobs.train_job import checked_recipe, planned, train
 
-    jobs.check_name(args.name)
-    recipe = load_recipe(
-        _at_hand(args.recipe),
-        parse_overrides(args.settings),
-        profile_of=jobs.profiler(args),
-        fit_to_start=jobs.start_fitter(args),
-    )
-    check_recipe(recipe)
-    output = arguments.output_folder(args)
-    storage.require_claimable(output)
-    require_fitting_start(stages(recipe)[0], output)
+    given = args.recipe, parse_overrides(args.settings), args.output, args.name
     if args.dry_run:
-        from densecue.cli import dry_run
-
-        return dry_run.of_run(recipe, output)
-
-    from densecue.distributed.cluster import ray_session
-
-    with ray_session(args.verbose):
-        from densecue.jobs.train_job import train
-
-        summary = train(recipe, output, args.name, Path(args.recipe).stem)
-    scores = jobs.reported_scores(summary, f"epoch {summary['best_epoch']}")
+        return dry_run_result(planned(*checked_recipe(*given)))
+    summary = train(*given, verbose=args.verbose)
     lines = [
         jobs.heading(summary),
         *jobs.decoding(summary),
         "",
-        scores,
+        jobs.reported_scores(summary, f"epoch {summary['best_epoch']}"),
         "",
         f"Bundle: {summary['bundle']}",
+        jobs.registration(summary),
+        jobs.closing_line(storage.output_path(args.output), summary["runs_url"]),
     ]
-    lines += [jobs.registration(summary), jobs.closing_line(output, summary["runs_url"])]
     return Result(summary, "\n".join(lines))
 
 
-def _at_hand(recipe: str) -> str:
-    """A search on s3:// leaves its winner's recipes there."""
-    path = storage.local_path(recipe)
-    if not storage.is_remote(path):
-        return recipe
-    if not (storage.fetch(path.parent) or storage.fetch(path)):
-        raise InputError(f"the recipe {recipe} does not exist")
-    return str(path)
+def dry_run_result(plan: dict[str, Any]) -> Result:
+    text = yaml.safe_dump(plan, sort_keys=False, allow_unicode=True, default_flow_style=False)
+    closing = (
+        "# Nothing was trained. The data's shards are written, and the real run will find them."
+    )
+    return Result(plan, text + closing)

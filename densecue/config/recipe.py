@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.card import TRAIN_SPLIT, Card, card_values
-from densecue.config.decoding import Decoding
+from densecue.config.decoding import Decoding, with_stored_decoding
 from densecue.config.objective import normalise_objective, objective_weights
 from densecue.config.settings import (
     Count,
@@ -17,7 +17,6 @@ from densecue.config.settings import (
     Probability,
     Seed,
     Settings,
-    added,
     flatten,
     merge,
 )
@@ -31,10 +30,18 @@ MODEL_URIS = ("models:/", "runs:/")
 TUNING_SPLIT = "tuning"
 TUNING_SHARE = 0.15
 """What is held out where a choice must be made, and no share is given."""
-# Not fp16, in which T5 overflows.
+SPLIT_SETTINGS = ("validation.split", "validation.tuning_share", "validation.select_on_report")
+"""These are the same in every stage of a recipe."""
+# fp16 is not offered, because T5 overflows in it.
 PredictionPrecision = Literal["auto", "fp32", "bf16"]
 Check = Literal[
-    "lost_labels", "no_speech", "other_assets", "other_features", "seen_videos", "text_encoder"
+    "lost_labels",
+    "no_speech",
+    "other_assets",
+    "other_features",
+    "seen_videos",
+    "short_events",
+    "text_encoder",
 ]
 
 
@@ -42,9 +49,9 @@ class Train(Settings):
     epochs: Count = 10
     stop_after: Count | None = None
     """Stop after this epoch of the schedule and keep it, so that no score chooses the epoch."""
-    patience: Count | None = added(None)
+    patience: Count | None = None
     """Stop early once this many validations in a row have not beaten the best."""
-    log_every: Count = added(10)
+    log_every: Count = 10
     """Steps between two looks at the loss, each of which waits for the device."""
     batch_size: Count = 8
     """Videos in one optimiser step, over all workers."""
@@ -84,16 +91,16 @@ class Validation(Settings):
     """The share of the training videos that is set aside to select on. With 0, none is."""
     select_on_report: bool = False
     """Let `split` choose the epoch, as the papers do. Its scores are then too high."""
-    every: Count = added(1)
+    every: Count = 1
     """Validate after every such epoch, and after the first and the last."""
     protocol: ScoringProtocol = "activitynet"
     objective: str = "cider"
     metrics: list[str] = Field(default_factory=lambda: list(METRICS))
     batch_size: Count = 32
-    gpu_batch_size: Count | None = added(None)
+    gpu_batch_size: Count | None = None
     """Null means four times `batch_size`, as far as 64."""
-    precision: PredictionPrecision = added("auto")
-    """Also that of the saved model, so that it earns the same score on the same device."""
+    precision: PredictionPrecision = "auto"
+    """The saved model keeps it, so that it earns the same score on the same device."""
 
     @field_validator("objective")
     @classmethod
@@ -182,7 +189,7 @@ class Recipe(Settings):
     model: Settings = Settings()
     loss: Settings = Settings()
     train: Train = Train()
-    decoding: Decoding = added(Decoding())
+    decoding: Decoding = Decoding()
     validation: Validation = Validation()
     resources: Resources = Resources()
     init_from: str | None = None
@@ -199,6 +206,11 @@ class Recipe(Settings):
     NEEDS_FEATURES: ClassVar[bool] = False
     DECODING: ClassVar[tuple[str, ...]] = ("decoding",)
     """Settings, or groups of them, that may be changed after training."""
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _one_check_or_several(cls, allow: Any) -> Any:
+        return [allow] if isinstance(allow, str) else allow
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
@@ -246,7 +258,7 @@ class Recipe(Settings):
 
     @property
     def keeps_best_epoch(self) -> bool:
-        """Otherwise it keeps the last."""
+        """Whether the run keeps its best epoch, and not its last."""
         return self.validation.selects and self.train.stop_after is None and not self.decoding.fit
 
     def refuse(self, check: Check, problem: str) -> None:
@@ -256,7 +268,7 @@ class Recipe(Settings):
             raise InputError(f"{problem} To train all the same, add 'allow=[{names}]'.")
 
     def validates(self, epoch: int) -> bool:
-        # After the first, so that a run which is cut short always has a scored model.
+        # The first epoch is validated, so that a run which is cut short has a scored model.
         return epoch in (1, self.train.last_epoch) or epoch % self.validation.every == 0
 
     @property
@@ -287,12 +299,13 @@ class Recipe(Settings):
 
 
 def as_stored(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The settings in a bundle or a job's state. Before version 0.2, some split always selected."""
+    """The settings in a bundle or a job's state, with the defaults of the release that wrote it."""
     validation, train = values.get("validation", {}), values.get("train", {})
     if "select_on_report" in validation:
         return values
+    # Before version 0.2, the reporting split chose the epoch wherever nothing else did.
     selected = not (validation.get("tuning_share") or train.get("stop_after"))
-    return merge(values, {"validation.select_on_report": selected})
+    return merge(with_stored_decoding(values), {"validation.select_on_report": selected})
 
 
 def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = None) -> Any:
@@ -311,6 +324,7 @@ def recipe_values(name: str, *changes: Mapping[str, Any], beside: Path | None = 
             else:
                 values = merge(values, {key: value})
     given = flatten(values)
+    # Early stopping needs videos to stop by, and the reporting split's must be asked for.
     if given.get("train.patience") and not given.get("validation.select_on_report"):
         values = merge({"validation": {"tuning_share": TUNING_SHARE}}, values)
     return values

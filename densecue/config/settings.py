@@ -1,19 +1,17 @@
 """The base of all settings, and the dotted names that address them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from densecue.errors import InputError, raise_problems, suggest
 
-ValueT = TypeVar("ValueT")
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-_ADDED = {"added": True}
 # What other libraries call our settings, where the spelling is too far off to suggest them.
 _OTHER_WORDS = {
     "learning_rate": "lr",
@@ -26,11 +24,6 @@ _OTHER_WORDS = {
     **dict.fromkeys(("max_grad_norm", "grad_clip", "gradient_clip_val"), "clip_norm"),
     **dict.fromkeys(("gradient_accumulation_steps", "accumulate_grad_batches"), "accumulation"),
 }
-
-
-def added(default: ValueT) -> ValueT:
-    """The default of a setting that the first release lacked. See `Settings.cache_key`."""
-    return Field(default, json_schema_extra=dict(_ADDED))
 
 
 class Settings(BaseModel):
@@ -49,17 +42,6 @@ class Settings(BaseModel):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
-
-    def cache_key(self) -> dict[str, Any]:
-        """Without `added` settings at their defaults, so that older caches are found."""
-        values = self.to_json()
-        for name, field in type(self).model_fields.items():
-            value = getattr(self, name)
-            if name == "allow" or (field.json_schema_extra == _ADDED and value == field.default):
-                del values[name]
-            elif isinstance(value, Settings):
-                values[name] = value.cache_key()
-        return values
 
 
 def _describe(settings: type[Settings], error: Mapping[str, Any], prefix: str) -> str:

@@ -6,13 +6,13 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from densecue.identifiers import _other_names, _parts
+from densecue.identifiers import core_name, folders_of
 from densecue.schema import Video
 
 _SKETCH_WIDTH = 24
@@ -36,7 +36,7 @@ class VideoMark(NamedTuple):
     def of(
         cls, video_id: str, duration: float | None, features: np.ndarray | None = None
     ) -> VideoMark:
-        names = (min(_other_names(_parts(video_id).name), key=len), *_parts(video_id).folders)
+        names = (core_name(video_id), *folders_of(video_id))
         path = "/".join(_hash(name.encode(errors="replace")) for name in names)
         # Frames that never change, as in a data set with speech alone, tell no video from another.
         if features is None or (features == features[:1]).all():
@@ -103,8 +103,8 @@ class VideoSet:
 class SeenVideos:
     """Those of a model, and of every model that it started from."""
 
-    trained_on: VideoSet
-    chosen_on: VideoSet
+    trained_on: VideoSet = field(default_factory=VideoSet)
+    chosen_on: VideoSet = field(default_factory=VideoSet)
     """The videos whose scores chose an epoch, a trial or the decoding."""
 
     def __or__(self, other: SeenVideos) -> SeenVideos:
@@ -112,6 +112,11 @@ class SeenVideos:
             VideoSet([*self.trained_on.marks, *other.trained_on.marks]),
             VideoSet([*self.chosen_on.marks, *other.chosen_on.marks]),
         )
+
+    def without_features(self) -> SeenVideos:
+        """For videos with another encoder's features, which only ids and durations can match."""
+        parts = (self.trained_on.marks, self.chosen_on.marks)
+        return SeenVideos(*(VideoSet(VideoMark(m.path, m.duration) for m in p) for p in parts))
 
     def to_json(self) -> dict[str, Any]:
         return {"trained_on": self.trained_on.marks, "chosen_on": self.chosen_on.marks}

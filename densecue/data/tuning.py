@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,31 +13,61 @@ import pyarrow.parquet as pq
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import TUNING_SPLIT
-from densecue.data.shards import MANIFEST, Shards, matches_manifest, read_rows, write_table
+from densecue.data.seen import SeenVideos, VideoMark
+from densecue.data.shards import MANIFEST, Shards, read_rows, write_table
 from densecue.errors import InputError
 from densecue.files import fingerprint, read_json, write_json
 
+_FEWEST_VIDEOS = 3
+"""Fewer than these are not worth choosing on, unless the share asks for no more."""
 
-def hold_out(shards: Shards, share: float) -> Shards:
-    """Shards whose training split has given `share` of its videos to a tuning split."""
+
+def hold_out(shards: Shards, share: float, chosen: Sequence[str] = ()) -> Shards:
+    """Shards with a tuning split: `share` of the training videos, or those that are `chosen`."""
     if not share:
         return shards
     if TUNING_SPLIT in shards.manifest["splits"]:
         raise InputError(f"the split name {TUNING_SPLIT} is kept for validation.tuning_share")
     if shards.split(TRAIN_SPLIT)["videos"] < 2:
         raise InputError("validation.tuning_share needs two training videos or more; set it to 0")
-    folder = shards.folder.with_name(f"{shards.folder.name}-tuning-{share!r}")
-    return Shards.open(storage.cached(folder, partial(_write, shards, share), matches_manifest))
+    key = fingerprint(sorted(chosen)) if chosen else repr(share)
+    folder = shards.folder.with_name(f"{shards.folder.name}-tuning-{key}")
+    write = partial(_write, shards, share, chosen)
+    return Shards.open(storage.cached(folder, write))
 
 
-def _write(shards: Shards, share: float, folder: Path) -> None:
+def unseen_videos(shards: Shards, share: float, seen: SeenVideos) -> list[str]:
+    """A tuning split for a model that starts from one which has `seen` some videos, or none.
+
+    That model's own tuning videos come first. Of the videos that are new to it, half at least are
+    left to train on.
+    """
+    marks = {video.id: VideoMark.of_video(video) for video, _ in shards.records(TRAIN_SPLIT)}
+    unseen = [id_ for id_ in _ranked(marks) if marks[id_] not in seen.trained_on]
+    earlier = [id_ for id_ in unseen if marks[id_] in seen.chosen_on]
+    new = [id_ for id_ in unseen if marks[id_] not in seen.chosen_on]
+    wanted = _count(share, len(marks))
+    if len(unseen) < len(marks):
+        new = new[: len(new) // 2]
+    chosen = [*earlier, *new][:wanted]
+    return chosen if len(chosen) >= min(wanted, _FEWEST_VIDEOS) else []
+
+
+def _ranked(ids: Iterable[str]) -> list[str]:
+    """By a hash of the id: the same videos for every family, seed and order of the files."""
+    return sorted(ids, key=lambda id_: hashlib.sha256(id_.encode()).digest())
+
+
+def _count(share: float, videos: int) -> int:
+    return min(max(1, round(share * videos)), videos - 1)
+
+
+def _write(shards: Shards, share: float, chosen: Sequence[str], folder: Path) -> None:
     ids = [row["id"] for file in shards.files(TRAIN_SPLIT) for row in read_rows(file, ["id"])]
-    # By a hash of the id: the same videos for every family, seed and order of the files.
-    ids.sort(key=lambda id_: hashlib.sha256(id_.encode()).digest())
-    count = min(max(1, round(share * len(ids))), len(ids) - 1)
+    held = set(chosen or _ranked(ids)[: _count(share, len(ids))])
     splits = {
-        TRAIN_SPLIT: _write_part(shards, TRAIN_SPLIT, set(ids[count:]), folder),
-        TUNING_SPLIT: _write_part(shards, TUNING_SPLIT, set(ids[:count]), folder),
+        TRAIN_SPLIT: _write_part(shards, TRAIN_SPLIT, set(ids) - held, folder),
+        TUNING_SPLIT: _write_part(shards, TUNING_SPLIT, held, folder),
     }
     splits[TRAIN_SPLIT]["counts"] = shards.split(TRAIN_SPLIT)["counts"]
     for name, split in shards.manifest["splits"].items():

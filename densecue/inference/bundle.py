@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from densecue import __version__
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.decoding import CONSENSUS_ONLY
 from densecue.config.recipe import Recipe, as_stored
@@ -19,6 +18,7 @@ from densecue.data.seen import SeenVideos, VideoMark, VideoSet
 from densecue.errors import InputError
 from densecue.families import parse_recipe
 from densecue.files import atomic_folder, read_json, read_versioned, write_json
+from densecue.version import __version__
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 INDEX = "bundle.json"
 _WEIGHTS = "model.safetensors"
-_ASSETS = "assets"
+ASSETS = "assets"
 _VIDEOS = "videos.json"
 
 
@@ -56,7 +56,7 @@ class Bundle:
 
     @property
     def assets(self) -> Path:
-        return self.folder / _ASSETS
+        return self.folder / ASSETS
 
     def trained_on(
         self, video_id: str, duration: float | None, features: np.ndarray | None = None
@@ -74,24 +74,24 @@ class Bundle:
         return self.videos and VideoMark.of(video_id, duration, features) in self.videos.chosen_on
 
     def seen_in(self, shard_folders: Path) -> SeenVideos | None:
-        """`videos`. A model that records none has those of its shards, if they are still there."""
+        """The recorded `videos`, or for an older model those of its shards, if they are there."""
         if self.videos or "data_fingerprint" not in self.training:
             return self.videos
         from densecue.data.shards import MANIFEST, Shards
 
-        def videos(shards: Shards, split: str) -> VideoSet:
-            return VideoSet(VideoMark.of_video(video) for video, _ in shards.records(split))
-
         validation = self.recipe.validation
+        splits = [TRAIN_SPLIT, validation.selection_split] if validation.selects else [TRAIN_SPLIT]
         for manifest in shard_folders.glob(f"*/{MANIFEST}"):
             # Damaged shards are as good as none.
             with suppress(InputError):
                 shards = Shards.open(manifest.parent)
                 if shards.fingerprint == self.training["data_fingerprint"]:
-                    chosen_on = VideoSet()
-                    if validation.selects:
-                        chosen_on = videos(shards, validation.selection_split)
-                    return SeenVideos(videos(shards, TRAIN_SPLIT), chosen_on)
+                    marks = ([VideoMark.of_video(v) for v, _ in shards.records(s)] for s in splits)
+                    seen = SeenVideos(*map(VideoSet, marks))
+                    start = self.recipe.init_settings.get("init_from", self.recipe.init_from)
+                    # The model may since have been copied over its start.
+                    is_itself = start == str(self.folder.resolve())
+                    return seen if is_itself else seen | seen_by(start, shard_folders)
         return None
 
     def with_decoding(self, changes: Mapping[str, Any]) -> Bundle:
@@ -143,8 +143,15 @@ class Bundle:
             save_file(dict(weights), scratch / _WEIGHTS)
             # safetensors makes its files private, and a bundle is for sharing.
             shutil.copymode(scratch / INDEX, scratch / _WEIGHTS)
-            # Copied, not linked: damage to the cache must not reach a finished model.
-            shutil.copytree(assets, scratch / _ASSETS)
+            # The assets are copied and not linked, so that damage to the cache spares the model.
+            shutil.copytree(assets, scratch / ASSETS)
+
+
+def seen_by(start: Path | str | None, shard_folders: Path) -> SeenVideos:
+    """What is known of the videos that a start has seen. Only a bundle can tell of any."""
+    if start and Path(start, INDEX).is_file():
+        return Bundle.open(Path(start)).seen_in(shard_folders) or SeenVideos()
+    return SeenVideos()
 
 
 def _videos(folder: Path) -> SeenVideos | None:

@@ -1,91 +1,211 @@
-"""Checks that take no time, made before Ray starts where the data need not be read."""
+"""What `train` and `tune` refuse before Ray starts: first by the settings, then by the data."""
 
 import logging
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from densecue import storage
+from densecue.config.card import Card
 from densecue.config.objective import objective_weights
-from densecue.config.recipe import Recipe
-from densecue.data.extracted import differences
+from densecue.config.recipe import MODEL_URIS, SPLIT_SETTINGS, Recipe
+from densecue.config.settings import flatten
+from densecue.data.prepare import locate, prepare_shards
+from densecue.data.profile import Profile, too_few_frames
 from densecue.data.shards import Shards
 from densecue.data.sources import require_files
 from densecue.errors import InputError
 from densecue.families import get_family, stages
-from densecue.families.corpus import local_text_encoder
-from densecue.jobs.starts import differing_settings, starting_bundle
-from densecue.metrics import unavailable_metrics
+from densecue.families.corpus import TrainingCorpus, local_text_encoder
+from densecue.jobs import starts
+from densecue.metrics import choose_tokenizer, require_objective, unavailable_metrics
+from densecue.retrieval.settings import StoreSettings
+from densecue.schema import JAVA_METRICS, METRICS, ScoringTokenizer
+from densecue.training.faults import naming_faults
+from densecue.training.limits import check_limits, label_settings
 
 logger = logging.getLogger(__name__)
 
-
-def check_recipe(recipe: Recipe, *others: Recipe) -> None:
-    """A warning that holds for several of the recipes is given once."""
-    warnings = []
-    for each in (recipe, *others):
-        _require_runnable(each)
-        for metric, reason in unavailable_metrics(each.validation.computed).items():
-            warnings.append(f"Validation will leave out {metric}: {reason}")
-        warnings += _mismatches(each, each.dataset.features.to_json(), each.dataset.has_speech)
-    for warning in dict.fromkeys(warnings):
-        logger.warning("%s", warning)
+_RESERVED = ("artifacts", "cache", "captions", "datasets", "evaluations", "mlflow.db", "shards")
+_LONGEST_NAME = 200
 
 
-def check_data(recipe: Recipe, shards: Shards) -> None:
-    """Warn of the mismatches that the card left open, and that only its data shows."""
-    card, features = recipe.dataset, shards.feature_recipe
-    known = _mismatches(recipe, card.features.to_json(), card.has_speech)
-    for warning in _mismatches(recipe, features, features.get("trained_with_speech", True)):
-        if warning not in known:
-            logger.warning("%s", warning)
+@dataclass(frozen=True)
+class JobData:
+    """A job's data set, prepared and verified."""
+
+    output: Path
+    card: Card
+    """With generated data in place."""
+    whole: Shards
+    shards: Shards
+    """With the tuning split held out."""
+
+    def located(self, recipe: Recipe) -> Recipe:
+        return recipe.model_copy(update={"dataset": self.card})
 
 
-def _mismatches(recipe: Recipe, features: dict[str, Any], has_speech: bool) -> list[str]:
-    chain, found = stages(recipe), []
-    if not has_speech and any(stage.reads_speech for stage in chain):
-        found.append(
-            f"Warning: this {recipe.family} recipe reads speech, but no training video of "
-            f"{recipe.dataset.name} has any, so its scores will not compare with those of a model "
-            "that had transcripts. If the videos have speech, add dataset.speech=FILE."
+class Preflight:
+    """Sizes and checks a command's recipes. It writes or verifies each card's shards once."""
+
+    def __init__(self, output: str | PathLike[str], name: str | None = None) -> None:
+        check_name(name)
+        self._output = storage.output_path(output)
+        storage.require_claimable(self._output)
+        self._shards: dict[str, Shards] = {}
+        self._profiles: dict[Path, Profile] = {}
+
+    @cached_property
+    def output(self) -> Path:
+        """It is made at first use, so that a wrong setting leaves no folder behind."""
+        return storage.output_folder(self._output)
+
+    def _shards_of(self, card: Card) -> Shards:
+        if (key := card.model_dump_json()) not in self._shards:
+            with naming_faults(self.output):
+                self._shards[key] = prepare_shards(card, self.output)
+        return self._shards[key]
+
+    def profile(self, card: Card) -> Profile:
+        """What sizes the `auto` settings."""
+        shards = self._shards_of(card)
+        if shards.folder not in self._profiles:
+            self._profiles[shards.folder] = Profile.of(shards)
+            logger.info("%s", self._profiles[shards.folder].describe())
+        return self._profiles[shards.folder]
+
+    def fit_to_start(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        return starts.fit_to_start(self._output, values)
+
+    def check(self, recipes: Sequence[Recipe]) -> JobData:
+        """`recipes` are a run's one, or a search's first trials, which share their data."""
+        for recipe in recipes:
+            check_recipe(recipe)
+        whole = self._shards_of(recipes[0].dataset)
+        with naming_faults(self.output):
+            card = locate(recipes[0].dataset, self.output)
+            chains = [stages(recipe.model_copy(update={"dataset": card})) for recipe in recipes]
+            for stage in (stage for chain in chains for stage in chain):
+                _require_speech(stage, whole)
+                _require_text_encoder(stage, whole, self.output)
+            if problem := too_few_frames(whole):
+                recipes[0].refuse("short_events", problem)
+            shards = starts.check_and_hold_out([chain[0] for chain in chains], whole)
+            _require_scorable(recipes[0], shards)
+            for chain in chains:
+                starts.require_same_assets(chain, shards, self.output)
+            for recipe in {repr(label_settings(c[-1])): c[-1] for c in chains}.values():
+                check_limits(recipe, shards)
+        return JobData(self.output, card, whole, shards)
+
+
+def check_name(name: str | None) -> None:
+    """It names a folder, here or in a bucket."""
+    if name is None:
+        return
+    # Marks and joiners are part of the spelling in many scripts.
+    odd = [
+        c for c in name if unicodedata.category(c)[0] not in "LMN" and c not in " ._-\u200c\u200d"
+    ]
+    if odd or not name or name[0] in " .-" or name[-1] == " ":
+        raise InputError(
+            f"--name {name!r}: use letters of any script, digits, spaces, dots, dashes and "
+            "underscores, with a letter or a digit first and no space last"
         )
-    if start := starting_bundle(chain[0].init_from):
-        # Frames are resampled to the model's own number, so their rate may differ.
-        causes = differences(features | {"fps": None}, start.features)
-        causes += [
-            f"{name} is {ours}, but the model was trained with {theirs}"
-            for name, (ours, theirs) in differing_settings(chain[0], start).items()
-            if name.startswith("prepare.")
-        ]
-        found += [f"Warning: this run does not fit init_from={start.folder}: {c}" for c in causes]
-    return found
+    if name.casefold() in _RESERVED:
+        raise InputError(f"--name {name}: the output folder keeps that name for itself")
+    if len(name.encode()) > _LONGEST_NAME:
+        raise InputError(f"--name {name} is longer than {_LONGEST_NAME} bytes")
 
 
-def _require_runnable(recipe: Recipe) -> None:
+def check_recipe(recipe: Recipe) -> None:
+    """The checks that read no data."""
     require_files(recipe.dataset)
-    encoder = recipe.dataset.text_encoder
-    weights = Path(encoder.clip_weights)
-    # open_clip's tags are single words.
+    chain, encoder = stages(recipe), recipe.dataset.text_encoder
+    files, weights = _outside_files(chain), Path(encoder.clip_weights)
+    # A single word is one of open_clip's tags, and no file.
     if encoder.kind == "open_clip" and (weights.suffix or len(weights.parts) > 1):
-        _require(weights)
-    chain = stages(recipe)
+        files.append(weights)
+    if missing := [path for path in files if not path.exists()]:
+        raise InputError(f"the recipe names {missing[0]}, which does not exist")
+    given = flatten(recipe.init_settings)
+    if own := [name for name in SPLIT_SETTINGS if any(key.endswith(name) for key in given)]:
+        raise InputError(
+            f"every stage holds out and reports the same videos. Give {own[0]} "
+            "for the whole recipe, and not in init_settings."
+        )
+    if str(chain[0].init_from).startswith(MODEL_URIS):
+        raise InputError(
+            "an earlier stage's recipe cannot name a URI. "
+            f"Give it as init_settings.init_from={chain[0].init_from}."
+        )
+    start = starts.starting_bundle(chain[0].init_from)
+    if start and start.recipe.family != recipe.family:
+        raise InputError(f"init_from={start.folder} is {start.recipe.family}, not {recipe.family}")
     for stage in chain:
         objective = stage.validation.objective
         for metric, reason in unavailable_metrics(objective_weights(objective)).items():
             raise InputError(f"validation.objective={objective} needs {metric}: {reason}")
-        for path in get_family(stage.family).outside_files(stage.preparation()):
-            _require(path)
-    if (start := starting_bundle(chain[0].init_from)) and start.recipe.family != recipe.family:
-        raise InputError(f"init_from={start.folder} is {start.recipe.family}, not {recipe.family}")
+    _require_metrics(recipe)
+
+
+def _require_metrics(recipe: Recipe, tokenizer: ScoringTokenizer = "auto") -> None:
+    """The default, which is every metric, means every one that can be computed."""
+    if (metrics := recipe.validation.metrics) != list(METRICS):
+        for metric, reason in unavailable_metrics(metrics, tokenizer).items():
+            raise InputError(f"validation.metrics has {metric}, which cannot be computed: {reason}")
+
+
+def _require_scorable(recipe: Recipe, shards: Shards) -> None:
+    settings = recipe.validation
+    references = shards.references(settings.selection_split)
+    # The objective is computed after each epoch even where it chooses nothing.
+    if settings.selects or objective_weights(settings.objective).keys() & JAVA_METRICS:
+        require_objective(settings.objective, references)
+    _require_metrics(recipe, choose_tokenizer(references))
+
+
+def _require_speech(recipe: Recipe, shards: Shards) -> None:
+    card = recipe.dataset
+    if not recipe.reads_speech or shards.feature_recipe.get("trained_with_speech", True):
+        return
+    # Some recipes read speech only where there is any, and a folder of videos may have none.
+    silent = card.model_copy(update={"speech": None, "videos": None})
+    if card.speech or recipe.model_copy(update={"dataset": silent}).reads_speech:
+        recipe.refuse(
+            "no_speech",
+            f"this {recipe.family} recipe reads speech, but no training video of {card.name} has "
+            "any, so its scores would not compare with those of a model that had transcripts. "
+            "Give them as dataset.speech=FILE.",
+        )
+
+
+class _NothingCached(TrainingCorpus):
+    """With it, a family says whether it uses the text encoder at all."""
+
+    def runs_text_encoder(self, store: StoreSettings | None = None) -> bool:
+        return not (store and store.embeddings)
+
+
+def _require_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> None:
+    corpus = _NothingCached(recipe.dataset, shards, output)
+    if get_family(recipe.family).runs_text_encoder(recipe.preparation(), corpus):
+        for mismatch in recipe.dataset.mismatches(shards.feature_recipe["encoder"]):
+            recipe.refuse("text_encoder", mismatch)
+
+
+def _outside_files(chain: list[Recipe]) -> list[Path]:
+    family = get_family(chain[0].family)
+    return [path for stage in chain for path in family.outside_files(stage.preparation())]
 
 
 def files_for_workers(recipe: Recipe) -> list[Path]:
     """The user's own files that workers read. Annotations and features reach them as shards."""
     chain, card = stages(recipe), recipe.dataset
-    files = [] if card.generator else [local_text_encoder(card)]
-    files += [path for s in chain for path in get_family(s.family).outside_files(s.preparation())]
-    files += [Path(chain[0].init_from)] if chain[0].init_from else []
-    return [file for file in dict.fromkeys(files) if file]
-
-
-def _require(path: Path) -> None:
-    if not path.exists():
-        raise InputError(f"the recipe names {path}, which does not exist")
+    encoder = None if card.generator else local_text_encoder(card)
+    files = [encoder, *_outside_files(chain), chain[0].init_from]
+    return [Path(file) for file in dict.fromkeys(files) if file]

@@ -1,24 +1,21 @@
 """What `train` and `tune` share: opening a job's data, state and MLflow runs, and ending them."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from densecue import storage
 from densecue.config.recipe import Recipe
-from densecue.data.prepare import locate, prepare_shards
-from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
 from densecue.distributed.preflight import check_nodes
 from densecue.distributed.resources import Allocation
 from densecue.distributed.trial import TrialContext
 from densecue.errors import HaltError, TransientError
-from densecue.jobs.checks import check_data, files_for_workers
+from densecue.jobs.checks import JobData, files_for_workers
 from densecue.runs import retries
 from densecue.runs.baseline import baselines
+from densecue.runs.identity import is_from_earlier_release
 from densecue.runs.job_folder import default_folder
 from densecue.runs.ledger import Entry, Ledger
 from densecue.runs.summary import job_summary
@@ -40,7 +37,7 @@ class OpenJob:
     uploader: Uploader
 
     def summary(self, best: Entry) -> dict[str, Any]:
-        """What both jobs report."""
+        """The part of the summary that runs and searches share."""
         state, shards = self.ledger.state, self.context.shards
         if "probe" not in (state.baseline or {}):
             state.baseline = baselines(shards, self.recipe)
@@ -51,37 +48,31 @@ class OpenJob:
         return self.uploader.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
 
 
-def with_data(recipe: Recipe, output: Path) -> tuple[Recipe, Shards]:
-    """The recipe with generated data in place, and its shards."""
-    recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
-    return recipe, prepare_shards(recipe.dataset, output)
-
-
 @contextmanager
 def open_job(
     recipe: Recipe,
+    data: JobData,
     allocation: Allocation,
-    output: Path,
     name: str | None,
     stem: str,
-    identify: Callable[[Recipe, Shards], dict[str, Any]],
+    identity: dict[str, Any],
 ) -> Iterator[OpenJob]:
-    """Whatever can fail quickly comes before whatever is slow."""
+    """Begin or continue the job, once the tracking store and every node are known to work."""
+    recipe, output, shards = data.located(recipe), data.output, data.shards
     with naming_faults(output):
         location = Location.of(output)
         tracker = Tracker(location)
         server = location.shown if location.is_server else None
         check_nodes(output, files_for_workers(recipe), server)
-        recipe, whole = with_data(recipe, output)
-        shards = hold_out(whole, recipe.validation.tuning_share)
-        logger.info("%s", shards.describe())
-        check_data(recipe, shards)
         tracker.experiment(recipe.dataset)
-        identity = identify(recipe, whole)
         folder = output / name if name else default_folder(output, stem, identity)
         with Ledger.open(folder, identity) as ledger:
+            # A job that an earlier release began keeps its tuning split, whatever its start saw.
+            if is_from_earlier_release(ledger.state.begun_by):
+                shards = hold_out(data.whole, recipe.validation.tuning_share)
+            logger.info("%s", shards.describe())
             if ledger.state.entries:
-                logger.info("Continuing %s", storage.address(folder))
+                logger.info("Continuing %s", folder)
             part_from_original(ledger, location)
             retries.reopen_damaged(ledger)
             with Uploader(tracker, ledger, shards) as uploader:

@@ -1,29 +1,96 @@
 """Train one recipe, and register its model."""
 
 import logging
+from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from densecue import storage
+from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
-from densecue.distributed.resources import allocate, live_nodes
-from densecue.distributed.tuner import run_trials
-from densecue.errors import DensecueError
-from densecue.jobs.conclusion import conclude
-from densecue.jobs.lifecycle import ending, open_job, with_data
-from densecue.jobs.reporting import score_for_reporting
+from densecue.distributed.cluster import ray_session
+from densecue.errors import DensecueError, InputError
+from densecue.families import load_recipe, stages
+from densecue.jobs.checks import JobData, Preflight
 from densecue.runs.identity import run_identity
 from densecue.runs.ledger import TOP, Entry, Ledger
-from densecue.runs.retention import tidy
-from densecue.runs.summary import run_summary
-from densecue.search.first_release import as_begun
+from densecue.training.order import steps_per_epoch
 
 logger = logging.getLogger(__name__)
 
 
-def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str, Any]:
+def train(
+    recipe: str,
+    settings: Mapping[str, Any],
+    output: str | PathLike[str],
+    name: str | None = None,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Train a recipe, given by name or path, or continue its run. Returns the summary."""
+    loaded, data = checked_recipe(recipe, settings, output, name)
+    with ray_session(verbose):
+        return _run(loaded, data, name, Path(recipe).stem)
+
+
+def checked_recipe(
+    recipe: str, settings: Mapping[str, Any], output: str | PathLike[str], name: str | None = None
+) -> tuple[Recipe, JobData]:
+    """All that `train` does before it starts Ray."""
+    preflight, path = Preflight(output, name), storage.local_path(recipe)
+    # A search in a bucket leaves its winner's recipes there.
+    if storage.is_remote(path):
+        if not (storage.fetch(path.parent) or storage.fetch(path)):
+            raise InputError(f"the recipe {recipe} does not exist")
+        recipe = str(path)
+    loaded = load_recipe(
+        recipe, settings, profile_of=preflight.profile, fit_to_start=preflight.fit_to_start
+    )
+    return loaded, preflight.check([loaded])
+
+
+def planned(recipe: Recipe, data: JobData) -> dict[str, Any]:
+    """What a dry run shows: the resolved settings, and what the run would do."""
+
+    def videos(split: str) -> str:
+        return f"{data.shards.split(split)['videos']} videos of {split}"
+
+    settings, chain, validation = recipe.to_json(), stages(recipe), recipe.validation
+    del settings["dataset"]["source"]
+    count = data.shards.split(TRAIN_SPLIT)["videos"]
+    plan = {
+        "starts_from": chain[0].init_from or "new weights",
+        "trains_on": videos(TRAIN_SPLIT),
+        "stages": [
+            {"epochs": s.train.last_epoch, "steps_per_epoch": steps_per_epoch(count, s.train)}
+            for s in chain
+        ],
+        "selects_by": f"{validation.objective} on {videos(validation.selection_split)}"
+        if validation.selects
+        else f"nothing: epoch {recipe.train.last_epoch} is kept",
+        "reports_on": videos(validation.split),
+        "registers": recipe.model_name,
+    }
+    return {"settings": settings, "plan": plan}
+
+
+def _run(recipe: Recipe, data: JobData, name: str | None, stem: str) -> dict[str, Any]:
+    # These import Ray, which must first be imported inside `ray_session`.
+    from densecue.distributed.resources import allocate, live_nodes
+    from densecue.distributed.tuner import run_trials
+    from densecue.jobs.conclusion import conclude
+    from densecue.jobs.lifecycle import ending, open_job
+    from densecue.jobs.reporting import score_for_reporting
+    from densecue.runs.retention import tidy
+    from densecue.runs.summary import run_summary
+    from densecue.search.first_release import as_begun
+
+    def identify(form: Recipe) -> dict[str, Any]:
+        return run_identity(data.located(form), data.whole)
+
     allocation = allocate(recipe.resources, live_nodes())
-    recipe = as_begun(recipe, output, name, lambda r: run_identity(*with_data(r, output)))
-    with open_job(recipe, allocation, output, name, stem, run_identity) as job:
+    recipe = as_begun(recipe, data.output, name, identify)
+    with open_job(recipe, data, allocation, name, stem, identify(recipe)) as job:
         ledger = job.ledger
         entry = ledger.state.entries.get(TOP)
         if entry is None or entry.status != "finished":
@@ -38,7 +105,7 @@ def train(recipe: Recipe, output: Path, name: str | None, stem: str) -> dict[str
             tidy(ledger, [entry])
             score_for_reporting([entry], ledger, job.context)
             summary = job.summary(entry) | run_summary(ledger, entry, job.run_ids())
-            return conclude(job.uploader, ledger, entry, summary, documents=[])
+            return conclude(job, entry, summary, documents=[])
 
 
 class _SingleRun:

@@ -24,17 +24,21 @@ class Snapshot:
     state: dict[str, Any]
     history: list[EpochReport]
     bundle: Bundle | None
-    """To be written if this epoch is the best so far."""
+    """None unless this epoch is the one to keep so far."""
     assets: Path
 
     def save(self) -> None:
-        """The new bundle, then the checkpoint that names it, and only then the old bundle's end."""
+        """Write the bundle before the checkpoint that names it, and delete the old bundle last.
+
+        A kill at any moment then leaves a whole pair.
+        """
         if self.bundle:
-            storage.remove(self.bundle.folder)  # Left by an epoch that was cut short.
+            # An epoch that was cut short may have left this folder.
+            storage.remove(self.bundle.folder)
             self.bundle.save(self.state["network"], self.assets)
             storage.publish(self.bundle.folder)
         history = [asdict(report) for report in self.history]
-        # Through a Python file: torch's own writer does not say why a write failed.
+        # torch's own writer does not say why a write failed, so it is given a Python file.
         with atomic_file(self.folder / CHECKPOINT) as scratch, scratch.open("wb") as stream:
             torch.save(
                 {"format_version": _FORMAT_VERSION, **self.state, "history": history}, stream
@@ -57,9 +61,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         state = dict(torch.load(path, map_location="cpu", weights_only=True))
     except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
         raise HaltError(
-            f"{storage.address(path)} is damaged ({str(error).partition('.')[0]}). "
+            f"{path} is damaged ({str(error).partition('.')[0]}). "
             "Delete it to train that run from its start."
         ) from None
     if state["format_version"] > _FORMAT_VERSION:
-        raise HaltError(f"{storage.address(path)} is from a newer densecue. Upgrade densecue.")
+        raise HaltError(f"{path} is from a newer densecue. Upgrade densecue.")
     return state

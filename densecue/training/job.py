@@ -55,17 +55,6 @@ def bundle_folder(job_folder: Path, epoch: int | str) -> Path:
     return job_folder / f"model-epoch-{epoch}"
 
 
-def bundle_damage(folder: Path) -> str | None:
-    for name in ("bundle.json", "model.safetensors"):
-        if not (folder / name).is_file():
-            return f"{name} is missing"
-    # The assets have the checksums of the cache that they came from.
-    assets = folder / "assets"
-    return storage.find_damage(folder) or (
-        storage.find_damage(assets) if storage.has_checksums(assets) else None
-    )
-
-
 def clear_run(job_folder: Path, keep: Path | None) -> None:
     """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
     patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial", *RAY_TRAIN_FILES)

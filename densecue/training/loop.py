@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,13 +20,13 @@ from densecue.errors import DensecueError
 from densecue.families import get_family
 from densecue.families.network import Network
 from densecue.families.prefetching import prefetched
-from densecue.inference.bundle import Bundle
+from densecue.inference.bundle import ASSETS, Bundle, seen_by
 from densecue.training import ranks
 from densecue.training.checkpoint import Snapshot, copied_to_host, read_checkpoint
 from densecue.training.examples import Examples
 from densecue.training.fine_tuning import network_from
 from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder, is_complete
-from densecue.training.monitoring import Monitor, Samples, StepReport, Throughput
+from densecue.training.monitoring import Monitor, Samples, StepReport
 from densecue.training.order import Share, derived_seed, epoch_rows, epoch_shares, steps_per_epoch
 from densecue.training.schedule import rate_factor
 from densecue.training.step import Stepper
@@ -38,7 +39,7 @@ _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
 
 
 def build_network(job: Job, say: Callable[[str], None] = lambda text: None) -> Network:
-    """`say` is told what it keeps of a trained model that it starts from."""
+    """`say` is told what the network keeps of a trained model that it starts from."""
     torch.manual_seed(job.recipe.train.seed)
     assets = Examples(job.examples).assets
     if job.start and job.start.is_dir():
@@ -52,7 +53,7 @@ def build_network(job: Job, say: Callable[[str], None] = lambda text: None) -> N
 
 
 class Loop:
-    """Every rank runs one. It goes on from the checkpoint in the job's folder, if there is one."""
+    """Every rank runs one, with the job's files on its node. It resumes from their checkpoint."""
 
     def __init__(
         self,
@@ -65,27 +66,33 @@ class Loop:
         self._job, self._device, self._monitor = job, device, monitor or Monitor()
         self._read, self._broadcast = read or self._read_here, broadcast
         self._settings = job.recipe.train
-        self._shards = Shards.open(storage.require(job.shards))
-        self._examples = Examples(job.examples).fetched()
-        if job.start:
-            storage.require(job.start)
+        self._shards, self._examples = Shards.open(job.shards), Examples(job.examples)
         self._steps = steps_per_epoch(len(self._examples.training_rows), self._settings)
         self.notes: list[str] = []
         network = build_network(job, self.notes.append)
         self.stepper = Stepper(network.to(device), self._settings, device)
         self.history: list[EpochReport] = []
-        checkpoint = job.folder / CHECKPOINT
-        if storage.fetch(checkpoint):
-            state = read_checkpoint(checkpoint)
-            self.stepper.restore(state, str(checkpoint))
-            self.history = [EpochReport(**report) for report in state["history"]]
+        if (job.folder / CHECKPOINT).exists():
+            self._resume(job.folder / CHECKPOINT)
+
+    def _resume(self, checkpoint: Path) -> None:
+        state = read_checkpoint(checkpoint)
+        history = [EpochReport(**report) for report in state["history"]]
+        # Another release may fit another vocabulary, in which the saved rows mean other words.
+        bundle = bundle_folder(self._job.folder, history[-1].best_epoch)
+        rows = get_family(self._job.recipe.family).labelled_rows
+        if storage.fetch(bundle) and rows(bundle / ASSETS) != rows(self._examples.assets):
+            self.notes.append("its vocabulary has changed since its checkpoint, so it starts again")
+            return
+        self.stepper.restore(state, str(checkpoint))
+        self.history = history
 
     def epochs(self, save: bool = True) -> Generator[EpochReport, None, None]:
         """Train the remaining epochs. With `save`, each is on disk before its report is given."""
         remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
         validator = Validator(self._job.recipe, self._shards, self._examples, self._broadcast)
         with closing(validator) as self._validator:
-            # One stream for the whole run, so that it reads ahead across epochs.
+            # The whole run has one stream, so that it reads ahead across epochs.
             stream = self._read(remaining)
             for epoch in remaining:
                 if is_complete(self._job.recipe, self.history):
@@ -149,24 +156,25 @@ class Loop:
         shares = self._shares(epoch)
         examples = (self._seeded_examples(share, epoch, stream) for share in shares)
         batches = prefetched(examples, self._settings.accumulation, self._device)
-        throughput, before = Throughput(), (epoch - 1) * self._steps
+        before, logged_videos, logged_at = (epoch - 1) * self._steps, 0, time.perf_counter()
         for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True), 1):
             self.stepper.backward(micro_batches, share.is_filler)
             factor = rate_factor(self._settings, before + step - 1, self._steps)
             self.stepper.update(factor)
-            # An epoch's last batch may be short.
-            videos = len(self._examples.training_rows) - (step - 1) * self._settings.batch_size
-            throughput.videos += min(videos, self._settings.batch_size)
             report = None
             if step % self._settings.log_every == 0 or step == self._steps:
                 loss = self.stepper.recent_loss()
                 _require_finite("the loss", loss, f"epoch {epoch}, by step {step}")
+                # An epoch's last batch may be short.
+                videos = min(step * self._settings.batch_size, len(self._examples.training_rows))
+                now = time.perf_counter()
                 values = {
                     "loss": loss,
                     "gradient_norm": float(self.stepper.gradient_norm),
                     "learning_rate": self._settings.lr * factor,
-                    "videos_per_second": throughput.take(),
+                    "videos_per_second": (videos - logged_videos) / (now - logged_at),
                 }
+                logged_videos, logged_at = videos, now
                 report = StepReport(before + step, values, time.time())
             self._monitor.stepped(before + step, self._settings.last_epoch * self._steps, report)
         return self.stepper.take_losses()
@@ -181,7 +189,7 @@ class Loop:
         ]
 
     def snapshot(self) -> Snapshot:
-        """Of the epoch that `epochs` has just given."""
+        """The state after the epoch that `epochs` has just reported."""
         report = self.history[-1]
         bundle = self._bundle(report) if report.best_epoch == report.epoch else None
         state = copied_to_host(self.stepper.state())
@@ -206,9 +214,8 @@ class Loop:
     def _seen_videos(self) -> SeenVideos:
         marks, trained = self._examples.marks, len(self._examples.training_rows)
         chosen_on = marks[trained:] if self._job.recipe.validation.selects else []
-        own, start = SeenVideos(VideoSet(marks[:trained]), VideoSet(chosen_on)), self._job.start
-        earlier = start and start.is_dir() and Bundle.open(start).seen_in(self._job.shards.parent)
-        return own | earlier if earlier else own
+        own = SeenVideos(VideoSet(marks[:trained]), VideoSet(chosen_on))
+        return own | seen_by(self._job.start, self._job.shards.parent)
 
     def _earlier_epochs(self) -> list[int]:
         """The epoch that each earlier stage was taken at."""

@@ -1,6 +1,5 @@
 """What the loop shows of an epoch while it runs. Light enough for any process to import."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +14,7 @@ class StepReport:
     step: int
     """Counted from 1, over all epochs."""
     values: dict[str, float]
-    """Of the steps since the last report."""
+    """These cover the steps since the last report."""
     ended: float
 
 
@@ -26,25 +25,13 @@ class Samples:
 
 
 class Monitor:
-    """The loop calls it on every rank. This one heeds nothing."""
+    """The loop calls it on every rank. This base class ignores every call."""
 
     def stepped(self, done: int, total: int, report: StepReport | None) -> None:
-        """After each step, with the whole run's count. Every `train.log_every`th has a report."""
+        """Called after each step. Every `train.log_every`th step has a report."""
 
     def validated(self, samples: Samples) -> None:
         pass
-
-
-class Throughput:
-    def __init__(self) -> None:
-        self._since, self.videos = time.perf_counter(), 0
-
-    def take(self) -> float:
-        """Videos a second since the last call."""
-        now = time.perf_counter()
-        rate = self.videos / (now - self._since)
-        self._since, self.videos = now, 0
-        return rate
 
 
 def sample_captions(

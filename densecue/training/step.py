@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from densecue.config.recipe import Train
+from densecue.devices import autocast, training_dtype
 from densecue.errors import InputError
 from densecue.families.network import Batch, Network, to_device
-from densecue.families.precision import autocast, training_dtype
 from densecue.training import ranks
 
 
@@ -62,7 +62,7 @@ class Stepper:
         self._weights: dict[str, float] = {}
         self._read_before: tuple[dict[str, float], dict[str, float]] = {}, {}
         self.gradient_norm = torch.zeros(())
-        """Of the last step, before clipping. It stays on the device until someone reads it."""
+        """The last step's norm before clipping. It stays on the device until it is read."""
 
     def backward(self, micro_batches: Sequence[Batch], is_filler: bool = False) -> None:
         """Leave on every rank the gradient that one process would get from the whole batch."""
@@ -108,10 +108,6 @@ class Stepper:
                 parameter.grad = parameter.grad.clone()
         torch.compiler.cudagraph_mark_step_begin()
 
-    def _summed(self, values: dict[str, float]) -> dict[str, float]:
-        local = torch.tensor(list(values.values()), dtype=torch.float64, device=self._device)
-        return dict(zip(values, ranks.summed(local).tolist(), strict=True))
-
     def _communication(self, enabled: bool) -> Any:
         if enabled or not isinstance(self._wrapped, DistributedDataParallel):
             return nullcontext()
@@ -144,9 +140,12 @@ class Stepper:
         return means
 
     def _sums(self) -> tuple[dict[str, float], dict[str, float]]:
-        totals = torch.stack(list(self._totals.values()))
-        summed = dict(zip(self._totals, ranks.summed(totals).tolist(), strict=True))
-        return summed, self._summed(self._counts)
+        """Each term's total and count, over all ranks."""
+        sums = torch.stack(list(self._totals.values()))
+        own = torch.stack([sums, sums.new_tensor(list(self._counts.values()))])
+        totals, counts = ranks.summed(own).tolist()
+        names = list(self._totals)
+        return dict(zip(names, totals, strict=True)), dict(zip(names, counts, strict=True))
 
     def _means(self, totals: dict[str, float], counts: dict[str, float]) -> dict[str, float]:
         means = {name: total / (counts[name] or 1) for name, total in totals.items()}

@@ -3,16 +3,23 @@ import json
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
+from densecue.data.shards import Shards
+from densecue.inference import evaluation
+from densecue.inference.bundle import Bundle
+from densecue.inference.captioner import Captioner
+from densecue.metrics import Scorer
 from tests.end_to_end import commands
 from tests.end_to_end.commands import DENSECUE, as_arguments, mlflow_client, run
-from tests.local import SMALL_DEMO, make_job, train
+from tests.local import SEED, SMALL_DEMO, make_job, train
 
 pytestmark = pytest.mark.slow
-SETTINGS = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
+# With four events in each video, some overlap the true ones however little has been learned.
+SETTINGS = {**SMALL_DEMO, **SEED, "train.epochs": 3, "train.batch_size": 5, "model.min_events": 4}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +41,8 @@ def two_workers(tmp_path_factory):
 def test_two_ray_workers_follow_the_curve_and_scores_of_one_process(two_workers, shared_output):
     folder, _ = two_workers
     summary = json.loads((folder / "runs/two/summary.json").read_text())
-    reports, _ = train(make_job("mccl-demo", shared_output, SETTINGS, "one-process"))
+    job = make_job("mccl-demo", shared_output, SETTINGS, "one-process")
+    reports, _ = train(job)
     client = mlflow_client(folder / "runs")
 
     def curve(name):
@@ -42,9 +50,14 @@ def test_two_ray_workers_follow_the_curve_and_scores_of_one_process(two_workers,
         return [point.value for point in sorted(history, key=lambda point: point.step)]
 
     assert curve("loss/total") == pytest.approx([r.losses["total"] for r in reports], rel=2e-3)
-    # Seven videos: losing one, or counting one twice, would move the recall by a seventh.
-    assert curve("val/activitynet/recall")[0] == pytest.approx(reports[0].scores["recall"])
-    assert reports[0].scores["recall"] > 0
+    # The workers' own weights are scored here, since two trainings differ by their rounding.
+    shards, model = Shards.open(job.shards), Captioner(Bundle.open(Path(summary["bundle"])), "cpu")
+    predictions = evaluation.predict(model, shards.records("val"), windows=False)
+    with Scorer(shards.references("val"), "activitynet", ["recall"]) as scorer:
+        recall = scorer.score(predictions).values["recall"]
+    # Of seven videos, losing one or counting one twice would move the recall by a seventh.
+    assert curve("val/activitynet/recall")[-1] == pytest.approx(recall)
+    assert recall > 0
 
 
 def test_the_run_ends_with_its_model_and_the_way_to_the_ui(two_workers):
@@ -66,20 +79,19 @@ def test_nothing_beyond_loopback_is_contacted_or_listened_on(two_workers, call):
     assert [address for address in addresses if not address.is_loopback] == []
 
 
-def test_resources_that_can_never_be_met_are_refused_before_any_wait_or_work(tmp_path):
+def test_resources_that_can_never_be_met_are_refused_before_any_wait_or_training(tmp_path):
     result = run([*DENSECUE, "tune", "resources.cpus_per_worker=4096"], tmp_path)
     assert result.returncode == 2
     assert "the run needs 1 worker with 4096 CPU" in result.stderr
     assert "have room for 0" in result.stderr
     assert "start_timeout" not in result.stderr
     assert "Traceback" not in result.stderr
-    assert list((tmp_path / "runs").iterdir()) == []
+    assert {path.name for path in (tmp_path / "runs").iterdir()} == {"cache", "shards"}
 
 
 def test_a_fault_that_only_the_first_trial_finds_ends_the_search_with_one_message(tmp_path):
-    settings = as_arguments(
-        {**SETTINGS, "prepare.min_word_count": 9999, "search.max_concurrent": 1}
-    )
+    unchecked = {"prepare.min_word_count": 9999, "allow": ["lost_labels"]}
+    settings = as_arguments({**SETTINGS, **unchecked, "search.max_concurrent": 1})
     result = run([*DENSECUE, "tune", "mccl-demo", *settings], tmp_path)
     assert result.returncode == 2, result.stderr
     assert result.stderr.endswith("occurs prepare.min_word_count=9999 times; lower it\n")

@@ -10,6 +10,7 @@ from densecue.inference.bundle import Bundle
 from densecue.training.loop import Loop
 from densecue.training.order import epoch_shares
 from densecue.training.schedule import rate_factor
+from densecue.training.validation import Validator
 from tests.local import CPU, SMALL_DEMO, make_job, train
 
 SHORT = {**SMALL_DEMO, "train.epochs": 3, "train.batch_size": 5}
@@ -58,6 +59,19 @@ def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(shared_outp
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+def test_a_checkpoint_of_another_vocabulary_is_not_resumed(shared_output, tmp_path):
+    settings = {**SHORT, "train.epochs": 2}
+    with closing(
+        Loop(make_job("mccl-demo", shared_output, settings, tmp_path), CPU).epochs()
+    ) as run:
+        next(run)
+    # The same job's assets differ like this when another release has fitted them.
+    job = make_job("mccl-demo", shared_output, settings | {"prepare.min_word_count": 4}, tmp_path)
+    loop = Loop(job, CPU)
+    assert "vocabulary has changed" in loop.notes[0]
+    assert [report.epoch for report in loop.epochs()] == [1, 2]
+
+
 @pytest.mark.slow
 def test_accumulation_keeps_the_loss_curve(shared_output):
     one, _ = train(make_job("mccl-demo", shared_output, SHORT, "one-piece"))
@@ -76,15 +90,26 @@ def test_mixed_precision_trains(shared_output, precision):
     assert curve(mixed)[-1] < curve(exact)[0] - 1
 
 
-def test_the_kept_bundle_is_the_one_that_earned_the_best_score(shared_output):
-    settings = {**SHORT, "train.epochs": 5, "validation.objective": "f1", "train.lr": 0.03}
-    job = make_job("mccl-demo", shared_output, settings, "best")
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, 3),
+        ({"validation.select_on_report": True}, 2),
+        ({"validation.tuning_share": 0.15}, 2),
+        ({"validation.select_on_report": True, "train.epochs": 4, "train.stop_after": 3}, 3),
+    ],
+)
+def test_the_best_epoch_is_kept_only_where_a_split_may_select(
+    shared_output, tmp_path, monkeypatch, settings, kept
+):
+    scores = [{"cider": value} for value in (1.0, 3.0, 2.0)]
+    coming = iter(scores)
+    monkeypatch.setattr(Validator, "score", lambda *_: next(coming))
+    job = make_job("mccl-demo", shared_output, SHORT | settings, tmp_path / "run")
     reports, bundle = train(job)
-    best = max(reports, key=lambda report: report.objective)
-    assert best.epoch < 5, "this test needs a run that gets worse"
-    assert list(job.folder.glob("model-*")) == [bundle]
-    assert Bundle.open(bundle).training["scores"] == best.scores
-    assert reports[-1].best_objective == best.scores["f1"]
+    assert list(job.folder.glob("model-*")) == [bundle] == [job.folder / f"model-epoch-{kept}"]
+    assert Bundle.open(bundle).training["scores"] == scores[kept - 1]
+    assert reports[-1].best_objective == scores[kept - 1]["cider"]
 
 
 def test_a_diverged_run_fails_and_saves_nothing(shared_output):

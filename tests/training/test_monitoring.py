@@ -62,7 +62,7 @@ def test_a_nan_ends_the_run_within_steps(shared_output, tmp_path):
 
 def test_an_interval_skips_validations_and_changes_no_loss(shared_output, tmp_path):
     each, _ = train(job_of(shared_output, tmp_path / "a", {"train.epochs": 5}))
-    settings = {"train.epochs": 5, "validation.every": 3}
+    settings = {"train.epochs": 5, "validation.every": 3, "validation.select_on_report": True}
     some, bundle = train(job_of(shared_output, tmp_path / "b", settings))
     assert [report.losses for report in some] == [report.losses for report in each]
     validated = {report.epoch: report.scores for report in some if report.scores}
