@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import ray
@@ -41,8 +40,15 @@ def _trainer(job: Job, allocation: Allocation, mailbox: Mailbox) -> Any:
     from ray.train.torch import TorchTrainer
 
     windows = EpochWindows(Examples(job.examples), job.recipe.train, allocation.workers)
+
+    def train() -> None:
+        with as_worker(job.folder):
+            from densecue.distributed.worker import train_worker
+
+            train_worker(job, allocation, windows.stream, mailbox.put)
+
     return TorchTrainer(
-        partial(_train_worker, job, allocation, windows.stream, mailbox.put),
+        train,
         torch_config=torch_config(allocation.workers),
         scaling_config=ScalingConfig(  # type: ignore[call-arg]
             num_workers=allocation.workers,
@@ -62,14 +68,6 @@ def _trainer(job: Job, allocation: Allocation, mailbox: Mailbox) -> Any:
             worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
         ),
     )
-
-
-def _train_worker(job: Job, *arguments: Any) -> None:
-    """Imports the loop and its libraries in the worker alone."""
-    with as_worker(job.folder):
-        from densecue.distributed.worker import train_worker
-
-        train_worker(job, *arguments)
 
 
 def fit(job: Job, allocation: Allocation, mailboxes: Any, tell: Callable[[Message], None]) -> None:
