@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from densecue.config import catalog
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.config.settings import Count, Positive, Seed, Settings, added, merge
+from densecue.config.settings import Count, Positive, Seed, Settings, merge
 from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
@@ -18,8 +18,6 @@ HELD_OUT_SPLIT = "val"
 TIMM = "timm/"
 """Starts the name of a timm encoder. Any other but SigLIP is open_clip's `MODEL/WEIGHTS`."""
 SIGLIP = "google/siglip"
-# Those fine-tuned on labels (`_ft_`) are no longer CLIP models.
-TIMM_CLIP = re.compile(rf"{TIMM}(?!.*_ft_).*clip.*", re.IGNORECASE)
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
 NO_FEATURES = "none"
 """The encoder of a card with speech alone."""
@@ -68,6 +66,11 @@ def _absolute_if_local(name: str) -> str:
     return str(path.absolute()) if is_local else name
 
 
+def _listed(value: Any) -> Any:
+    """A setting that takes several values may be given one."""
+    return [value] if isinstance(value, str) else value
+
+
 ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
 SplitName = Annotated[str, AfterValidator(_split_name)]
 
@@ -75,7 +78,7 @@ SplitName = Annotated[str, AfterValidator(_split_name)]
 class Features(Settings):
     path: str = "features"
     """A folder with a file for each video, or one file of them all."""
-    suffix: str = added("")
+    suffix: str = ""
     """What follows the id in the names of a folder's files, such as `_clip`. Others are left."""
     encoder: str = "unknown"
     width: Count | None = None
@@ -95,9 +98,7 @@ class Transcription(Settings):
     @field_validator("speech", mode="before")
     @classmethod
     def _one_source_or_several(cls, speech: Any) -> Any:
-        if speech in (None, "none"):
-            return []
-        return [speech] if isinstance(speech, str) else speech
+        return [] if speech in (None, "none") else _listed(speech)
 
 
 class Videos(Transcription):
@@ -145,17 +146,17 @@ class Card(Settings):
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the videos that goes to `val`, where it names the same files as `train`."""
-    annotation_format: FileFormat = added(AS_FOUND)
+    annotation_format: FileFormat = AS_FOUND
     videos: Videos | None = None
     features: Features = Features()
     speech: str | None = None
-    speech_format: FileFormat = added(AS_FOUND)
+    speech_format: FileFormat = AS_FOUND
     text_encoder: TextEncoder = TextEncoder()
     missing_features: Literal["error", "skip"] = "error"
     max_videos: Count | None = None
     """Use only the first videos of each split, for a quick trial run."""
     generator: Generator | None = None
-    allow: list[DataCheck] = added([])
+    allow: Annotated[list[DataCheck], BeforeValidator(_listed)] = Field(default_factory=list)
     """Checks of the data that are switched off."""
 
     @model_validator(mode="before")
@@ -189,12 +190,7 @@ class Card(Settings):
     def _one_file_or_several(cls, splits: Any) -> Any:
         if not isinstance(splits, dict):
             return splits
-        return {k: [v] if isinstance(v, str) else v for k, v in splits.items() if v is not None}
-
-    @field_validator("allow", mode="before")
-    @classmethod
-    def _one_check_or_several(cls, allow: Any) -> Any:
-        return [allow] if isinstance(allow, str) else allow
+        return {k: _listed(v) for k, v in splits.items() if v is not None}
 
     @field_validator("root")
     @classmethod
@@ -266,6 +262,15 @@ class Card(Settings):
     @property
     def label(self) -> str:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
+
+    @property
+    def features_path(self) -> Path:
+        return self.path(self.features.path)
+
+    @property
+    def videos_folder(self) -> Path:
+        assert self.videos is not None
+        return self.path(self.videos.path)
 
     def path(self, relative: str) -> Path:
         return Path(self.root) / user_path(relative)

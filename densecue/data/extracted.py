@@ -1,10 +1,11 @@
 """How features are extracted from videos, and the folder that holds them.
 
 The folder has `manifest.json` with the recipe, `<id>.npy`, and `records/<id>.json` with a video's
-duration and speech, or with why it failed. A record is written last, so it marks a finished video.
+duration and speech. A record is written last, so it marks a finished video.
+A failure that made no features goes to `failures/<id>.json`, so that earlier ones stay whole.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ import numpy as np
 
 from densecue.config.card import Card, Transcription
 from densecue.config.settings import Positive
+from densecue.data.speech_checks import repeats_annotations
 from densecue.data.video_files import VideoFile
 from densecue.errors import InputError
 from densecue.files import (
@@ -23,13 +25,18 @@ from densecue.files import (
     read_versioned,
     write_json,
 )
+from densecue.formats.subtitle_names import language_code
 from densecue.schema import Event
 
 FORMAT_VERSION = 1
 """Raise it too when the same recipe comes to give other features."""
 MANIFEST = "manifest.json"
 _RECORDS = "records"
+_FAILURES = "failures"
 _UNRECORDED = (None, "unknown")
+
+AnnotationSets = Sequence[Sequence[Event]]
+"""A video's events in each set of annotations that has it. Its speech must not repeat them."""
 
 
 class Extraction(Transcription):
@@ -49,6 +56,10 @@ class Extraction(Transcription):
         if card.speech:
             values["speech"] = []
         return cls(**values, weights=weights_fingerprint(card.features.encoder))
+
+    @property
+    def language_code(self) -> str | None:
+        return self.language and (language_code(self.language) or self.language)
 
     @property
     def of_frames(self) -> dict[str, Any]:
@@ -77,9 +88,7 @@ def differences(
 def read_manifest(folder: Path) -> Extraction | None:
     """The recipe of a folder's features, if densecue extracted them."""
     path = folder / MANIFEST
-    if not path.is_file():
-        return None
-    content = read_json(path)
+    content = read_json(path) if path.is_file() else None
     # Other tools use the same file name.
     if not isinstance(content, dict) or "extraction" not in content:
         return None
@@ -93,13 +102,21 @@ def read_manifest(folder: Path) -> Extraction | None:
 class Extracted:
     """What became of one video."""
 
-    frames_key: str
-    speech_key: str
+    frames_key: str | None
+    speech_key: str | None
     duration: float | None = None
     """None if it has no features."""
     speech: tuple[Event, ...] = ()
     speech_source: str | None = None
+    speech_language: str | None = None
+    """As the subtitles' name or track gives it."""
+    repeated_annotations: str | None = None
+    """A hash of the annotations, if subtitles were passed over for repeating them."""
     error: str | None = None
+
+
+def annotations_key(sets: AnnotationSets) -> str:
+    return fingerprint([[(e.start, e.end, e.sentence) for e in events] for events in sets])
 
 
 @dataclass(frozen=True)
@@ -122,51 +139,86 @@ class FeatureFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}. {advice}") from None
 
-    def keys(self, video: VideoFile) -> tuple[str, str]:
-        """What the features depend on, and what the speech does."""
+    def keys(self, video: VideoFile) -> tuple[str | None, str | None]:
+        """What the features and the speech depend on. Each is None if its files are unreadable."""
         stamp, recipe = video.stamp(), self.recipe
-        subtitles = video.subtitle_file(recipe.language) if "files" in recipe.speech else None
-        text = fingerprint_path(subtitles) if subtitles and subtitles.is_file() else None
+        if stamp is None:
+            return None, None
+        frames_key = fingerprint([stamp, recipe.of_frames])
+        files = video.subtitle_files(recipe.language) if "files" in recipe.speech else {}
+        wanted = recipe.language_code
+        try:
+            texts = [
+                fingerprint_path(file)
+                for file, language in files.items()
+                if not wanted or language in (wanted, None)
+            ]
+        except InputError:
+            return frames_key, None
         speech = recipe.model_dump(include=set(Transcription.model_fields))
-        return fingerprint([stamp, recipe.of_frames]), fingerprint([stamp, speech, text])
+        return frames_key, fingerprint([stamp, speech, *(texts or [None])])
 
     def current(self, video: VideoFile) -> Extracted | None:
-        """The video's record, unless the video, its subtitles or the recipe changed since."""
-        record = self.record(video.id)
-        is_current = record and (record.frames_key, record.speech_key) == self.keys(video)
-        return record if is_current else None
+        """What became of the video, unless it, its subtitles or the recipe changed since.
 
-    def is_done(self, video: VideoFile) -> bool:
+        A file that cannot be read, as on an unplugged disk, is taken to be unchanged.
+        """
+        frames_key, speech_key = self.keys(video)
+        for record in filter(None, (self.record(video.id), self.failure(video.id))):
+            if frames_key in (None, record.frames_key) and speech_key in (None, record.speech_key):
+                return record
+        return None
+
+    def is_done(self, video: VideoFile, annotations: AnnotationSets) -> bool:
+        """Speech is read again if it repeats the annotations, or was passed over for other ones."""
         record = self.current(video)
-        return record is not None and record.error is None
+        return (
+            record is not None
+            and record.error is None
+            and record.repeated_annotations in (None, annotations_key(annotations))
+            and not any(repeats_annotations(record.speech, events) for events in annotations)
+        )
 
     def record(self, video_id: str) -> Extracted | None:
         """None also for a damaged one, which is then extracted again."""
-        try:
-            values = read_json(self._record_file(video_id))
-            speech = tuple(Event(**line) for line in values["speech"])
-            record = Extracted(**{**values, "speech": speech})
-        except (InputError, KeyError, TypeError):
-            return None
-        lost = record.duration is not None and not self._features_file(video_id).is_file()
+        record = self._read(_RECORDS, video_id)
+        lost = record and record.duration and not self._features_file(video_id).is_file()
         return None if lost else record
 
-    def record_files(self) -> dict[str, Path]:
-        return {file.stem: file for file in sorted((self.path / _RECORDS).glob("*.json"))}
+    def failure(self, video_id: str) -> Extracted | None:
+        return self._read(_FAILURES, video_id)
+
+    def record_files(self) -> list[Path]:
+        """Those of failures too. Each is named after its video."""
+        return sorted(f for kind in (_RECORDS, _FAILURES) for f in self.path.glob(f"{kind}/*.json"))
 
     def write_features(self, video_id: str, features: np.ndarray) -> None:
-        self._record_file(video_id).unlink(missing_ok=True)
         with atomic_file(self._features_file(video_id)) as scratch, scratch.open("wb") as stream:
             np.save(stream, features)
+            stream.flush()
+            # The old record must not outlive its features, nor go before the new ones are whole.
+            self._file(_RECORDS, video_id).unlink(missing_ok=True)
 
     def write_record(self, video_id: str, record: Extracted) -> None:
-        if record.duration is None:
-            self._features_file(video_id).unlink(missing_ok=True)
+        """An error never takes the place of a record that has features."""
+        earlier = self.record(video_id)
+        is_failure = record.error and (record.duration is None or (earlier and not earlier.error))
         speech = [{"start": e.start, "end": e.end, "sentence": e.sentence} for e in record.speech]
-        write_json(self._record_file(video_id), asdict(record) | {"speech": speech})
+        file = self._file(_FAILURES if is_failure else _RECORDS, video_id)
+        write_json(file, asdict(record) | {"speech": speech})
+        if not is_failure:
+            self._file(_FAILURES, video_id).unlink(missing_ok=True)
+
+    def _read(self, kind: str, video_id: str) -> Extracted | None:
+        try:
+            values = read_json(self._file(kind, video_id))
+            speech = tuple(Event(**line) for line in values["speech"])
+            return Extracted(**{**values, "speech": speech})
+        except (InputError, KeyError, TypeError):
+            return None
 
     def _features_file(self, video_id: str) -> Path:
         return self.path / f"{video_id}.npy"
 
-    def _record_file(self, video_id: str) -> Path:
-        return self.path / _RECORDS / f"{video_id}.json"
+    def _file(self, kind: str, video_id: str) -> Path:
+        return self.path / kind / f"{video_id}.json"

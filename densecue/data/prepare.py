@@ -2,12 +2,11 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from densecue import progress, storage
 from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
@@ -16,7 +15,9 @@ from densecue.data.features import open_features
 from densecue.data.footage import Footage
 from densecue.data.shards import Record, Shards
 from densecue.data.sources import Sources, require_files
+from densecue.data.speech_checks import main_languages
 from densecue.data.splits import annotation_files
+from densecue.data.traits import traits
 from densecue.errors import raise_problems
 from densecue.files import fingerprint, fingerprint_path, write_json
 from densecue.formats.annotations import (
@@ -29,6 +30,8 @@ from densecue.schema import Annotation
 
 logger = logging.getLogger(__name__)
 
+_CHECKS_VERSION = 1
+"""Raise it when shards that were written earlier might not pass the checks."""
 _SHARD_VIDEOS = 256
 _SHARD_BYTES = 64 * 2**20
 
@@ -39,15 +42,16 @@ def locate(card: Card, output: Path) -> Card:
         require_files(card)
         return card
     folder = output / "cache" / GENERATED / fingerprint([demo.VERSION, card.generator.to_json()])
-    # Without checksums it is quicker to generate than to check.
-    storage.cached(folder, partial(demo.generate, card.generator), is_complete=lambda _: False)
+    storage.cached(folder, partial(demo.generate, card.generator))
     return card.model_copy(update={"root": str(folder)})
 
 
 def prepare_shards(card: Card, output: Path) -> Shards:
     card = locate(card, output)
-    folder = output / "shards" / f"{card.name}-{_source_key(card)}"
-    return Shards.open(storage.cached(folder, partial(_write, card), shards.matches_manifest))
+    # Ray Data and buckets read a path as a URI. The key tells apart names that this shortens.
+    name = re.sub(r"[^\w.-]+", "-", card.name, flags=re.ASCII).strip("-.") or "data"
+    folder = output / "shards" / f"{name[:100]}-{_source_key(card)}"
+    return Shards.open(storage.cached(folder, partial(_write, card)))
 
 
 def _source_key(card: Card) -> str:
@@ -56,9 +60,10 @@ def _source_key(card: Card) -> str:
         [
             shards.FORMAT_VERSION,
             READER_VERSION,
+            _CHECKS_VERSION,
             card.model_dump(mode="json", exclude={"source", "text_encoder"}),
             [_text_key(path) for path in texts],
-            card.has_features and open_features(card.path(card.features.path)).stamp(),
+            card.has_features and open_features(card.features_path).stamp(),
             Footage(card).stamp(),
         ]
     )
@@ -88,7 +93,7 @@ def _write(card: Card, folder: Path) -> None:
         "synthetic": card.synthetic,
         "fingerprint": fingerprint({name: split["fingerprint"] for name, split in splits.items()}),
         "features": _feature_recipe(sources, folder, splits),
-        "columns": sources.columns,
+        "columns": sources.splits.columns,
         "splits": splits,
     }
     write_json(folder / shards.MANIFEST, manifest)
@@ -105,13 +110,9 @@ def _feature_recipe(sources: Sources, folder: Path, splits: dict[str, Any]) -> d
     }
     if extraction:
         recipe["extraction"] = extraction.to_json()
-    if durations := list(sources.durations.get(TRAIN_SPLIT, {}).values()):
-        recipe["long_duration"] = float(np.percentile(durations, 95))
-        if recipe["fps"] is None:
-            files = (folder / name for name in splits[TRAIN_SPLIT]["shards"])
-            frames = [row["frames"] for file in files for row in shards.read_rows(file, ["frames"])]
-            recipe["long_frames"] = round(float(np.percentile(frames, 95)))
-        recipe["trained_with_speech"] = TRAIN_SPLIT in sources.spoken
+    if train := splits.get(TRAIN_SPLIT):
+        videos = (v for name in train["shards"] for v, _ in shards.read_shard(folder / name))
+        recipe |= traits(videos, recipe["fps"]) | {"speech_languages": train["speech_languages"]}
     return recipe
 
 
@@ -143,9 +144,12 @@ def _write_split(sources: Sources, split: str, folder: Path) -> dict[str, Any]:
     # The order of the reference files does not change a score.
     references_fingerprint = fingerprint(sorted(map(fingerprint, references.values())))
     digest.update(references_fingerprint.encode())
+    languages = sources.languages[split]
     return {
         "videos": len(ids),
         "events": events,
+        "videos_with_speech": len(languages),
+        "speech_languages": main_languages(languages),
         "counts": dict(sorted((+sources.splits.counts[split]).items())),
         "fingerprint": digest.hexdigest()[:16],
         "shards": names,

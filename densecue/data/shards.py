@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from densecue import storage
 from densecue.errors import InputError, suggest
-from densecue.files import fingerprint, read_json, read_versioned
+from densecue.files import read_versioned
 from densecue.formats.annotations import read_annotations
 from densecue.schema import Event, Video, valid_text
 
@@ -133,23 +133,6 @@ class Shards:
             lines.append(f"  {name}: {split['videos']} videos, {split['events']} events")
             lines += [f"    {count} {what}" for what, count in split["counts"].items()]
         return "\n".join(lines)
-
-
-def matches_manifest(folder: Path) -> bool:
-    """Whether shards that have no checksums hold the videos and references that were written."""
-    try:
-        shards = Shards.open(folder)
-        splits = shards.manifest["splits"]
-        for name, split in splits.items():
-            ids = [row["id"] for file in shards.files(name) for row in read_rows(file, ["id"])]
-            hashes = sorted(fingerprint(read_json(folder / file)) for file in split["references"])
-            # A part of the training split has the plain hash of its one file.
-            possible = (fingerprint([fingerprint(hashes), sorted(ids)]), *hashes)
-            if len(ids) != split["videos"] or split["references_fingerprint"] not in possible:
-                return False
-        return shards.fingerprint == fingerprint({n: s["fingerprint"] for n, s in splits.items()})
-    except (KeyError, TypeError, InputError):
-        return False
 
 
 def content_bytes(record: Record) -> bytes:

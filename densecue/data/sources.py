@@ -1,7 +1,9 @@
 """Open the files that a card names, and join them into checked records."""
 
 import logging
+import math
 import os
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,26 +12,36 @@ import numpy as np
 
 from densecue.config.card import TRAIN_SPLIT, Card
 from densecue.data.cleaning import training_events
-from densecue.data.extracted import read_manifest
-from densecue.data.features import BlankFeatures, open_features
-from densecue.data.footage import Footage, require_extracted
+from densecue.data.extracted import Extracted, read_manifest
+from densecue.data.features import BlankFeatures, open_features, require_width, without_padding
+from densecue.data.footage import Footage
 from densecue.data.shards import Record
-from densecue.data.speech_checks import warn_of_late_lines
+from densecue.data.speech_checks import (
+    checked_speech,
+    detect_language,
+    main_languages,
+    repeats_annotations,
+)
 from densecue.data.splits import Splits, annotation_files
+from densecue.data.traits import has_unit_length, misfits, to_unit_length
+from densecue.data.video_files import BadFileError
 from densecue.errors import InputError
 from densecue.formats.advice import NAME_UNIT
 from densecue.formats.annotations import read_speech, with_duration
-from densecue.formats.plausibility import mostly_outside, require_inside
+from densecue.formats.plausibility import require_inside
 from densecue.identifiers import in_other_folders, pair_ids, without_video_suffix
 from densecue.schema import Annotation, Event, Video
 
 logger = logging.getLogger(__name__)
 
-# Half-precision unit vectors are off by about 1e-3.
-_UNIT_LENGTH_TOLERANCE = 0.02
-_WARNINGS_OF_A_KIND = 5
-_MISPLACED_SPEECH = "videos whose speech lies mostly outside them"
+# The mean of unit vectors is somewhat shorter than they are, and raw features are far off.
+_NEAR_UNIT_LENGTH = (0.5, 2)
+_FEWEST_FRAMES = 4
+_SHARE_AT_ONE_RATE = 0.6
+# Published events often overrun their video a little.
+_OVERRUN_FACTOR, _OVERRUN_SECONDS = 1.25, 3
 _SKIP = "To go on without them, set dataset.missing_features=skip"
+_ANY_FRAME_COUNT = "To take the frames as evenly spaced over it, set dataset.allow=[frame_count]."
 
 
 def require_files(card: Card, before_extraction: bool = False) -> None:
@@ -39,7 +51,7 @@ def require_files(card: Card, before_extraction: bool = False) -> None:
     names = [card.speech] if card.speech else []
     if card.videos is None:
         names += [card.features.path] if card.has_features else []
-    elif before_extraction:
+    elif before_extraction and not card.features_path.exists():
         names.append(card.videos.path)
     if card.text_encoder.kind == "word_vectors":
         names.append(card.text_encoder.word_vectors)
@@ -50,55 +62,97 @@ def require_files(card: Card, before_extraction: bool = False) -> None:
             f"the data set {card.name} lacks {', '.join(absent)} in {card.root}. "
             f"Give its folder as dataset.root=FOLDER.\n{card.source}".rstrip()
         )
-    if card.videos and not before_extraction:
-        require_extracted(card)
-    warn_of_mismatches(card)
+    if card.videos and not before_extraction and read_manifest(card.features_path) is None:
+        raise InputError(f"the videos of {card.name} have no features yet. {_to_extract(card)}")
 
 
-def warn_of_mismatches(card: Card) -> None:
-    extraction = None if card.videos else read_manifest(card.path(card.features.path))
-    for mismatch in card.mismatches(extraction.encoder if extraction else None):
-        logger.warning("Warning: %s", mismatch)
-
-
-def has_unit_length(features: np.ndarray) -> bool:
-    lengths = np.linalg.norm(features.astype(np.float32), axis=1)
-    return not np.any(np.abs(lengths[lengths > 0] - 1) > _UNIT_LENGTH_TOLERANCE)
+def _to_extract(card: Card) -> str:
+    path = Path(card.root, f"{card.name}.yaml")
+    name = shlex.quote(str(path)) if path.is_file() else "CARD"
+    return f"Extract them with `densecue prepare {name}` and the same dataset settings as here."
 
 
 def first_few(ids: list[str]) -> str:
     return ", ".join(ids[:5]) + (", ..." if len(ids) > 5 else "")
 
 
+def lacking(absent: list[str], total: int, split: str | None = None) -> str:
+    """The end of a message that some videos have no file."""
+    whose, advice = f" of {split}" if split else "", f". {_SKIP}" if len(absent) < total else ""
+    return f"for {len(absent)} of the {total} videos{whose}: {first_few(absent)}{advice}"
+
+
 class Sources:
     """A card's annotations, features and speech. `problems` grows as records are read."""
 
     def __init__(self, card: Card) -> None:
-        self.card = card
-        self.splits = Splits(card)
-        path = card.path(card.features.path)
+        self.card, self.splits, self.footage = card, Splits(card), Footage(card)
         self.features = (
-            open_features(path, card.features.suffix)
+            open_features(card.features_path, card.features.suffix)
             if card.has_features
-            else BlankFeatures(path, self.splits.ids)
+            else BlankFeatures(card.features_path, self.splits.ids)
         )
-        self.footage = Footage(card)
         self.width = card.features.width
-        self.unit_length = True
-        self.columns = self.splits.columns
+        self.unit_length = card.has_features
         self.durations: dict[str, dict[str, float]] = {split: {} for split in card.splits}
-        self.spoken: set[str] = set()
-        """The splits in which some video has speech."""
+        self.languages: dict[str, list[str | None]] = {}
+        """By split, that of each video with speech, or None where it cannot be told."""
+        self._fps = card.features.fps or (self.footage.recipe.fps if self.footage.recipe else None)
+        self._sizes: dict[str, tuple[int, float]] = {}
+        """The frames and the annotated duration, where no frame rate is known."""
+        self._examples: dict[bool, str] = {}
+        """A video whose frames have unit length, and one whose frames are far from it."""
         self._width_origin = "dataset.features.width is"
         self._of_files = [*self.splits.problems, *self.footage.differences()]
         self._of_videos = self.splits.overlaps()
-        self._feature_ids = self._paired(self.features.ids, path)
+        self._feature_ids = self._paired(self.features.ids, card.features_path)
+        self.features.require_layout(self._feature_ids.values(), has_rate=bool(self._fps))
         self._speech = self._read_speech()
 
     @property
     def problems(self) -> list[str]:
         """Those of whole files first, so that a thousand bad videos cannot hide them."""
-        return self._of_files + self._of_videos
+        across = (*self._short_videos(), *self._mixed_lengths(), *self._foreign_splits())
+        return [*self._of_files, *across, *self._of_videos]
+
+    def _short_videos(self) -> Iterator[str]:
+        """Without a frame rate on the card, the rate that most videos share stands in."""
+        if not self._sizes:
+            return
+        rate = float(np.median([frames / duration for frames, duration in self._sizes.values()]))
+        off = {id_: size for id_, size in self._sizes.items() if misfits(*size, rate)}
+        # Features are often resampled to one number of frames, or to at most so many.
+        most = max(frames for frames, _ in self._sizes.values())
+        short = [id_ for id_, (n, length) in off.items() if n < min(most, 0.7 * rate * length)]
+        if short and len(off) < (1 - _SHARE_AT_ONE_RATE) * len(self._sizes):
+            frames, duration = off[short[0]]
+            yield (
+                f"the features of {first_few(short)} are cut short: most videos have {rate:.3g} "
+                f"frames a second, but {short[0]} has {frames} for its duration of {duration:g} s. "
+                + _ANY_FRAME_COUNT
+            )
+
+    def _mixed_lengths(self) -> Iterator[str]:
+        if len(self._examples) == 2 and self.card.features.normalized is None:
+            yield (
+                f"the frames of {self._examples[True]} have unit length, and those of "
+                f"{self._examples[False]} do not. Set dataset.features.normalized=true to scale "
+                "them all to it, or false to take them as they are."
+            )
+
+    def _foreign_splits(self) -> Iterator[str]:
+        trained = self.languages.get(TRAIN_SPLIT, [])
+        if not any(trained) or "speech_language" in self.card.allow:
+            return
+        for split, languages in self.languages.items():
+            foreign = [code for code in languages if code and code not in trained]
+            # Real collections have a few such videos, and are scored with them.
+            if 2 * len(foreign) > len(languages):
+                yield (
+                    f"the speech of {split} is in {', '.join(main_languages(foreign))}, but that "
+                    f"of {TRAIN_SPLIT} is in {', '.join(main_languages(trained))}. To go on, set "
+                    "dataset.allow=[speech_language]."
+                )
 
     def _paired(self, known: Collection[str], path: Path) -> dict[str, str]:
         """Each annotated video's id as `path` spells it."""
@@ -122,36 +176,49 @@ class Sources:
         except InputError as error:
             self._of_files.append(str(error))
             return {}
-        if self.splits.ids and not pairs:
-            problem = f"no id in {path} is that of an annotated video"
-            # `evaluate` and `report` see one split, and the speech may be of the others.
-            if len(self.card.splits) == 1:
-                logger.warning("Warning: %s of %s.", problem, *self.card.splits)
-            else:
-                self._of_files.append(problem)
+        # `evaluate` and `report` see one split, and the speech may be of the others.
+        if self.splits.ids and not pairs and len(self.card.splits) > 1:
+            self._of_files.append(f"no id in {path} is that of an annotated video")
         return {video_id: speech[speech_id] for video_id, speech_id in pairs.items()}
 
     def records(self, split: str) -> Iterator[Record]:
         counts, videos = self.splits.counts[split], self.splits.videos(split)
         absent, waiting, failed, timed = [], [], [], {}
+        languages, brief = [], {}
         for video_id, annotation in videos.items():
             extracted = self.footage.record(video_id)
-            feature_id = self._feature_ids.get(video_id)
-            if self.footage.awaits_extraction(video_id):
+            if extracted is None and self.footage.has_file(video_id):
                 waiting.append(video_id)
             elif extracted and extracted.error:
                 failed.append(extracted.error)
-            elif feature_id is None:
+            elif video_id not in self._feature_ids:
                 absent.append(video_id)
-            elif video := self._checked_video(video_id, feature_id, annotation, counts):
-                events = with_duration(annotation, video.duration).events
-                timed[video_id] = Annotation(video.duration, events)
-                if split != TRAIN_SPLIT or training_events(events, video.duration, counts):
-                    self.durations[split][video_id] = video.duration
-                    self.spoken.update([split] if video.speech else [])
-                    yield video, events
-                else:
+            else:
+                try:
+                    features, duration = self._frames(video_id, annotation, extracted, counts)
+                    timed[video_id] = Annotation(
+                        duration, with_duration(annotation, duration).events
+                    )
+                    self._require_covered(video_id, len(features), duration, annotation)
+                    speech, language = self._speech_of(video_id, duration, extracted, counts)
+                except InputError as error:
+                    is_skippable = isinstance(error, BadFileError)
+                    (failed if is_skippable else self._of_videos).append(
+                        f"video {video_id}: {error}"
+                    )
+                    continue
+                events = timed[video_id].events
+                if split == TRAIN_SPLIT and not training_events(events, duration, counts):
                     counts["videos dropped: no usable event"] += 1
+                    continue
+                self.durations[split][video_id] = duration
+                if speech:
+                    languages.append(language)
+                    brief |= {} if language else {line.sentence: line for line in speech}
+                yield Video(video_id, duration, features, speech), events
+        # Transcripts that are each too brief to tell their language may tell it together.
+        together = detect_language(list(brief.values()))
+        self.languages[split] = [language or together for language in languages]
         try:
             require_inside(split, timed, NAME_UNIT)
         except InputError as error:
@@ -159,24 +226,29 @@ class Sources:
         if waiting:
             self._of_files.append(
                 f"{len(waiting)} videos of {split} are new or changed ({first_few(waiting)}). "
-                + self.footage.advice
+                + _to_extract(self.card)
             )
-        if self.card.missing_features == "skip" and len(absent) + len(failed) < len(videos):
-            counts.update({"videos skipped: no features": len(absent)})
-            counts.update({"videos skipped: bad file": len(failed)})
+        self._note_missing(split, len(videos), absent, failed)
+
+    def _note_missing(self, split: str, total: int, absent: list[str], failed: list[str]) -> None:
+        if self.card.missing_features == "skip" and len(absent) + len(failed) < total:
+            self.splits.counts[split]["videos skipped: no features"] += len(absent)
+            self.splits.counts[split]["videos skipped: bad file"] += len(failed)
+            if failed:
+                logger.info("Skipped in %s, among %d: %s", split, len(failed), failed[0])
             return
-        if absent:
-            where = f"{self.features.path} has no features"
-            if self.card.videos:
-                where = f"{self.card.path(self.card.videos.path)} has no file"
+        if absent and self.card.videos:
             self._of_files.append(
-                f"{where} for {len(absent)} of the {len(videos)} videos of {split}: "
-                f"{first_few(absent)}{f'. {_SKIP}' if len(absent) < len(videos) else ''}"
-                + self._suffix_advice(absent[0])
+                f"{self.card.videos_folder} has no file {lacking(absent, total, split)}"
+            )
+        elif absent:
+            advice = self._suffix_advice(absent[0]) + self.features.unread_advice()
+            self._of_files.append(
+                f"{self.features.path} has no features {lacking(absent, total, split)}{advice}"
             )
         if failed:
             self._of_files.append(
-                f"{len(failed)} of the {len(videos)} videos of {split} are bad files. {_SKIP}"
+                f"{len(failed)} of the {total} videos of {split} are bad files. {_SKIP}"
             )
             self._of_videos += failed
 
@@ -184,77 +256,105 @@ class Sources:
         name = without_video_suffix(video_id)
         ends = sorted(id_[len(name) :] for id_ in self.features.ids if id_.startswith(name))
         ends = [end for end in ends if end.startswith(("_", "-", "."))]
-        if not ends or self.card.videos or not self.features.path.is_dir():
+        if not ends or not self.features.path.is_dir():
             return ""
         return (
             f". It has files named {name} and then {first_few(ends)}: say which hold the features, "
             f"as in dataset.features.suffix={ends[0]}"
         )
 
-    def _checked_video(
-        self, video_id: str, feature_id: str, annotation: Annotation, counts: Counter[str]
-    ) -> Video | None:
-        try:
-            return self._video(video_id, self.features.read(feature_id), annotation, counts)
-        except InputError as error:
-            self._of_videos.append(f"video {video_id}: {error}")
-            return None
-
-    def _video(
-        self, video_id: str, features: np.ndarray, annotation: Annotation, counts: Counter[str]
-    ) -> Video:
-        if self.card.has_features:
-            self._check_vectors(video_id, features, counts)
-        elif annotation.duration is None:
-            raise InputError("it has no duration, and the card has no features to take one from")
-        else:
-            self.width, self.unit_length = features.shape[1], False
-        extracted = self.footage.record(video_id)
-        fps, duration = self.card.features.fps or self.footage.fps, annotation.duration
-        if duration is None and extracted and extracted.duration:
-            duration = extracted.duration
-        elif duration is None:
-            if fps is None:
-                raise InputError("it has no duration, and dataset.features.fps is not set")
-            duration = len(features) / fps
-            counts["videos whose duration was taken from the features"] += 1
-        elif duration <= 0:
+    def _frames(
+        self,
+        video_id: str,
+        annotation: Annotation,
+        extracted: Extracted | None,
+        counts: Counter[str],
+    ) -> tuple[np.ndarray, float]:
+        """The checked features, and the duration."""
+        features, duration = self.features.read(self._feature_ids[video_id]), annotation.duration
+        if self.width is None or not self.card.has_features:
+            self.width, self._width_origin = features.shape[1], f"those of {video_id} are"
+        require_width(features, self.width, self._width_origin)
+        if duration is not None and duration <= 0:
             raise InputError(f"its duration is {duration:g}")
-        elif fps and abs(len(features) - duration * fps) > max(3, 0.1 * duration * fps):
-            counts[f"videos whose frame count does not fit their duration at {fps:g} fps"] += 1
-        speech: tuple[Event, ...] = ()
-        if self.card.speech:
-            speech = self._speech.get(video_id, ())
-            counts["videos without speech"] += not speech
-            self._check_speech(video_id, speech, duration, counts)
-        elif extracted and extracted.speech:
-            speech = extracted.speech
-            counts[f"videos with speech from: {extracted.speech_source}"] += 1
-        return Video(video_id, duration, features, speech)
-
-    def _check_speech(
-        self, video_id: str, speech: tuple[Event, ...], duration: float, counts: Counter[str]
-    ) -> None:
-        if mostly_outside(speech, duration):
-            counts[_MISPLACED_SPEECH] += 1
-            if counts[_MISPLACED_SPEECH] <= _WARNINGS_OF_A_KIND:
-                name = str(self.card.speech)
-                origin = name if Path(name).stem == video_id else f"{video_id} in {name}"
-                warn_of_late_lines(origin, speech, duration)
-
-    def _check_vectors(self, video_id: str, features: np.ndarray, counts: Counter[str]) -> None:
-        width = features.shape[1]
-        if self.width is None:
-            self.width, self._width_origin = width, f"those of {video_id} are"
-        if width != self.width:
-            raise InputError(
-                f"its features are {width} wide, but {self._width_origin} {self.width}"
-            )
-        if not features.any():
-            counts["videos whose features are all zero"] += 1
-        if not has_unit_length(features):
-            self.unit_length = False
-            if self.card.features.normalized:
+        if not self.card.has_features:
+            if duration is None:
                 raise InputError(
-                    "its frames do not have unit length, but dataset.features.normalized is true"
+                    "it has no duration, and the card has no features to take one from"
                 )
+            return features, duration
+        unpadded = features if extracted else without_padding(features, duration, self._fps)
+        counts["videos whose padding of zeros was removed"] += len(unpadded) < len(features)
+        duration = duration or (extracted.duration if extracted else None)
+        if duration is None:
+            if self._fps is None:
+                raise InputError("it has no duration, and dataset.features.fps is not set")
+            duration = len(unpadded) / self._fps
+            counts["videos whose duration was taken from the features"] += 1
+        return self._scaled(video_id, unpadded, counts), duration
+
+    def _require_covered(
+        self, video_id: str, frames: int, duration: float, annotation: Annotation
+    ) -> None:
+        """Features of a part of the video would put every event at the wrong frames."""
+        if not self.card.has_features or "frame_count" in self.card.allow:
+            return
+        if annotation.duration is None:
+            ends = (e.end if math.isfinite(e.end) else e.start for e in annotation.events)
+            last = max(ends, default=0)
+            if last > max(_OVERRUN_FACTOR * duration, duration + _OVERRUN_SECONDS):
+                raise BadFileError(
+                    f"its features cover {duration:g} s, but its events go on to {last:g} s. "
+                    "Check the times, the file and dataset.features.fps. To clip the events, set "
+                    "dataset.allow=[frame_count]."
+                )
+        elif (fps := self._fps) is None:
+            self._sizes[video_id] = frames, duration
+        elif misfits(frames, duration, fps):
+            raise BadFileError(
+                f"its {frames} frames cover {frames / fps:g} s at dataset.features.fps={fps:g}, "
+                f"but its annotated duration is {duration:g} s. {_ANY_FRAME_COUNT}"
+            )
+
+    def _speech_of(
+        self, video_id: str, duration: float, extracted: Extracted | None, counts: Counter[str]
+    ) -> tuple[tuple[Event, ...], str | None]:
+        """The lines, and their language."""
+        card = self.card
+        if card.speech or extracted is None:
+            extracted = Extracted(None, None, speech=self._speech.get(video_id, ()))
+        is_copy = any(
+            repeats_annotations(extracted.speech, e) for e in self.splits.answers(video_id)
+        )
+        if is_copy or extracted.repeated_annotations:
+            counts["videos whose subtitles repeat their annotations, and are not speech"] += 1
+        lines = () if is_copy else extracted.speech
+        if card.speech:
+            counts["videos without speech"] += not lines
+            lines = checked_speech(f"its speech in {card.speech}", lines, duration, card.allow)
+        elif lines:
+            counts[f"videos with speech from: {extracted.speech_source}"] += 1
+        return lines, extracted.speech_language or detect_language(lines)
+
+    def _scaled(self, video_id: str, features: np.ndarray, counts: Counter[str]) -> np.ndarray:
+        """At unit length if the card says so."""
+        if not features.any():
+            if "zero_features" not in self.card.allow:
+                raise BadFileError(
+                    "its features are all zero, as those of a video that could not be read. To "
+                    "take them, set dataset.allow=[zero_features]."
+                )
+            counts["videos whose features are all zero"] += 1
+        elif has_unit_length(features):
+            # A few narrow frames may have it by chance.
+            if len(features) >= _FEWEST_FRAMES:
+                self._examples.setdefault(True, video_id)
+        elif self.card.features.normalized:
+            counts["videos whose frames were scaled to unit length"] += 1
+            return to_unit_length(features)
+        else:
+            self.unit_length = False
+            length = np.median(np.linalg.norm(features.astype(np.float32), axis=1))
+            if not _NEAR_UNIT_LENGTH[0] < length < _NEAR_UNIT_LENGTH[1]:
+                self._examples.setdefault(False, video_id)
+        return features

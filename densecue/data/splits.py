@@ -11,7 +11,7 @@ from densecue.config.recipe import TUNING_SPLIT
 from densecue.errors import InputError
 from densecue.formats.annotations import path_and_subset, read_annotation_file
 from densecue.identifiers import IdIndex, without_video_suffix
-from densecue.schema import Annotation
+from densecue.schema import Annotation, Event
 
 Annotations = dict[str, Annotation]
 
@@ -93,6 +93,13 @@ class Splits:
             for video_id, annotation in part.items():
                 videos.setdefault(video_id, annotation)
         return videos
+
+    def answers(self, video_id: str) -> list[tuple[Event, ...]]:
+        """What the video's speech must not repeat: its events in each set that has it."""
+        if "speech_repeats_annotations" in self._card.allow:
+            return []
+        parts = (part for parts in self.annotations.values() for part in parts)
+        return [part[video_id].events for part in parts if video_id in part]
 
     def overlaps(self) -> list[str]:
         parts = self.annotations.get(TRAIN_SPLIT, [])

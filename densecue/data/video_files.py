@@ -5,15 +5,18 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import filterfalse
 from pathlib import Path
 
+from densecue.data.written import Written
 from densecue.errors import InputError, raise_problems
 from densecue.formats.subtitle_names import Tags, language_code, readings
-from densecue.formats.subtitles import SUBTITLE_SUFFIXES
-from densecue.identifiers import VIDEO_SUFFIXES
+from densecue.formats.subtitles import SUBTITLE_SUFFIXES, UNREAD_SUBTITLE_SUFFIXES
+from densecue.identifiers import VIDEO_SUFFIXES, inner_id
 
 _SAMPLE_BYTES = 2**16
+# In order of preference. ASS rounds its times and adds signs, so it comes after the plain formats.
+_SIDECARS = (*SUBTITLE_SUFFIXES, *UNREAD_SUBTITLE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -26,29 +29,28 @@ class VideoFile:
     def id(self) -> str:
         return self.path.stem
 
-    def subtitle_file(self, language: str | None) -> Path | None:
-        """One in the language, or else one that names none. Never forced subtitles."""
+    def subtitle_files(self, language: str | None) -> dict[Path, str | None]:
+        """Each with the language in its name, those in `language` first. Never forced subtitles."""
         wanted = language and (language_code(language) or language)
-        fitting = {
-            file: tags.language
-            for file, tags in self.subtitle_tags.items()
-            if not tags.is_forced and (not wanted or tags.language in (wanted, None))
-        }
-        # Between `pt-BR` and `pt-PT`, the name as it was given decides.
-        named = (file for file in fitting if file.stem.startswith(f"{self.id}.{language}"))
-        same = (file for file, code in fitting.items() if wanted and code)
-        return next(chain(named, same, fitting), None)
+        tags = {file: self._tags(file) for file in self.subtitles}
+        files = {file: each.language for file, each in tags.items() if not each.is_forced}
 
-    @property
-    def subtitle_tags(self) -> dict[Path, Tags]:
-        found = {file: readings(file.stem) for file in self.subtitles}
-        return {
-            file: tags.get(self.path.name) or tags.get(self.id, Tags())
-            for file, tags in found.items()
-        }
+        def rank(file: Path) -> tuple[bool, ...]:
+            # Between `pt-BR` and `pt-PT`, the name as it was given decides.
+            return files[file] != wanted, bool(files[file]) and f".{language}" not in file.stem
 
-    def stamp(self) -> str:
-        """A hash of the size and three samples. Unlike the file's time, it survives a copy."""
+        return {file: files[file] for file in sorted(files, key=rank)} if wanted else files
+
+    def _tags(self, file: Path) -> Tags:
+        found = readings(file.stem).items()
+        names = _names(self.path)
+        return next(tags for name, tags in found if name in names or inner_id(name) == self.id)
+
+    def stamp(self) -> str | None:
+        """A hash of the size and three samples, or None if the file cannot be read.
+
+        Unlike the file's time, it survives a copy.
+        """
         try:
             size = self.path.stat().st_size
             digest = hashlib.sha256(str(size).encode())
@@ -56,8 +58,8 @@ class VideoFile:
                 for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
                     stream.seek(start)
                     digest.update(stream.read(_SAMPLE_BYTES))
-        except OSError as error:
-            return f"unreadable: {error.strerror}"
+        except OSError:
+            return None
         return digest.hexdigest()[:16]
 
 
@@ -67,7 +69,7 @@ def files_under(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         # Reading a pipe would never end. A broken link is kept, to be named as a bad file.
-        yield from (file for file in files if file.is_file() or not file.exists())
+        yield from (file for file in files if os.path.isfile(file) or not os.path.exists(file))
 
 
 class BadFileError(InputError):
@@ -81,21 +83,38 @@ def is_video(path: Path) -> bool:
 def with_subtitles(paths: Iterable[Path]) -> list[VideoFile]:
     paths = list(paths)
     beside = {folder: _subtitles_in(folder) for folder in {path.parent for path in paths}}
+    videos = []
+    for path in paths:
+        by_name, by_inner_id = beside[path.parent]
+        files = [file for name in _names(path) for file in by_name.get(name, ())]
+        videos.append(VideoFile(path, (*files, *by_inner_id.get(path.stem, ()))))
+    return videos
+
+
+def _names(video: Path) -> list[str]:
+    """What a video's subtitle files may be called, before their tags."""
     # Some transcribers keep the video's suffix, as in `clip.mp4.srt`.
-    own = ([*beside[p.parent].get(p.stem, ()), *beside[p.parent].get(p.name, ())] for p in paths)
-    return [VideoFile(path, tuple(files)) for path, files in zip(paths, own, strict=True)]
+    names = [video.stem, video.name]
+    return [*names, inner] if (inner := inner_id(video.stem)) else names
 
 
-def _subtitles_in(folder: Path) -> dict[str, list[Path]]:
+def _subtitles_in(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
+    """By each id that they may serve, and by the ID of those named `Title [ID]`.
+
+    Those that `caption` wrote are a model's output, and no speech.
+    """
     try:
-        files = sorted(f for f in folder.iterdir() if f.suffix.lower() in SUBTITLE_SUFFIXES)
+        files = sorted(f for f in folder.iterdir() if f.suffix.lower() in _SIDECARS)
     except OSError:
-        return {}
-    found = defaultdict(list)
-    for file in sorted(files, key=lambda file: file.stem.count(".")):
+        return {}, {}
+    found, titled = defaultdict(list), defaultdict(list)
+    files.sort(key=lambda file: (file.stem.count("."), _SIDECARS.index(file.suffix.lower())))
+    for file in filterfalse(Written(folder).holds_captions, files):
         for video_id in readings(file.stem):
             found[video_id].append(file)
-    return found
+            if inner := inner_id(video_id):
+                titled[inner].append(file)
+    return found, titled
 
 
 def find_videos(folder: Path) -> dict[str, VideoFile]:
@@ -109,4 +128,11 @@ def find_videos(folder: Path) -> dict[str, VideoFile]:
         if first is not video:
             problems.append(f"{first.path} and {video.path} have the same id, {video.id}")
     raise_problems(str(folder), problems)
+    return videos
+
+
+def require_videos(folder: Path) -> dict[str, VideoFile]:
+    videos = find_videos(folder)
+    if not videos:
+        raise InputError(f"{folder} holds no video ({' '.join(VIDEO_SUFFIXES)})")
     return videos

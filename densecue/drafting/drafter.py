@@ -1,7 +1,8 @@
 """Draft one video of many, where a bad one must not stop the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 from densecue import progress
 from densecue.config.card import SpeechSource
@@ -22,12 +23,17 @@ _LONGEST_SIDE = 1024
 
 class Drafter:
     def __init__(
-        self, settings: Drafting, device: str | None, speech: Sequence[SpeechSource] | None
+        self,
+        settings: Drafting,
+        device: str | None,
+        speech: Sequence[SpeechSource] | None,
+        allow: Collection[str] = (),
     ) -> None:
         self._settings, self._device = settings, choose_device(device)
-        values = {"encoder": settings.encoder, "fps": settings.fps, "normalized": True}
+        values: dict[str, Any] = settings.model_dump(include={"encoder", "fps"})
+        values["normalized"] = True
         values |= {} if speech is None else {"speech": list(speech)}
-        self._extractor = Extractor(Extraction.parse(values, "drafting"), self._device)
+        self._extractor = Extractor(Extraction.parse(values, "drafting"), self._device, allow)
 
     @cached_property
     def _describer(self) -> Describer:
@@ -44,7 +50,7 @@ class Drafter:
     def _events(self, video: VideoFile) -> list[Event]:
         settings, fps = self._settings, self._settings.fps
         features, duration = self._extractor.features(video.path)
-        speech, _ = self._extractor.speech(video, duration)
+        speech = self._extractor.speech(video, duration).lines
         scenes = find_scenes(features, settings.beta, settings.min_seconds * fps)
         longest = settings.max_seconds * fps
         scenes = [part for scene in scenes for part in split_long(features, scene, longest)]

@@ -11,8 +11,8 @@ from PIL.Image import Image
 
 from densecue.config.card import SIGLIP, TIMM
 from densecue.data.extracted import Extraction, weights_fingerprint
+from densecue.devices import predicting, prediction_dtype
 from densecue.errors import InputError, suggest
-from densecue.families.precision import predicting, prediction_dtype
 
 _BATCH = {"cpu": 8, "cuda": 128}
 
@@ -64,8 +64,9 @@ def _siglip(_: str, recipe: Extraction, device: torch.device) -> _Parts:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    processor = AutoImageProcessor.from_pretrained(recipe.encoder)
-    tower = AutoModel.from_pretrained(recipe.encoder).vision_model.to(device).eval()
+    processor = AutoImageProcessor.from_pretrained(recipe.encoder, trust_remote_code=False)
+    model = AutoModel.from_pretrained(recipe.encoder, trust_remote_code=False)
+    tower = model.vision_model.to(device).eval()
     return (
         lambda images: tower(images).pooler_output,
         lambda image: processor(image, return_tensors="pt")["pixel_values"][0],

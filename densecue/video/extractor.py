@@ -1,33 +1,75 @@
 """Apply a recipe to a video, the same way for training and for captioning."""
 
 import logging
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from densecue.config.card import SpeechSource
 from densecue.data.cleaning import training_events
-from densecue.data.extracted import Extracted, Extraction, FeatureFolder
-from densecue.data.speech_checks import is_telemetry, warn_of_late_lines, warn_of_telemetry
+from densecue.data.extracted import (
+    AnnotationSets,
+    Extracted,
+    Extraction,
+    FeatureFolder,
+    annotations_key,
+)
+from densecue.data.speech_checks import (
+    checked_speech,
+    is_telemetry,
+    language_error,
+    other_language,
+    repeats_annotations,
+)
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
-from densecue.formats.subtitles import read_subtitles
+from densecue.formats.subtitles import SUBTITLE_SUFFIXES, read_subtitles
 from densecue.schema import Event
 from densecue.video.container import Source, name_of, open_video
 from densecue.video.encoder import FrameEncoder
 from densecue.video.frames import FrameSampler
-from densecue.video.speech import embedded_subtitles, warn_of_languages
+from densecue.video.speech import embedded_subtitles
 from densecue.video.whisper import Whisper
 
 logger = logging.getLogger(__name__)
 
 
-class Extractor:
-    """Loads each model when a video first needs it."""
+Lines = tuple[Event, ...]
 
-    def __init__(self, recipe: Extraction, device: torch.device | None = None) -> None:
-        self.recipe = recipe
+
+class Speech(NamedTuple):
+    lines: Lines = ()
+    source: str | None = None
+    language: str | None = None
+    """As the subtitles' name or track gives it."""
+    skipped_annotations: bool = False
+    """Whether other lines were passed over for repeating the video's annotations."""
+
+
+class _Transcript(NamedTuple):
+    origin: str
+    language: str | None
+    read: Callable[[], Lines]
+
+
+class Extractor:
+    """Loads each model when a video first needs it.
+
+    `languages` are those of a model's training speech. Speech in another is refused.
+    """
+
+    def __init__(
+        self,
+        recipe: Extraction,
+        device: torch.device | None = None,
+        allow: Collection[str] = (),
+        languages: Sequence[str] = (),
+    ) -> None:
+        self.recipe, self._allow, self._languages = recipe, allow, languages
         self._device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     @cached_property
@@ -47,68 +89,102 @@ class Extractor:
         return self._encoder.encode(frames), round(frames.duration, 3)
 
     def speech(
-        self, video: VideoFile | bytes, duration: float
-    ) -> tuple[tuple[Event, ...], str | None]:
-        """The lines from the first of the recipe's sources that has any, and that source."""
-        source = video if isinstance(video, bytes) else video.path
+        self, video: VideoFile | bytes, duration: float, annotations: AnnotationSets = ()
+    ) -> Speech:
+        """The lines from the first of the recipe's sources that has any.
+
+        Lines that repeat one of the sets of `annotations` are no speech.
+        """
+        chosen, skipped = self.recipe.language_code, False
+        expected = [chosen] if chosen else self._languages
+
+        @cache
+        def spoken(transcript: _Transcript) -> Lines:
+            nonlocal skipped
+            origin, lines = transcript.origin, transcript.read()
+            if is_telemetry(lines):
+                logger.info("Not speech but a camera's telemetry: %s", origin)
+                return ()
+            if any(repeats_annotations(lines, events) for events in annotations):
+                skipped = True
+                return ()
+            return training_events(checked_speech(origin, lines, duration, self._allow), duration)
+
+        takes_any = "speech_language" in self._allow
+        foreign: dict[_Transcript, str] = {}
         for kind in self.recipe.speech:
-            lines: tuple[Event, ...] = ()
-            origin = f"the subtitles in {name_of(source)}"
-            if kind == "embedded":
-                lines = embedded_subtitles(source, self.recipe.language)
-            elif kind == "whisper":
-                lines, origin = self._whisper.transcribe(source), f"the sound of {name_of(source)}"
-            elif isinstance(video, VideoFile) and (file := _sidecar(video, self.recipe.language)):
-                lines, origin = _spoken_lines(file), file.name
-            warn_of_late_lines(origin, lines, duration)
-            if lines := training_events(lines, duration):
-                return lines, kind
-        return (), None
+            for each in self._transcripts(kind, video):
+                found = each.language or other_language(spoken(each), expected)
+                if expected and found and found not in expected:
+                    foreign[each] = found
+                elif spoken(each):
+                    return Speech(spoken(each), kind, each.language, skipped)
+            if takes_any and (other := next(filter(spoken, foreign), None)):
+                return Speech(spoken(other), kind, other.language, skipped)
+        for each, code in foreign.items():
+            if self._languages and not takes_any:
+                raise language_error(each.origin, code, expected)
+            logger.info("Not read, being in %s and not in %s: %s", code, expected[0], each.origin)
+        if isinstance(video, VideoFile) and "files" in self.recipe.speech:
+            for file in video.subtitle_files(None):
+                if file.suffix.lower() not in SUBTITLE_SUFFIXES:
+                    raise BadFileError(
+                        f"{file} holds subtitles in a format that densecue does not read. Convert "
+                        "it to SRT, or leave `files` out of dataset.videos.speech or --speech."
+                    )
+        return Speech(skipped_annotations=skipped)
+
+    def _transcripts(self, kind: SpeechSource, video: VideoFile | bytes) -> Iterator[_Transcript]:
+        source, language = video if isinstance(video, bytes) else video.path, self.recipe.language
+        if kind == "embedded":
+            for code, lines in embedded_subtitles(source, language):
+                yield _Transcript(
+                    f"the subtitles in {name_of(source)}", code, partial(tuple, lines)
+                )
+        elif kind == "whisper":
+            transcribe = partial(self._whisper.transcribe, source)
+            yield _Transcript(f"the sound of {name_of(source)}", None, transcribe)
+        elif isinstance(video, VideoFile):
+            for file, code in video.subtitle_files(language).items():
+                if file.suffix.lower() in SUBTITLE_SUFFIXES:
+                    yield _Transcript(file.name, code, partial(_subtitles, file))
 
 
-def _sidecar(video: VideoFile, language: str | None) -> Path | None:
-    file, tags = video.subtitle_file(language), video.subtitle_tags
-    found = sorted({each.language for each in tags.values() if each.language})
-    if file is None and tags:
-        logger.warning(
-            "Warning: %s is not read as speech, being forced subtitles%s",
-            ", ".join(path.name for path in tags),
-            f" or not in {language}" if language else "",
-        )
-    elif file and not language and tags[file].language and len(found) > 1:
-        warn_of_languages(str(video.path), found, tags[file].language)
-    return file
-
-
-def _spoken_lines(file: Path) -> tuple[Event, ...]:
+def _subtitles(file: Path) -> Lines:
     try:
-        lines = read_subtitles(file)
+        return read_subtitles(file)
     except InputError as error:
         raise BadFileError(str(error)) from None
-    if is_telemetry(lines):
-        warn_of_telemetry(file.name, lines)
-        return ()
-    return lines
 
 
 class FolderFiller:
-    """Extracts one video a call into a feature folder. Returns why it failed, if it did."""
+    """Extracts one video a call into a feature folder. Returns why it failed, if it did.
 
-    def __init__(self, folder: FeatureFolder) -> None:
-        self._folder, self._extractor = folder, Extractor(folder.recipe)
+    Of a video's subtitles in several languages, those in the captions' come first.
+    """
 
-    def __call__(self, video: VideoFile) -> str | None:
-        frames_key, speech_key = self._folder.keys(video)
-        earlier = self._folder.record(video.id)
+    def __init__(
+        self, folder: FeatureFolder, allow: Collection[str], caption_language: str | None
+    ) -> None:
+        languages = [caption_language] if caption_language and not folder.recipe.language else []
+        allow = [*allow, "speech_language"] if languages else allow
+        self._folder, self._extractor = folder, Extractor(folder.recipe, None, allow, languages)
+
+    def __call__(self, item: tuple[VideoFile, AnnotationSets]) -> str | None:
+        video, annotations = item
+        keys, earlier = self._folder.keys(video), self._folder.record(video.id)
         # A change to the speech alone does not cost the frames again.
-        duration = earlier.duration if earlier and earlier.frames_key == frames_key else None
+        duration = earlier.duration if earlier and earlier.frames_key == keys[0] else None
         try:
             if duration is None:
                 features, duration = self._extractor.features(video.path)
                 self._folder.write_features(video.id, features)
-            speech, source = self._extractor.speech(video, duration)
-            record = Extracted(frames_key, speech_key, duration, speech, source)
+            speech = self._extractor.speech(video, duration, annotations)
+            repeated = annotations_key(annotations) if speech.skipped_annotations else None
+            record = Extracted(
+                *keys, duration, speech.lines, speech.source, speech.language, repeated
+            )
         except BadFileError as error:
-            record = Extracted(frames_key, speech_key, duration, error=str(error))
+            record = Extracted(*keys, duration, error=str(error))
         self._folder.write_record(video.id, record)
         return record.error

@@ -1,6 +1,5 @@
 """Sample a video's frames by the clock, as a player would show them."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -20,10 +19,8 @@ from densecue.video.clock import (
     seconds_from_start,
     without_strays,
 )
-from densecue.video.container import Source, name_of, open_video, require_within_limit
-from densecue.video.picture import Display, high_dynamic_range
-
-logger = logging.getLogger(__name__)
+from densecue.video.container import Source, open_video, require_within_limit
+from densecue.video.picture import Display
 
 # Twice an 8K frame.
 _MAX_PIXELS = 2**26
@@ -44,13 +41,6 @@ class FrameSampler:
     def __iter__(self) -> Iterator[tuple[Image, int]]:
         with open_video(self._source) as container:
             stream = _picture_stream(container)
-            if kind := high_dynamic_range(stream):
-                logger.warning(
-                    "Warning: %s is HDR (%s), which is not tone-mapped, so the encoder sees "
-                    "washed-out colours. Convert it to SDR first.",
-                    name_of(self._source),
-                    kind,
-                )
             display = Display(stream)
             shown, taken = None, 0
             for time, frame in self._timed_frames(container, stream):

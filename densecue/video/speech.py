@@ -1,6 +1,5 @@
 """The text and the sound that a video file holds."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -12,14 +11,11 @@ from av.stream import Disposition, Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
-from densecue.data.speech_checks import is_telemetry, warn_of_telemetry
-from densecue.formats.rolling import Cue, cue_events
 from densecue.formats.subtitle_names import language_code
+from densecue.formats.subtitles import track_events
 from densecue.schema import Event
 from densecue.video.clock import continuous_packets, length_of, seconds_from_start
-from densecue.video.container import Source, name_of, open_video, require_within_limit
-
-logger = logging.getLogger(__name__)
+from densecue.video.container import Source, open_video, require_within_limit
 
 SAMPLE_RATE = 16_000
 _TEXT_CODECS = ("mov_text", "srt", "subrip", "webvtt", "ass", "ssa", "text")
@@ -30,41 +26,17 @@ _OPPOSITE_PHASE = -0.5
 Track = TypeVar("Track", bound=Stream)
 
 
-def embedded_subtitles(source: Source, language: str | None = None) -> tuple[Event, ...]:
-    """The text stream that best holds the speech. Subtitles made of pictures are passed over."""
-    name = name_of(source)
+def embedded_subtitles(
+    source: Source, language: str | None = None
+) -> list[tuple[str | None, tuple[Event, ...]]]:
+    """The language and lines of each text track, the likeliest to hold the speech first.
+
+    Subtitles made of pictures are passed over, and so are forced ones and commentaries.
+    """
     with open_video(source) as container:
         tracks = _text_tracks(container)
-        for stream in [stream for stream, lines in tracks.items() if is_telemetry(lines)]:
-            warn_of_telemetry(f"the text track of {name}", tracks.pop(stream))
-        if not tracks:
-            return ()
-        wanted = language and language_code(language)
-        fitting = [s for s in tracks if not wanted or _language(s) in (wanted, None)]
-        found = sorted({code for stream in tracks if (code := _language(stream))})
-        if not fitting:
-            logger.warning(
-                "Warning: %s has subtitles in %s and not in %s, so they are not read",
-                *(name, ", ".join(found), language),
-            )
-            return ()
-        stream = _main_track(fitting, wanted)
-        if _is_side_track(stream):
-            logger.warning(
-                "Warning: the subtitles of %s are marked as forced or as a commentary, and may "
-                "lack most of the speech",
-                name,
-            )
-        elif not wanted and len(found) > 1:
-            warn_of_languages(name, found, _language(stream))
-        return tracks[stream]
-
-
-def warn_of_languages(name: str, found: Sequence[str], taken: str | None) -> None:
-    logger.warning(
-        "Warning: %s has subtitles in %s. Taking %s; dataset.videos.language chooses.",
-        *(name, ", ".join(found), taken or "those that name no language"),
-    )
+        ranked = _ranked(list(tracks), language_code(language or ""))
+        return [(_language(stream), tracks[stream]) for stream in ranked]
 
 
 def _text_tracks(container: InputContainer) -> dict[SubtitleStream, tuple[Event, ...]]:
@@ -73,17 +45,17 @@ def _text_tracks(container: InputContainer) -> dict[SubtitleStream, tuple[Event,
         stream
         for stream in container.streams.subtitles
         if stream.codec_context is not None and stream.codec_context.name in _TEXT_CODECS
+        if not _is_side_track(stream)
     ]
-    cues = defaultdict(list)
+    cues: dict[int, list[tuple[float, float, str]]] = defaultdict(list)
     for packet in container.demux(streams) if streams else ():
         start = seconds_from_start(container, packet)
         if start is None or not packet.size:
             continue
-        parts = (p.dialogue for p in packet.decode() if isinstance(p, AssSubtitle))
-        rows = b"\n".join(parts).decode(errors="replace").splitlines()
-        lines = [" ".join(row.split()) for row in rows if row.strip()]
-        cues[packet.stream.index].append(Cue(start, start + length_of(packet), lines))
-    return {stream: events for stream in streams if (events := cue_events(cues[stream.index]))}
+        texts = (p.ass for p in packet.decode() if isinstance(p, AssSubtitle))
+        end = start + length_of(packet)
+        cues[packet.stream.index] += [(start, end, t.decode(errors="replace")) for t in texts]
+    return {stream: events for stream in streams if (events := track_events(cues[stream.index]))}
 
 
 def _language(stream: Stream) -> str | None:
@@ -95,14 +67,15 @@ def _is_side_track(stream: Stream) -> bool:
     return bool(stream.disposition & _SIDE_TRACK) or any(word in title for word in _SIDE_TITLES)
 
 
-def _main_track(streams: Sequence[Track], language: str | None) -> Track:
-    return max(
+def _ranked(streams: Sequence[Track], language: str | None) -> list[Track]:
+    return sorted(
         streams,
         key=lambda stream: (
             not _is_side_track(stream),
             language is not None and _language(stream) == language,
             bool(stream.disposition & Disposition.default),
         ),
+        reverse=True,
     )
 
 
@@ -114,7 +87,7 @@ def sound(
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
             return
-        stream = _main_track(streams, language_code(language or ""))
+        stream = _ranked(streams, language_code(language or ""))[0]
         resampler, form = av.AudioResampler(), None
         parts: list[np.ndarray] = []
         start, samples = 0.0, 0

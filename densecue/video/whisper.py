@@ -29,8 +29,10 @@ class Whisper:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         try:
-            self._processor: Any = WhisperProcessor.from_pretrained(name)
-            model: Any = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+            self._processor: Any = WhisperProcessor.from_pretrained(name, trust_remote_code=False)
+            model: Any = WhisperForConditionalGeneration.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False
+            )
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the Whisper model {name}: {error}") from None
         self._model = model.to(device).eval()

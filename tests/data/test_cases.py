@@ -147,10 +147,8 @@ def test_speech_after_the_videos_end(tmp_path, capsys):
     np.savez(tmp_path / "f.npz", hour_offset=np.ones((12, 2)))
     shutil.copy(CASES / "hour_offset.srt", tmp_path)
     card = card_of(tmp_path, "hour_offset,0,5,stir", speech="hour_offset.srt")
-    code, _, warnings = run(capsys, "prepare", card, "--output", tmp_path)
-    assert code == 0
-    assert expected("hour_offset")["warning"] in warnings
-    assert "speech lies mostly outside" in run(capsys, "prepare", card, "--output", tmp_path)[1]
+    ((video, _),) = prepare_shards(load_card(str(card)), tmp_path).records("train")
+    assert [line.start for line in video.speech] == [1, 4, 7]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from densecue import Event, InputError
 from densecue.config.card import load_card
 from densecue.data.features import open_features
 from densecue.data.prepare import prepare_shards
-from densecue.identifiers import IdIndex, matching_id
+from densecue.identifiers import IdIndex
 from tests.data.commands import run
 from tests.data.folders import video, write_dataset
 
@@ -34,6 +34,7 @@ def trained_ids(folder, ids, stored, **settings):
         ("videos/a.mp4", "a"),
         ("C:\\data\\day 1\\a.mp4", "./day 1/a"),
         ("a.mkv", "a.mp4"),
+        ("Leek soup [AAAAAAAAAAA].mp4", "v_AAAAAAAAAAA"),
     ],
     ids=ascii,
 )
@@ -55,7 +56,7 @@ def test_training_and_scoring_match_the_same_ids_either_way(tmp_path, pair):
     ],
 )
 def test_the_closest_path_wins(video_id, known, found):
-    assert IdIndex(known).match(video_id) == matching_id(video_id, known) == found
+    assert IdIndex(known).match(video_id) == found
 
 
 def test_two_paths_do_not_share_one_videos_features(tmp_path):
@@ -73,16 +74,16 @@ def test_feature_folders_may_have_subfolders(tmp_path):
         id_: number for number, id_ in enumerate(files.values())
     }
     with pytest.raises(InputError, match="could be train/c or val/deep/c"):
-        matching_id("c", source.ids)
+        IdIndex(source.ids).match("c")
 
 
 @pytest.mark.parametrize(
     ("encoder", "kind", "warning"),
     [
         ("ViT-L-14/laion2b_s32b_b82k", "open_clip", "does not belong to the features"),
-        ("timm/vit_base_patch32_clip_224.openai", "aligned", "lacks CLIP's projection"),
+        ("timm/vit_base_patch32_clip_224.openai", "open_clip", "will be refused"),
         ("ViT-L-14-quickgelu/openai", "open_clip", None),
-        ("timm/vit_base_patch32_clip_224.openai_ft_in1k", "aligned", None),
+        ("timm/vit_base_patch32_clip_224.openai", "aligned", None),
     ],
 )
 def test_encoders_that_do_not_fit_are_named(tmp_path, capsys, encoder, kind, warning):

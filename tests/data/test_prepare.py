@@ -10,6 +10,9 @@ from densecue.config.card import load_card
 from densecue.data.cleaning import training_events
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
+from densecue.data.speech_checks import checked_speech, repeats_annotations
+from densecue.formats.annotations import read_annotations, read_speech
+from densecue.identifiers import pair_ids
 from tests.data.folders import video, write_dataset, write_generated_features
 from tests.local import densecue_json
 
@@ -163,7 +166,6 @@ def test_vitts_sets_train_once_and_are_each_a_reference_and_end_with_the_video(t
     ("settings", "message"),
     [
         ({"features.width": 4}, "3 wide, but dataset.features.width is 4"),
-        ({"features.normalized": True}, "do not have unit length"),
         ({"features.path": "absent"}, "lacks absent in"),
         ({"features.path": "val.json"}, "neither a folder"),
     ],
@@ -177,8 +179,117 @@ def test_an_absent_duration_follows_from_the_frame_rate(tmp_path):
     val = {"d": video(None, (0, 1, "x"))}
     with pytest.raises(InputError, match="no duration"):
         prepared(tmp_path, val=val)
-    ((item, _),) = prepared(tmp_path, val=val, **{"features.fps": 2}).records("val")
-    assert item.duration == 2.5
+    shards = prepared(tmp_path, {"b": video(2, (0, 2, "x"))}, val, **{"features.fps": 2})
+    assert [item.duration for item, _ in shards.records("val")] == [2.5]
+
+
+@pytest.mark.parametrize(
+    ("duration", "fps", "message"),
+    [
+        (10, 1, "d: its 5 frames cover 5 s at dataset.features.fps=1, but .* duration is 10 s"),
+        (1.5, 1, "d: its 5 frames cover 5 s"),
+        (10, None, "features of d are cut short: most videos have 1 frames a second"),
+        (None, 1, "d: its features cover 5 s, but its events go on to 10 s"),
+    ],
+)
+def test_features_that_do_not_cover_their_video_are_refused(tmp_path, duration, fps, message):
+    val = {**VAL, "d": video(duration, (0, duration or 10, "x"))}
+    with pytest.raises(InputError, match=rf"(?s){message}.*dataset.allow=\[frame_count\]"):
+        prepared(tmp_path, val=val, **{"features.fps": fps})
+    shards = prepared(tmp_path, val=val, allow="frame_count", **{"features.fps": fps})
+    assert shards.split("val")["videos"] == 2
+
+
+def test_features_that_were_resampled_to_one_length_need_no_rate(tmp_path):
+    shards = prepared(tmp_path, features=dict.fromkeys(FEATURES, FEATURES["a"]))
+    assert shards.feature_recipe["long_frames"] == 10
+
+
+def test_frames_get_the_unit_length_that_the_card_states(tmp_path):
+    assert not prepared(tmp_path).feature_recipe["normalized"]
+    shards = prepared(tmp_path, **{"features.normalized": True})
+    assert shards.feature_recipe["normalized"]
+    for item, _ in shards.records("val"):
+        lengths = np.linalg.norm(FEATURES[item.id], axis=1, keepdims=True)
+        np.testing.assert_allclose(item.features * lengths, FEATURES[item.id], rtol=1e-5)
+
+
+def test_frames_of_unit_length_in_only_some_videos_need_a_decision(tmp_path):
+    mixed = {**FEATURES, "d": np.eye(3, dtype=np.float32)[[0, 1, 2, 0, 1]]}
+    with pytest.raises(InputError, match="frames of d have unit length, and those of v_a do not"):
+        prepared(tmp_path, features=mixed)
+    for normalized in (True, False):
+        shards = prepared(tmp_path, features=mixed, **{"features.normalized": normalized})
+        assert shards.feature_recipe["normalized"] is normalized
+
+
+def test_features_of_zeros_are_a_bad_file(tmp_path):
+    features = {**FEATURES, "d": np.zeros((5, 3))}
+    with pytest.raises(InputError, match="d: its features are all zero"):
+        prepared(tmp_path, features=features)
+    assert prepared(tmp_path, features=features, allow="zero_features").split("val")["videos"] == 2
+
+
+ENGLISH = "Warm the pan, then add the oil and stir it gently."
+GERMAN = "Erhitze die Pfanne, gib das Öl dazu und rühre vorsichtig um."
+
+
+def with_speech(tmp_path, lines, **settings):
+    speech = {
+        id_: {"start": [at], "end": [at + 1], "text": [text]} for id_, (at, text) in lines.items()
+    }
+    (tmp_path / "speech.json").write_text(json.dumps(speech))
+    return prepared(tmp_path, speech=str(tmp_path / "speech.json"), **settings)
+
+
+def test_a_cards_speech_that_repeats_the_annotations_is_left_out(tmp_path):
+    lines = {"b": (0, ENGLISH), "e": (0, "Chop the onion!"), "d": (0, "Chop the onion!")}
+    val = {**VAL, "e": video(3, (0, 1, "chop the onion"))}
+    shards = with_speech(tmp_path, lines, val=val)
+    assert [len(item.speech) for item, _ in shards.records("val")] == [1, 0]
+    assert "1 videos whose subtitles repeat their annotations" in shards.describe()
+    shards = with_speech(tmp_path, lines, val=val, allow="speech_repeats_annotations")
+    assert [len(item.speech) for item, _ in shards.records("val")] == [1, 1]
+
+
+def test_the_language_of_the_speech_is_recorded_and_must_be_that_of_training(tmp_path):
+    shards = with_speech(tmp_path, {"b": (0, GERMAN), "d": (0, GERMAN)})
+    assert shards.feature_recipe["speech_languages"] == ["de"]
+    mixed = {"b": (0, GERMAN), "d": (0, ENGLISH)}
+    with pytest.raises(InputError, match="speech of val is in en, but that of train is in de"):
+        with_speech(tmp_path, mixed)
+    shards = with_speech(tmp_path, mixed, allow="speech_language")
+    assert shards.split("val")["speech_languages"] == ["en"]
+
+
+def test_speech_after_the_end_is_moved_from_an_editors_timeline_or_refused(tmp_path):
+    shards = with_speech(tmp_path, {"d": (3601, ENGLISH)})
+    assert next(shards.records("val"))[0].speech == (Event(1, 2, ENGLISH),)
+    with pytest.raises(InputError, match=r"lie after the end of the 5 s video.*late_speech"):
+        with_speech(tmp_path, {"d": (1500, ENGLISH)})
+
+
+def test_real_transcripts_are_neither_annotations_nor_foreign_nor_late(real_data):
+    annotations = read_annotations(real_data / "youcook2/val.json")
+    speech = read_speech(real_data / "youcook2/val_speech.json")
+    pairs = list(pair_ids(annotations, speech).items())[:100]
+    assert len(pairs) == 100
+    for video_id, speech_id in pairs:
+        lines, annotation = speech[speech_id], annotations[video_id]
+        assert not repeats_annotations(lines, annotation.events)
+        assert checked_speech(video_id, lines, annotation.duration, languages=["en"]) == lines
+
+
+@pytest.mark.parametrize("name", ["clips.2024", "my clips", "料理の動画", "रसोई", 2024])
+def test_a_data_set_may_be_named_in_any_script(tmp_path, name):
+    shards = prepared(tmp_path, name=name)
+    assert shards.manifest["name"] == str(name)
+    assert len(list(shards.records("val"))) == 2
+
+
+def test_a_name_that_cannot_be_a_files_gets_a_plain_message(tmp_path):
+    with pytest.raises(InputError, match=r"letters and digits of any script.*Try 'a-b'"):
+        prepared(tmp_path, name="a/b")
 
 
 def test_shards_are_reused_until_a_file_changes(tmp_path):

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from densecue.cli.batches import work_through
+from densecue.jobs.batches import work_through
 from tests.end_to_end.commands import DENSECUE, finish, run_json, start
 from tests.video.films import write_collection
 

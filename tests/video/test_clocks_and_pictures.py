@@ -87,11 +87,30 @@ def test_every_mirrored_orientation_comes_out_upright(tmp_path, degrees):
     assert np.abs(np.int16(image) - np.int16(upright)).mean() < 3
 
 
-def test_hdr_is_read_with_a_warning(caplog):
-    assert len(levels(FrameSampler(CASES / "hdr_pq.sdr-original.mp4", 1))) == 2
-    assert not caplog.text
-    assert len(levels(FrameSampler(CASES / "hdr_pq.mp4", 1))) == 2
-    assert "hdr_pq.mp4 is HDR (PQ), which is not tone-mapped" in caplog.text
+def test_hdr_looks_as_its_sdr_original_does():
+    hdr, sdr = (
+        np.int16([np.asarray(image) for image, _ in FrameSampler(CASES / name, 1)])
+        for name in ("hdr_pq.mp4", "hdr_pq.sdr-original.mp4")
+    )
+    with av.open(CASES / "hdr_pq.mp4") as container:
+        unmapped = np.int16(next(container.decode(video=0)).to_image())
+    assert np.abs(hdr - sdr).mean() < 10 < 40 < np.abs(unmapped - sdr[0]).mean()
+
+
+@pytest.mark.parametrize(("transfer", "grey_card", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
+def test_hdrs_reference_levels_come_out_as_grey_and_white(tmp_path, transfer, grey_card, white):
+    """The signals are those of ITU-R BT.2408, for PQ and for HLG."""
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 1, width=16, height=16, pix_fmt="yuv420p")
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = transfer, 9
+        for signal in (0, grey_card, white, 1):
+            container.mux(
+                stream.encode(
+                    av.VideoFrame.from_image(Image.new("RGB", (16, 16), (round(255 * signal),) * 3))
+                )
+            )
+        container.mux(stream.encode())
+    assert levels(FrameSampler(tmp_path / "a.mkv", 1)) == pytest.approx([0, 110, 243, 255], abs=6)
 
 
 def test_a_colour_matrix_that_cannot_be_converted_is_named():

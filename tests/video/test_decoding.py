@@ -137,4 +137,4 @@ def test_sound_comes_in_timed_pieces_and_a_silent_video_has_none(tmp_path):
     start, samples = pieces[1]
     assert start + np.argmax(samples > 0.2) / 16_000 == pytest.approx(3, abs=0.01)
     silent = write_greys(tmp_path / "silent.mp4", 1)
-    assert (list(sound(silent, 2)), embedded_subtitles(silent)) == ([], ())
+    assert (list(sound(silent, 2)), embedded_subtitles(silent)) == ([], [])

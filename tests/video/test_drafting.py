@@ -1,5 +1,8 @@
 """Captions with no trained model, and SigLIP's paired towers."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -15,12 +18,12 @@ from densecue.drafting.describer import Describer, whole_sentences
 from densecue.drafting.scenes import find_scenes, key_frames, split_long
 from densecue.formats.annotations import read_annotations
 from densecue.formats.writers import write_table
-from densecue.report.review import VideoReview
-from densecue.report.thumbnails import add_thumbnails
+from densecue.report.review import VideoReview, add_thumbnails
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Video
 from densecue.video.encoder import FrameEncoder
 from densecue.video.frames import frames_at
+from densecue.video.whisper import Whisper
 from tests.local import densecue_json
 from tests.video.films import write_greys, write_video
 
@@ -81,7 +84,7 @@ def test_drafts_read_back_as_annotations_and_run_no_formula(tmp_path):
     ("arguments", "cause"),
     [
         (["features.npy"], "only a --model can caption features"),
-        (["film.mp4", "--to", "drafts.csv"], "may hold corrections"),
+        (["film.mp4", "--to", "drafts.csv"], "was corrected, or is not on record"),
         (["film.mp4", "--set", "min_second=1"], "Did you mean min_seconds?"),
         (["film.mp4", "--model", "any", "--prompt", "Who?"], "with no --model"),
     ],
@@ -114,28 +117,77 @@ def picture(colour, shape):
     return image
 
 
-def test_a_captioner_with_no_chat_template_goes_on_from_the_prompt(tmp_path):
+@pytest.fixture(scope="module")
+def blip(tmp_path_factory):
+    """The folder of a tiny captioner with random weights."""
     from transformers import BertTokenizer, BlipConfig, BlipImageProcessor, BlipProcessor
     from transformers import BlipForConditionalGeneration as Blip
 
+    folder = tmp_path_factory.mktemp("blip")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "photo", "dog"]
     size = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     size |= {"num_attention_heads": 1}
     text = size | {"vocab_size": len(words), "bos_token_id": 2, "sep_token_id": 3}
     config = BlipConfig(text_config=text, vision_config=size | {"image_size": 32})
-    Blip(config).save_pretrained(tmp_path)
+    Blip(config).save_pretrained(folder)
     tokenizer = BertTokenizer({word: number for number, word in enumerate(words)})
     pictures = BlipImageProcessor(size={"height": 32, "width": 32})
-    BlipProcessor(pictures, tokenizer).save_pretrained(tmp_path)
+    BlipProcessor(pictures, tokenizer).save_pretrained(folder)
+    return folder
 
+
+def test_a_captioner_with_no_chat_template_goes_on_from_the_prompt(blip):
     def describe(**settings):
-        describer = Describer(Drafting(describer=str(tmp_path), **settings), torch.device("cpu"))
+        describer = Describer(Drafting(describer=str(blip), **settings), torch.device("cpu"))
         return describer.describe([picture("red", "ellipse")], "")
 
     assert describe(prompt="a photo").startswith("a photo")
-    assert set(describe().split()) <= set(words[5:])
+    assert set(describe().split()) <= {"a", "photo", "dog"}
     with pytest.raises(InputError, match="takes one frame"):
         describe(frames=2)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"config.json": {"model_type": "own", "auto_map": {"AutoConfig": "own.Own"}}},
+        {
+            "processor_config.json": {
+                "processor_class": "Own",
+                "auto_map": {"AutoProcessor": "own.Own"},
+            }
+        },
+        {
+            "processor_config.json": {
+                "image_processor": {
+                    "image_processor_type": "Own",
+                    "auto_map": {"AutoImageProcessor": "own.Own"},
+                }
+            }
+        },
+        {
+            "config.json": {"model_type": "own"},
+            "tokenizer_config.json": {
+                "tokenizer_class": "Own",
+                "auto_map": {"AutoTokenizer": ["own.Own", None]},
+            },
+        },
+    ],
+    ids=["model", "processor", "image processor", "tokenizer"],
+)
+def test_a_models_own_code_is_neither_run_nor_asked_about(blip, tmp_path, monkeypatch, changes):
+    asked = []
+    monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "y")
+    folder = shutil.copytree(blip, tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nclass Own: ...\n")
+    for name, values in changes.items():
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | values))
+    with pytest.raises(InputError, match="needs code of its own, which densecue never runs"):
+        Describer(Drafting(describer=str(folder)), torch.device("cpu"))
+    with pytest.raises(InputError, match="cannot load the Whisper model"):
+        Whisper(str(folder), None, torch.device("cpu"))
+    assert not asked
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.slow
@@ -144,6 +196,8 @@ def test_a_video_is_captioned_with_no_model(tmp_path, capsys, resnet):
     snapshot_download(describer, allow_patterns=FILES)
     shots = [picture("red", "ellipse")] * 4 + [picture("blue", "rectangle")] * 5
     write_video(tmp_path / "film.mp4", list(enumerate(shots)), 9)
+    # The describer's own marker for a picture is text when someone says it.
+    (tmp_path / "film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nAn <image> tag\n")
     flags = ["--describer", describer, "--prompt", "What shape is this?", "--format", "csv"]
     result = densecue_json(capsys, "caption", tmp_path / "film.mp4", *flags, "--output", tmp_path)
     first, second = result["results"]["film"]

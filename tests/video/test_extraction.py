@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from densecue import Event, InputError
 from densecue.cli import main
@@ -15,10 +16,11 @@ from densecue.data.extracted import Extraction
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
 from densecue.data.splits import held_out
+from densecue.data.written import Written
 from densecue.video.extractor import Extractor
 from densecue.video.frames import FrameSampler
 from tests.local import densecue_json
-from tests.video.films import write_greys, write_table
+from tests.video.films import CASES, expected, write_greys, write_table
 
 SRT = "1\n00:00:01,000 --> 00:00:09,000\nHello there\n"
 IDS = ["00607", "1E5", "-abc", "d.e"]
@@ -134,8 +136,12 @@ def test_bad_files_are_named_together_while_the_good_ones_finish(prepare, folder
     write_greys(folder / "garbled.mp4", 2)
     (folder / "garbled.srt").write_text("1\n00:00:xx,000 --> 00:00:02,000\nWhat\n")
     annotate(folder, ["broken", "garbled", "absent", *IDS])
+    error = prepare(code=2)[1]
+    assert "has no file for 1 of the 7 videos: absent" in error
+    assert "Extracting" not in error
+    annotate(folder, ["broken", "garbled", *IDS])
     error = prepare(code=2)[1].partition("densecue prepare: error")[2]
-    for problem in ("broken.mp4 is damaged", "garbled.srt", "has no file for 1 of", ": absent"):
+    for problem in ("broken.mp4 is damaged", "garbled.srt"):
         assert problem in error
     result, progress = prepare("dataset.missing_features=skip")
     assert "Extracting 2 videos" in progress
@@ -147,8 +153,116 @@ def test_subtitles_that_are_the_annotations_are_not_also_speech(prepare, folder,
         (folder / name).write_text(SRT.replace("00:09", "00:02"))
     result, _ = prepare("--annotations", str(folder))
     assert [video.speech for video in videos_of(result).values()] == [(), ()]
-    assert main(["prepare", result["card"], "dataset.videos.speech=files"]) == 2
-    assert "given its answers as speech" in capsys.readouterr().err
+    again = densecue_json(capsys, "prepare", result["card"], "dataset.videos.speech=files")
+    assert [video.speech for video in videos_of(again).values()] == [(), ()]
+
+
+def test_subtitles_are_compared_with_the_annotations_whenever_those_change(prepare, folder):
+    (folder / "1E5.srt").write_text(SRT.replace("Hello there", "A dog runs"))
+
+    def heard():
+        return [line.sentence for line in videos_of(prepare()[0])["1E5"].speech]
+
+    assert heard() == ["A dog runs"]
+    write_table(folder / "captions.csv", {id_: [Event(1, 2, "A dog runs.")] for id_ in IDS})
+    assert heard() == ["Hello there"]
+    annotate(folder, IDS)
+    assert heard() == ["A dog runs"]
+
+
+def test_subtitles_that_caption_wrote_are_not_speech(prepare, folder):
+    with Written(folder).writing(folder / "00607.srt") as scratch:
+        scratch.write_text(SRT.replace("Hello there", "A guess"))
+    assert videos_of(prepare()[0])["00607"].speech == ()
+
+
+def test_of_several_languages_that_of_the_captions_is_taken_and_recorded(prepare, folder):
+    caption = "Ein Hund läuft über die Wiese und holt den Ball."
+    write_table(folder / "captions.csv", {id_: [Event(0, 2, caption)] for id_ in IDS})
+    for id_ in IDS[:3]:
+        (folder / f"{id_}.da.srt").write_text(SRT.replace("Hello there", "Goddag"))
+        (folder / f"{id_}.de.srt").write_text(SRT.replace("Hello there", "Guten Tag"))
+    result, _ = prepare()
+    assert videos_of(result)["1E5"].speech[0].sentence == "Guten Tag"
+    assert result["features"]["speech_languages"] == ["de"]
+
+
+@pytest.mark.parametrize("state", ["absent", "broken link", "empty", "no folder"])
+def test_features_outlast_videos_that_are_briefly_unreadable(prepare, folder, capsys, state):
+    first, _ = prepare()
+    card = load_card(first["card"])
+    annotations = shutil.copy(folder / "captions.csv", folder.parent)
+    moved = [f"dataset.splits.{split}={annotations}" for split in ("train", "val")]
+    before = {file: file.read_bytes() for file in card.features_path.rglob("*.*")}
+    away = folder.rename(folder.with_name("unplugged"))
+    if state != "no folder":
+        folder.mkdir()
+    for id_ in IDS:
+        if state == "broken link":
+            (folder / f"{id_}.mp4").symlink_to("gone.mp4")
+        elif state == "empty":
+            (folder / f"{id_}.mp4").touch()
+
+    # An empty file may as well be the video's new state, so it is a bad file.
+    assert main(["prepare", first["card"], *moved]) == (2 if state == "empty" else 0)
+    assert {file: file.read_bytes() for file in before} == before
+    capsys.readouterr()
+    shutil.rmtree(folder, ignore_errors=True)
+    away.rename(folder)
+    result, progress = prepare()
+    assert "Extracting" not in progress
+    assert result["fingerprint"] == first["fingerprint"]
+
+
+def test_another_folder_does_not_take_over_from_one_that_is_unplugged(prepare, folder, capsys):
+    prepare()
+    moved = folder.rename(folder.parent / "unplugged")
+    other = folder.parent / "other" / folder.name
+    other.mkdir(parents=True)
+    write_greys(other / "1E5.mp4", 9)
+    assert main(["prepare", str(other)]) == 2
+    assert "dataset.name=NAME" in capsys.readouterr().err
+    shutil.rmtree(other)
+    encoder = load_card("runs/datasets/my-1-clips/my-1-clips.yaml").features.encoder
+    assert main(["prepare", str(moved.rename(other)), f"dataset.features.encoder={encoder}"]) == 0
+    assert "Extracting" not in capsys.readouterr().err
+
+
+def test_edits_to_the_card_stay_and_the_last_commands_settings_do_not(prepare, folder):
+    path = Path(prepare("dataset.max_videos=2")[0]["card"])
+    edited = path.read_text().replace("holdout: 0.15", "holdout: 0.5  # Half, on purpose.")
+    path.write_text(edited.replace("fps: 1.0", "fps: 2") + "source: my kitchen\n")
+    for arguments in ([], ["--annotations", shutil.copy(folder / "captions.csv", "other.csv")]):
+        result, _ = prepare(*arguments)
+        card = load_card(result["card"])
+        assert (card.holdout, card.source, card.max_videos) == (0.5, "my kitchen", None)
+        assert len(videos_of(result)["00607"].features) == 4
+        assert "# Half, on purpose." in path.read_text()
+    assert card.splits["val"] == [str(folder.parent / "other.csv")]
+    assert load_card(prepare("dataset.holdout=0.3")[0]["card"]).holdout == 0.3
+
+
+def test_a_validation_split_that_was_edited_in_stays(prepare, folder):
+    annotate(folder, IDS[:3])
+    path = Path(prepare()[0]["card"])
+    write_table(path.with_name("val.csv"), {IDS[3]: [Event(0, 1, "text")]})
+    values = yaml.safe_load(path.read_text())
+    values["splits"]["val"] = "val.csv"
+    del values["holdout"]
+    path.write_text(yaml.safe_dump(values))
+    for _ in range(2):
+        assert [part["videos"] for part in prepare()[0]["splits"].values()] == [3, 1]
+
+
+def test_yt_dlps_names_serve_their_ids_in_a_folder_of_any_name(tiny_clip, tmp_path, capsys):
+    folder = shutil.copytree(CASES / "ytdlp_names", tmp_path / "料理 2024.1")
+    (folder / "Leek soup [AAAAAAAAAAA].en.srt").write_text(SRT)
+    encoder = f"dataset.features.encoder={tiny_clip[0]}"
+    result = densecue_json(capsys, "prepare", folder, encoder, "--output", tmp_path)
+    videos = videos_of(result)
+    assert {*videos, "note"} == {*expected("ytdlp_names")}
+    assert [len(videos[id_].speech) for id_ in sorted(videos)] == [1, 0]
+    assert load_card(result["card"]).name == "料理-2024.1"
 
 
 def test_features_of_another_recipe_or_maker_are_not_mixed_in(prepare, folder, tmp_path):
@@ -210,9 +324,9 @@ def test_clip_features_are_the_image_towers(tiny_clip, tmp_path):
     preprocess = open_clip.image_transform(32, is_train=False)
     with torch.inference_mode():
         pixels = torch.stack([preprocess(image) for image, _ in FrameSampler(file, 1)])
-        expected = model.encode_image(pixels).numpy()
+        right = model.encode_image(pixels).numpy()
     recipe = Extraction(encoder=name, fps=1, normalized=False)
-    np.testing.assert_allclose(Extractor(recipe).features(file)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(Extractor(recipe).features(file)[0], right, atol=1e-4)
     with pytest.raises(InputError, match="no longer holds the weights"):
         Extractor(recipe.model_copy(update={"weights": "other"})).features(file)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from densecue import Event
+from densecue import Event, InputError
 from densecue.data.extracted import Extraction
-from densecue.data.speech_checks import is_telemetry
+from densecue.data.speech_checks import is_telemetry, repeats_annotations
 from densecue.data.video_files import with_subtitles
 from densecue.video import whisper as transcription
 from densecue.video.extractor import Extractor
@@ -20,13 +20,14 @@ from tests.local import CPU
 from tests.video.films import CASES, expected
 
 
-def speech(path, **settings):
+def speech(path, annotations=(), allow=(), languages=(), **settings):
     recipe = Extraction(encoder="timm/unused", fps=1, normalized=True, **settings)
-    return Extractor(recipe, CPU).speech(with_subtitles([path])[0], 12)[0]
+    extractor = Extractor(recipe, CPU, allow, languages)
+    return extractor.speech(with_subtitles([path])[0], 12, annotations).lines
 
 
 def right_lines(name):
-    (lines,) = expected(name).values()
+    lines, *_ = expected(name).values()
     return tuple(map(Event, lines["start"], lines["end"], lines["text"]))
 
 
@@ -46,11 +47,70 @@ def test_the_right_subtitles_are_taken(name, language, caplog):
     assert not caplog.text
 
 
-def test_a_choice_among_languages_and_a_missing_language_are_told(caplog):
-    assert speech(CASES / "two_languages.mkv") == (Event(1, 3, "Erhitze die Pfanne."),)
-    assert "has subtitles in de, en. Taking de" in caplog.text
-    assert speech(CASES / "two_languages.mkv", language="fr") == ()
-    assert "in de, en and not in fr" in caplog.text
+@pytest.mark.parametrize("name", ["ass_sidecar", "flag_first", "ass_drawing.mkv"])
+def test_ass_and_tags_in_any_order_give_the_lines_that_are_said(name):
+    path = CASES / name
+    assert speech(path / "clip.mp4" if path.is_dir() else path) == right_lines(name)
+
+
+def test_a_model_gets_subtitles_in_its_language_or_a_refusal():
+    film, german = CASES / "two_languages.mkv", (Event(1, 3, "Erhitze die Pfanne."),)
+    assert speech(film) == speech(film, languages=["de"]) == german
+    assert speech(film, languages=["en"]) == right_lines(film.name)
+    assert speech(film, language="fr") == ()
+    with pytest.raises(InputError, match=r"is de, but .* speech in fr.*--allow speech_language"):
+        speech(film, languages=["fr"])
+    assert speech(film, languages=["fr"], allow=["speech_language"]) == german
+
+
+def test_the_language_of_untagged_subtitles_is_told_by_their_text(tmp_path):
+    film = shutil.copy(CASES / "flag_first/clip.mp4", tmp_path / "clip.mp4")
+    shutil.copy(CASES / "flag_first/clip.sdh.eng.srt", tmp_path / "clip.srt")
+    assert len(speech(film, languages=["en"])) == 3
+    with pytest.raises(InputError, match=r"language of clip\.srt is en"):
+        speech(film, languages=["de"])
+
+
+def test_subtitles_that_cannot_be_read_are_refused_unless_there_are_others(tmp_path):
+    film = shutil.copy(CASES / "flag_first/clip.mp4", tmp_path / "clip.mp4")
+    (tmp_path / "clip.en.ttml").write_text("<tt/>")
+    with pytest.raises(InputError, match=r"clip\.en\.ttml holds subtitles in a format"):
+        speech(film)
+    shutil.copy(CASES / "flag_first/clip.sdh.eng.srt", tmp_path)
+    assert len(speech(film)) == 3
+
+
+CAPTIONS = (Event(0, 4, "Rinse the leek under the tap."), Event(5, 9, "Cut it into thin rings."))
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_copy"),
+    [
+        (CAPTIONS, True),
+        ([(1, 5, "RINSE THE LEEK UNDER THE TAP"), (7, 11, "cut it into thin rings")], True),
+        ([(0, 4, "Rinse the onion under the tap."), (5, 9, "Cut it into rings.")], True),
+        (
+            [(0, 2, "Rinse the leek"), (2, 6, "under the tap. Cut it"), (6, 9, "into thin rings")],
+            True,
+        ),
+        ([(0, 4, "Rinse the leek under the tap."), *[(5, 6, "and more that is said")] * 9], True),
+        (
+            [(0, 4, "Leeks are sandy, so I rinse them well"), (5, 9, "and now some thin rings")],
+            False,
+        ),
+        ([], False),
+    ],
+    ids=["same", "retimed", "corrected", "cut otherwise", "among others", "speech", "silence"],
+)
+def test_annotations_are_known_by_their_content(lines, is_copy):
+    lines = [line if isinstance(line, Event) else Event(*line) for line in lines]
+    assert repeats_annotations(lines, CAPTIONS) is is_copy
+
+
+def test_a_track_that_repeats_the_annotations_is_no_speech():
+    film = CASES / "ass_drawing.mkv"
+    assert speech(film, [CAPTIONS]) == right_lines(film.name)
+    assert speech(film, [CAPTIONS, right_lines(film.name)]) == ()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +128,7 @@ def test_a_choice_among_languages_and_a_missing_language_are_told(caplog):
         ([".en.forced", ".en.sdh"], "en", ".en.sdh"),
         ([".mp4"], None, ".mp4"),
         ([".en.forced"], None, None),
-        ([".de"], "en", None),
+        ([".de", ".sdh.en"], "en", ".sdh.en"),
         ([".part2.en"], None, None),
     ],
 )
@@ -77,17 +137,17 @@ def test_a_sidecar_is_chosen_by_its_tags(tmp_path, tags, language, taken):
         (tmp_path / f"my.clip{tag}.srt").touch()
     (video,) = with_subtitles([tmp_path / "my.clip.mp4"])
     right = None if taken is None else tmp_path / f"my.clip{taken}.srt"
-    assert video.subtitle_file(language) == right
+    assert next(iter(video.subtitle_files(language)), None) == right
 
 
-def test_lines_after_the_end_are_warned_of(caplog):
-    assert speech(CASES / "hour_offset.mp4") == ()
-    assert expected("hour_offset.mp4")["warning"] in caplog.text
+def test_subtitles_from_a_timeline_that_starts_at_one_hour_are_moved():
+    assert [line.start for line in speech(CASES / "hour_offset.mp4")] == [1, 4, 7]
 
 
 def test_telemetry_is_not_speech(tmp_path, caplog):
+    caplog.set_level("INFO")
     assert speech(CASES / "drone_telemetry.mp4") == right_lines("drone_telemetry.mp4")
-    assert "drone_telemetry.mp4 is not speech but a camera's telemetry" in caplog.text
+    assert "Not speech but a camera's telemetry: the subtitles in" in caplog.text
     cues = (
         f"{n}\n00:00:0{n},000 --> 00:00:0{n},999\n<font size='28'>FrameCnt: {n}, DiffTime: 33ms\n"
         f"2024-05-01 12:00:0{n}.120\n[iso: 100] [shutter: 1/400.0] [fnum: 2.8]</font>\n"
@@ -95,7 +155,7 @@ def test_telemetry_is_not_speech(tmp_path, caplog):
     )
     (tmp_path / "DJI_1.SRT").write_text("\n".join(cues))
     assert speech(shutil.copy(CASES / "hour_offset.mp4", tmp_path / "DJI_1.MP4")) == ()
-    assert "DJI_1.SRT is not speech" in caplog.text
+    assert "telemetry: DJI_1.SRT" in caplog.text
 
 
 def test_speech_full_of_numbers_is_still_speech():
