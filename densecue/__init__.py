@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from densecue.errors import DensecueError, InputError
 from densecue.schema import Event
-from densecue.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from densecue.api import evaluate, prepare, train, tune
+    from densecue.api import evaluate, load, prepare, train, tune
     from densecue.inference.captioner import Captioner
+    from densecue.jobs.score_job import score
     from densecue.metrics import Scores
-    from densecue.models import load
-    from densecue.scoring import score
 
 
+__version__ = "0.2.0"
 __all__ = [
     "Captioner",
     "DensecueError",
@@ -36,9 +35,8 @@ __all__ = [
 _LAZY = {
     "Captioner": "densecue.inference.captioner",
     "Scores": "densecue.metrics",
-    "load": "densecue.models",
-    "score": "densecue.scoring",
-    **dict.fromkeys(("evaluate", "prepare", "train", "tune"), "densecue.api"),
+    "score": "densecue.jobs.score_job",
+    **dict.fromkeys(("evaluate", "load", "prepare", "train", "tune"), "densecue.api"),
 }
 
 

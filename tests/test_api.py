@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import densecue
-from densecue.api.process import command_line
-from densecue.config.catalog import parse_overrides
+from densecue.api import _plain
+from densecue.api.process import call
 from tests.end_to_end.commands import ROOT, run
 from tests.local import SMALL_DEMO
 
@@ -19,8 +19,7 @@ from tests.local import SMALL_DEMO
 def test_settings_arrive_as_they_were_given():
     settings = {"a": 1e-5, "b": "007", "c": None, "d": "x: y #é😀", "e": {"f": [1, True]}}
     given = settings | {"g": Path("/a b"), "h": np.float32(0.5)}
-    _, _, *words = command_line("train", "recipe", given, {})
-    assert parse_overrides(words) == settings | {"g": "/a b", "h": 0.5}
+    assert call(dict, _plain(given)) == settings | {"g": "/a b", "h": 0.5}
 
 
 def test_a_call_logs_through_the_callers_logging_and_changes_nothing(tmp_path, caplog, capfd):
@@ -36,8 +35,20 @@ def test_a_call_logs_through_the_callers_logging_and_changes_nothing(tmp_path, c
 def test_wrong_input_raises_the_commands_message(tmp_path):
     with pytest.raises(densecue.InputError, match=r"Did you mean train\.lr"):
         densecue.train("mccl-demo", {"train.learning_rate": 1}, output=tmp_path)
-    with pytest.raises(densecue.InputError, match="invalid choice: 'best'"):
+    with pytest.raises(densecue.InputError, match="there is no protocol best"):
         densecue.evaluate("any", protocol="best", output=tmp_path)
+
+
+def test_a_job_that_dies_is_an_error(tmp_path):
+    with pytest.raises(densecue.DensecueError, match="ended with the code 3"):
+        call(os._exit, 3)
+
+
+def test_importing_the_package_loads_no_heavy_library(tmp_path):
+    code = "import sys, densecue; densecue.train, densecue.load; print(*sys.modules)"
+    loaded = run([sys.executable, "-c", code], tmp_path).stdout.split()
+    assert "densecue.api" in loaded
+    assert not {"torch", "ray", "mlflow", "pandas"} & set(loaded)
 
 
 # The caller has a Ray of its own, which the jobs must use and leave running.

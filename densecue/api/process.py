@@ -1,89 +1,71 @@
-"""Run a command in a process of its own.
+"""Call a function of `jobs` in a process of its own.
 
 A job starts Ray, handles signals and sets variables and log levels. Kept apart, none of that can
 touch the caller's, and a notebook can run any number of jobs.
 """
 
-import json
 import logging
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from logging.handlers import QueueHandler
+from typing import Any, ParamSpec, TypeVar
 
-from densecue.errors import DensecueError, InputError
+from densecue.errors import DensecueError, InputError, without_secrets
+from densecue.tracking import keep_mlflow_quiet
+from densecue.tracking.provenance import started_by
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _LAST_LINES = 30
-_USAGE_ERROR = 2
 
 
-def command_line(
-    command: str, subject: Any, settings: Mapping[str, Any] | None, flags: Mapping[str, Any]
-) -> list[str]:
-    if not isinstance(settings, Mapping | None):
-        raise InputError(f"settings must be a dict of dotted names and values, not {settings!r}")
-    words = [command]
-    for name, value in flags.items():
-        if value is True:
-            words.append(f"--{name}")
-        elif isinstance(value, list | tuple):
-            words += [f"--{name}", *map(str, value)]
-        elif value is not None and value is not False:
-            words.append(f"--{name}={value}")
-    pairs = (settings or {}).items()
-    values = [f"{k}={json.dumps(v, ensure_ascii=False, default=_plain)}" for k, v in pairs]
-    # The flags go last, since one that takes a list would swallow what follows it.
-    return [words[0], os.fspath(subject), *values, *words[1:]]
-
-
-def _plain(value: Any) -> Any:
-    """A path, or one of NumPy's numbers or arrays."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise InputError(f"a setting cannot be {value!r}")
-
-
-def run(words: Sequence[str]) -> Any:
-    """What the command prints with `--json`. Its log goes to the caller's `densecue` loggers."""
-    outcome: dict[str, Any] = {}
+def call(
+    job: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """The job's result. Its log goes to the caller's `densecue` loggers."""
+    request, outcome = pickle.dumps(partial(job, *args, **kwargs)), None
     with (
         tempfile.TemporaryFile("w+", errors="replace") as printed,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "densecue.cli.piped", *words],
+            [sys.executable, "-P", "-c", f"from {__name__} import answer; answer()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=printed,
             env=_environment(),
-            text=True,
             # Ctrl-C then reaches it once, through its standard input, and not twice.
             start_new_session=True,
         ) as process,
     ):
+        assert process.stdin is not None
         assert process.stdout is not None
         try:
-            for message in map(json.loads, process.stdout):
-                if "log" in message:
-                    name, level, text = message["log"]
-                    logging.getLogger(name).log(level, "%s", text)
-                else:
-                    outcome = message
+            with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):  # It has died.
+                process.stdin.write(request)
+                process.stdin.flush()
+                while isinstance(message := pickle.load(process.stdout), logging.LogRecord):
+                    logging.getLogger(message.name).log(message.levelno, "%s", message.msg)
+                outcome = message
             process.wait()
         finally:
             process.communicate()
         printed.seek(0)
         last_lines = printed.read().splitlines()[-_LAST_LINES:]
-    if "result" in outcome:
-        return outcome["result"]
-    if "error" in outcome:
-        raise (InputError if outcome["is_input"] else DensecueError)(outcome["error"])
-    if process.returncode == _USAGE_ERROR:
-        raise InputError(last_lines[-1])
-    heading = f"densecue {words[0]} ended with the code {process.returncode}:"
-    raise DensecueError("\n".join([heading, *last_lines]))
+    if outcome is None:
+        heading = f"densecue.{job.__name__} ended with the code {process.returncode}:"
+        raise DensecueError("\n".join([heading, *last_lines]))
+    if isinstance(outcome, DensecueError):
+        raise outcome
+    result: Result = outcome
+    return result
 
 
 def _environment() -> dict[str, str]:
@@ -93,3 +75,39 @@ def _environment() -> dict[str, str]:
     if ray and ray.is_initialized():
         variables.setdefault("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
     return variables
+
+
+class _Channel:
+    """Standard output, kept from whatever libraries and their processes print."""
+
+    def __init__(self) -> None:
+        self._stream = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def put_nowait(self, message: Any) -> None:
+        # The caller may be gone, and the job must still end in good order.
+        with suppress(BrokenPipeError):
+            self._stream.write(pickle.dumps(message))
+            self._stream.flush()
+
+
+def _stop_with_caller() -> None:
+    """The caller closes this pipe when it is interrupted, and the system does if it is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def answer() -> None:
+    """The job's side of `call`."""
+    channel, logger = _Channel(), logging.getLogger("densecue")
+    logger.handlers, logger.propagate = [QueueHandler(channel)], False
+    logger.setLevel(logging.INFO)
+    keep_mlflow_quiet()
+    job = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_stop_with_caller, daemon=True).start()
+    try:
+        with started_by([f"densecue.{job.func.__name__}", *map(str, job.args)]):
+            channel.put_nowait(job())
+    except (DensecueError, OSError) as error:
+        kind = InputError if isinstance(error, InputError) else DensecueError
+        channel.put_nowait(kind(without_secrets(str(error))))

@@ -4,6 +4,7 @@ A folder of results has a hidden record, with a line of JSON for each file that 
 """
 
 import json
+import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from densecue.errors import InputError, raise_problems
-from densecue.files import atomic_file, fingerprint_path, read_bytes
+from densecue.files import fingerprint_path, read_bytes
 
 RECORD = ".densecue-written"
 _SUBTITLES = (".srt", ".vtt")
@@ -69,15 +70,20 @@ class Written:
 
     @contextmanager
     def writing(self, file: Path) -> Iterator[Path]:
-        """As `atomic_file`. The entry comes first, so that a kill leaves no file off the record."""
-        with atomic_file(file) as scratch:
-            yield scratch
+        """Yield a path to write, which then becomes `file`.
+
+        The entry comes first, so that a kill leaves no file off the record.
+        """
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".partial-") as folder:
+            yield (scratch := Path(folder, file.name))
             lines = sorted(_line_hashes(scratch)) if file.suffix.lower() in _SUBTITLES else []
             entry = file.name, fingerprint_path(scratch), lines
             if entry[1] not in self._hashes or file.name not in self._lines:
                 with self._record.open("a", encoding="utf-8") as record:
                     record.write(f"\n{json.dumps(entry)}")
                 self._add(*entry)
+            scratch.replace(file)
 
 
 def _line_hashes(subtitles: Path) -> set[int]:

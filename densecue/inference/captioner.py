@@ -1,9 +1,11 @@
 """From a bundle to events."""
 
+import copy
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, islice, tee
 from numbers import Real
 from os import PathLike
@@ -11,26 +13,27 @@ from typing import Any
 
 import torch
 
-from densecue.data.features import blank_features, checked_features
-from densecue.data.sources import has_unit_length
+from densecue.config.settings import flatten
+from densecue.data.features import blank_features, checked_features, require_width, without_padding
+from densecue.data.speech_checks import checked_speech
+from densecue.data.traits import has_unit_length, to_unit_length
 from densecue.decoding.prior import Prior
+from densecue.devices import predicting, prediction_dtype
 from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
 from densecue.families.network import collate
-from densecue.families.precision import predicting, prediction_dtype
 from densecue.files import user_path
 from densecue.formats.limits import MAX_VIDEO_SECONDS
+from densecue.inference import checks
 from densecue.inference.bundle import Bundle
-from densecue.inference.decoder import decode
+from densecue.inference.decoder import decode, finished
 from densecue.inference.inputs import Finder, assumption
-from densecue.inference.reading import Reader, misses_speech
-from densecue.inference.windows import WindowSize, join
+from densecue.inference.reading import Given, Reader
+from densecue.inference.windows import IMPORTED_SECONDS, Window, WindowSize, join
 from densecue.inference.windows import windows as cut_into_windows
 from densecue.schema import Event, Video
 
 logger = logging.getLogger(__name__)
-
-NO_SPEECH = "the model was trained with speech and gets none, so its captions may be much worse"
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -61,9 +64,19 @@ class Captioner:
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()
         self._prior = Prior(**bundle.training["prior"]) if "prior" in bundle.training else None
-        self._reader = Reader(bundle, self.device)
-        self._window_size = WindowSize.of(bundle.features)
+        self.reader = Reader(bundle, self.device)
+        assumed = {"long_duration": IMPORTED_SECONDS} if "imported_from" in bundle.training else {}
+        self._window_size = WindowSize.of(assumed | bundle.features)
         self._has_stated_assumption = False
+
+    def with_decoding(self, changes: Mapping[str, Any]) -> "Captioner":
+        """The same model under other decoding settings."""
+        bundle = self.bundle.with_decoding(changes)
+        # A family's own search is set when its network is built.
+        is_same_network = all(name.startswith("decoding.") for name in flatten(changes))
+        other = copy.copy(self) if is_same_network else Captioner(bundle, str(self.device))
+        other.bundle, other.reader, other.dtype = bundle, self.reader, self.dtype
+        return other
 
     def caption(
         self,
@@ -73,18 +86,22 @@ class Captioner:
         speech: Sequence[Event] | None = None,
         segments: Sequence[tuple[float, float]] | None = None,
         windows: bool = True,
+        allow: checks.Allow = (),
     ) -> list[Event]:
         """The events of one video: a file's path, its bytes, or an array (frames, width).
 
         A video is read by the recipe of the training ones. `duration` is in seconds, and follows
-        from the video or the frame rate if left out. `speech` replaces the video's own.
-        `segments` is for models that were trained to describe given spans. With `windows=False`,
-        a video far longer than the training ones is seen whole. A model that was trained on speech
-        alone takes None for `features`.
+        from the video or the frame rate if left out. `speech` replaces the video's own, and `[]`
+        says that it has none. `segments` is for models that were trained to describe given spans.
+        With `windows=False`, a video far longer than the training ones is seen whole. A model that
+        was trained on speech alone takes None for `features`. A video that does not suit the model
+        is refused, unless `allow` names the check.
         """
-        events, warnings = self.describe(self._given(features, duration, speech, segments), windows)
-        for warning in warnings:
-            logger.warning("Warning: %s", warning)
+        allow = checks.allowed(allow)
+        given = self._read(Given(features, duration, speech, segments), allow)
+        events, notes = self.describe(given, windows, allow)
+        for note in notes:
+            logger.warning("Warning: %s", note)
         return events
 
     def caption_many(
@@ -95,72 +112,94 @@ class Captioner:
         speech: Iterable[Sequence[Event] | None] | None = None,
         segments: Iterable[Sequence[tuple[float, float]]] | None = None,
         windows: bool = True,
+        allow: checks.Allow = (),
     ) -> list[list[Event]]:
-        """As `caption` for each video, in batches. Each other argument has an item for each."""
+        """As `caption` for each video, in batches. The next three have an item for each video."""
         if isinstance(videos, str | bytes | PathLike | Mapping):
             raise InputError("caption_many takes a list of videos. For one, use caption.")
         columns = {"durations": durations, "speech": speech, "segments": segments}
         items = {name: iter(values) for name, values in columns.items() if values is not None}
-        absent = object()
+        absent, lenient, notes = object(), checks.allowed(allow), Counter[str]()
 
-        def given() -> Iterator[Video]:
-            for number, video in enumerate(videos):
+        def checked() -> Iterator[Video]:
+            for number, features in enumerate(videos):
                 own: Any = {name: next(values, absent) for name, values in items.items()}
                 if short := [name for name, value in own.items() if value is absent]:
                     raise InputError(f"{short[0]} has fewer items than there are videos")
                 try:
-                    yield self._given(video, *map(own.get, columns))
+                    given = self._read(Given(features, *map(own.get, columns)), lenient)
+                    video, found = self._checked(given, windows, lenient)
                 except InputError as error:
                     raise InputError(f"video {number}: {error}") from None
+                notes.update(found)
+                yield video
             if long := [name for name, rest in items.items() if next(rest, absent) is not absent]:
                 raise InputError(f"{long[0]} has more items than there are videos")
 
-        checked, again = tee(given())
-        results, doubts = [], Counter[str]()
-        for (_, events), video in zip(self.events(checked, windows), again, strict=True):
+        ready, again = tee(checked())
+        results = []
+        for (_, events), video in zip(self.events(ready, windows), again, strict=True):
             results.append(events)
-            doubts.update(self._doubts(video, events, windows))
-        for doubt, count in doubts.items():
-            logger.warning("Warning: for %d of %d videos, %s", count, len(results), doubt)
+            notes.update(self._repetition(video, events, windows))
+        for note, count in notes.items():
+            logger.warning("Warning: for %d of %d videos, %s", count, len(results), note)
         return results
 
-    def _given(
-        self,
-        features: Any,
-        duration: float | None = None,
-        speech: Sequence[Event] | None = None,
-        segments: Sequence[tuple[float, float]] | None = None,
-    ) -> Video:
-        if isinstance(features, str | PathLike | bytes):
-            features, found_duration, found_speech = self._read(features, speech is None)
-            duration = found_duration if duration is None else duration
-            speech = found_speech if speech is None else speech
-        elif features is not None and not self._has_stated_assumption:
-            self._has_stated_assumption = True
-            recorded = {} if duration is None else {"fps": None}
-            logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
-        return self.video("", features, duration, speech or (), segments)
+    def _read(self, given: Given, allow: frozenset[str]) -> Given:
+        """With a path or a file's content replaced by what it holds."""
+        source = given.features
+        if isinstance(source, str | PathLike):
+            finder = Finder(self.bundle.features, allow=allow)
+            found = finder.find([user_path(source)])
+            raise_problems("input", finder.problems)
+            if len(found) != 1:
+                raise InputError(f"{source} holds {len(found)} videos. Give one at a time.")
+            self.reader.forget()
+            source = found[0]
+        elif not isinstance(source, bytes):
+            if source is not None and not self._has_stated_assumption:
+                self._has_stated_assumption = True
+                recorded = {} if given.duration is None else {"fps": None}
+                logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
+            return given
+        read = self.reader.read(source, allow, given.speech)
+        duration = read.duration if given.duration is None else given.duration
+        return read._replace(duration=duration, segments=given.segments)
 
-    def _read(
-        self, source: str | PathLike[str] | bytes, with_speech: bool
-    ) -> tuple[Any, float | None, tuple[Event, ...]]:
-        if isinstance(source, bytes):
-            return self._reader.read(source, with_speech)
-        finder = Finder(self.bundle.features)
-        found = finder.find([user_path(source)])
-        raise_problems("input", finder.problems)
-        if len(found) != 1:
-            raise InputError(f"{source} holds {len(found)} videos. Give one at a time.")
-        self._reader.forget()
-        return self._reader.read(found[0], with_speech)
-
-    def describe(self, video: Video, windows: bool = True) -> tuple[list[Event], list[str]]:
-        """The events of a video of any length, and reasons to doubt them."""
+    def describe(
+        self, given: Given, windows: bool, allow: frozenset[str]
+    ) -> tuple[list[Event], list[str]]:
+        """The events of a video of any length, and notes for whoever reads them."""
+        video, notes = self._checked(given, windows, allow)
         ((_, events),) = self.events([video], windows)
-        return events, self._doubts(video, events, windows)
+        return events, notes + self._repetition(video, events, windows)
 
-    def _doubts(self, video: Video, events: Sequence[Event], windows: bool) -> list[str]:
-        warnings = []
+    def _checked(
+        self, given: Given, windows: bool, allow: frozenset[str]
+    ) -> tuple[Video, list[str]]:
+        """The video as the model takes it, and the mismatches that are allowed."""
+        video = self._video(given)
+        if checks.needs_speech(self.bundle):
+            lines = checked_speech("the speech", video.speech, video.duration, allow)
+            video = replace(video, speech=lines)
+        found = self.mismatches(video, windows)
+        for check, cause in found.items():
+            if check not in allow and not (check == "no_speech" and given.speech is not None):
+                raise InputError(checks.refusal(check, cause))
+        return video, list(found.values())
+
+    def mismatches(self, video: Video, windows: bool) -> dict[str, str]:
+        """How the video is unlike the training ones, by the name of the check."""
+        found = checks.feature_mismatches(self.bundle, video)
+        if not checks.needs_speech(self.bundle):
+            return found
+        is_cut = windows and self.is_long(video)
+        for part in (window.video for window in self._windows(video)) if is_cut else [video]:
+            if (share := self.preparer.speech_read(part)) < 1:
+                found |= checks.cut_speech(self.bundle, part, share)
+        return found | checks.speech_mismatches(self.bundle, video)
+
+    def _repetition(self, video: Video, events: Sequence[Event], windows: bool) -> list[str]:
         # Joining windows makes one event of a sentence that each of them repeats.
         spans_windows = (
             windows
@@ -168,29 +207,28 @@ class Captioner:
             and any(event.end - event.start > video.duration / 2 for event in events)
         )
         if len({event.sentence for event in events}) == 1 and (len(events) > 1 or spans_windows):
-            warnings.append(
+            return [
                 f"the output is one sentence repeated ({events[0].sentence!r}). The model may "
                 "be undertrained, or the video unlike those that it was trained on."
-            )
-        if misses_speech(self.bundle, video):
-            warnings.append(NO_SPEECH)
-        if self.bundle.features["normalized"] and not has_unit_length(video.features):
-            warnings.append("the model was trained on frames of unit length, and these are not")
-        return warnings
+            ]
+        return []
 
     def events(
         self, videos: Iterable[Video], windows: bool = True
     ) -> Iterator[tuple[str, list[Event]]]:
         """Each video's events as users get them. Captioning and evaluating both come here."""
-        size = self._window_size
         for is_long, group in groupby(videos, lambda video: windows and self.is_long(video)):
             if not is_long:
                 yield from self.predict(group)
                 continue
             for video in group:
-                parts, again = tee(cut_into_windows(video, size.seconds, size.frames))
+                parts, again = tee(self._windows(video))
                 found = (events for _, events in self.predict(part.video for part in again))
-                yield video.id, join(zip(parts, found, strict=True), video.duration)
+                joined = join(zip(parts, found, strict=True), video.duration)
+                yield video.id, finished(joined, self.bundle.recipe.decoding)
+
+    def _windows(self, video: Video) -> Iterator[Window]:
+        return cut_into_windows(video, self._window_size.seconds, self._window_size.frames)
 
     def is_long(self, video: Video) -> bool:
         """Whether it is seen in windows. Given segments never are."""
@@ -198,26 +236,25 @@ class Captioner:
             video.duration, len(video.features)
         )
 
-    def video(
-        self,
-        video_id: str,
-        features: Any,
-        duration: float | None,
-        speech: Sequence[Event],
-        segments: Sequence[Sequence[float]] | None,
-    ) -> Video:
-        """Check a caller's values against what this model was trained on."""
+    def scaled(self, video: Video) -> Video:
+        """With frames of unit length, if the model was trained on such."""
+        if self.bundle.features["normalized"] and not has_unit_length(video.features):
+            return replace(video, features=to_unit_length(video.features))
+        return video
+
+    def _video(self, given: Given) -> Video:
+        features, duration, speech, segments = given
+        speech = () if speech is None else tuple(speech)
         if not self.bundle.recipe.dataset.has_features:
             features = blank_features()
         if isinstance(features, torch.Tensor):
             features = features.detach().float().cpu()
         features = checked_features(features)
-        width, fps = self.bundle.features["width"], self.bundle.features["fps"]
-        if features.shape[1] != width:
-            raise InputError(
-                f"the features are {features.shape[1]} wide, but this model takes {width} "
-                f"(its features' width; encoder: {self.bundle.features['encoder']})"
-            )
+        require_width(features, self.bundle.features["width"], "the model's are")
+        if duration is not None and not (_are_times(duration) and duration > 0):
+            raise InputError(f"the duration is {duration!r}, not a positive number of seconds")
+        fps = self.bundle.features["fps"]
+        features = without_padding(features, duration, fps)
         if duration is None:
             if fps is None:
                 raise InputError(
@@ -225,8 +262,6 @@ class Captioner:
                     "card whose annotations have it, or `duration` in Python or a request"
                 )
             duration = len(features) / fps
-        if not _are_times(duration) or duration <= 0:
-            raise InputError(f"the duration is {duration!r}, not a positive number of seconds")
         if duration > MAX_VIDEO_SECONDS:
             raise InputError(
                 f"the duration is {duration:g} s, over the limit of {MAX_VIDEO_SECONDS}"
@@ -238,7 +273,7 @@ class Captioner:
                 and isinstance(line.sentence, str)
             ):
                 raise InputError(f"the speech holds {line!r}, not an Event with finite times")
-        return Video(video_id, float(duration), features, tuple(speech), self._spans(segments))
+        return self.scaled(Video("", float(duration), features, speech, self._spans(segments)))
 
     def _spans(
         self, segments: Sequence[Sequence[float]] | None

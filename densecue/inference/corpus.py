@@ -29,20 +29,20 @@ class FileCaptioner:
         bundle: Path,
         device: str | None,
         speech: Sequence[SpeechSource] | None,
-        windows: bool = True,
-        decoding: Mapping[str, Any] | None = None,
+        windows: bool,
+        decoding: Mapping[str, Any],
+        allow: frozenset[str],
     ) -> None:
-        self._windows = windows
-        self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding or {}), device)
+        self._windows, self._allow = windows, allow
+        self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding), device)
         self._reader = Reader(self._captioner.bundle, self._captioner.device, speech)
 
     def __call__(self, item: Input) -> Outcome:
         try:
-            values = self._reader.read(item)
+            given = self._reader.read(item, self._allow)
         except BadFileError as error:
             return Outcome(item.id, error=str(error))
         try:
-            video = self._captioner.video(item.id, *values, None)
+            return Outcome(item.id, *self._captioner.describe(given, self._windows, self._allow))
         except InputError as error:
             return Outcome(item.id, error=f"{item.path}, video {item.id}: {error}")
-        return Outcome(item.id, *self._captioner.describe(video, self._windows))

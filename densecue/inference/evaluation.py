@@ -1,61 +1,102 @@
 """Predict a split of a data set, and probe what the model's loss rests on."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from densecue.config.card import TRAIN_SPLIT
 from densecue.data.cleaning import training_events
-from densecue.data.extracted import differences
+from densecue.data.seen import VideoMark
 from densecue.data.shards import Record, Shards
-from densecue.errors import InputError, raise_problems
+from densecue.errors import InputError
 from densecue.families.interface import visible_video
 from densecue.families.network import Batch, LossTerm, collate
-from densecue.inference.captioner import NO_SPEECH, Captioner
-from densecue.inference.reading import knows_speech, misses_speech
+from densecue.inference.captioner import Captioner
+from densecue.inference.checks import knows_speech, refusal, require_same_features
+from densecue.metrics.comparison import bootstrap_interval
 from densecue.schema import Event, Video
 
 logger = logging.getLogger(__name__)
 
 _SWAP_GROUP = 256
-_RESAMPLES = 10_000
+# Any data set has a few odd videos, and many have silent ones. Its score should include them.
+_USUAL_SHARE, _USUALLY_SILENT = 0.25, 0.5
 
 
-def require_matching_features(captioner: Captioner, shards: Shards) -> None:
-    problems = differences(shards.feature_recipe, captioner.bundle.features)
-    raise_problems(f"data set {shards.manifest['name']}", problems)
+def require_suitable(
+    captioner: Captioner, shards: Shards, split: str, allow: Collection[str], windows: bool = True
+) -> None:
+    """Refuse a split that is unlike the model's training videos."""
+    subject, total = f"data set {shards.manifest['name']}", shards.split(split)["videos"]
+    trained = captioner.bundle.features
+    if (width := shards.feature_recipe["width"]) != trained["width"]:
+        raise InputError(f"{subject}: its features' width is {width}, not {trained['width']}")
+    require_same_features(subject, shards.feature_recipe, trained, allow)
+    counts, examples = Counter[str](), dict[str, str]()
+    for video, events in shards.records(split):
+        found = captioner.mismatches(_as_served(captioner, video, events), windows)
+        counts.update(found.keys())
+        examples = {check: f"such as {video.id}, {found[check]}" for check in found} | examples
+    for check, count in counts.items():
+        cause = f"for {count} of the {total} videos of {split}, {examples[check]}"
+        usual = _USUALLY_SILENT if check == "no_speech" else _USUAL_SHARE
+        if count > usual * total and check not in allow:
+            raise InputError(refusal(check, cause))
+        logger.warning("Warning: %s", cause)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """How many of a split's videos a model knew. None if it records no videos."""
+
+    trained_on: int | None = None
+    chosen_on: int | None = None
+
+    @property
+    def remark(self) -> str:
+        if self.trained_on is None:
+            return "does not record which videos it trained on"
+        if self.trained_on:
+            return f"TRAINED ON {self.trained_on} OF THESE VIDEOS, so its scores are too high"
+        return f"was chosen by its scores on {self.chosen_on} of these videos" * bool(
+            self.chosen_on
+        )
+
+
+def require_unseen(
+    captioner: Captioner, shards: Shards, split: str, allow: Collection[str], output: Path
+) -> Seen:
+    """Refuse videos that the model trained on. Asking for the training split allows them."""
+    if not (known := captioner.bundle.seen_in(output / "shards")):
+        return Seen()
+    marks = {video.id: VideoMark.of_video(video) for video, _ in shards.records(split)}
+    ids = [id_ for id_, mark in marks.items() if mark in known.trained_on]
+    if ids and split != TRAIN_SPLIT and "seen_videos" not in allow:
+        cause = (
+            f"{captioner.bundle.recipe.model_name} trained on {len(ids)} of the {len(marks)} "
+            f"videos of {split}, such as {ids[0]}, so its scores would be too high"
+        )
+        raise InputError(refusal("seen_videos", cause))
+    return Seen(len(ids), sum(mark in known.chosen_on for mark in marks.values()))
 
 
 def predict(
     captioner: Captioner, records: Iterable[Record], windows: bool = True
 ) -> dict[str, list[Event]]:
     """The events that `caption` gives for the same videos."""
-    silent, long = [], []
-
-    def videos() -> Iterator[Video]:
-        for record in records:
-            video = _as_served(captioner, *record)
-            silent.append(misses_speech(captioner.bundle, video))
-            long.append(windows and captioner.is_long(video))
-            yield video
-
-    predictions = dict(captioner.events(videos(), windows))
-    if any(long):
-        logger.info("%d of %d videos are long, and were seen in windows", sum(long), len(long))
-    # Some videos of any data set have no speech, in training too.
-    if silent and all(silent):
-        logger.warning("Warning: for all %d videos, %s", len(silent), NO_SPEECH)
-    return predictions
+    return dict(captioner.events((_as_served(captioner, *record) for record in records), windows))
 
 
 def _as_served(captioner: Captioner, video: Video, events: Sequence[Event]) -> Video:
     if not knows_speech(captioner.bundle):
         video = replace(video, speech=())
-    return visible_video(video, events, captioner.bundle.recipe.needs_segments)
+    return visible_video(captioner.scaled(video), events, captioner.bundle.recipe.needs_segments)
 
 
 def swap_features(records: Iterable[Record]) -> Iterator[Record]:
@@ -118,9 +159,7 @@ def caption_loss_gap(captioner: Captioner, shards: Shards, split: str) -> LossGa
     if true is None or swapped is None:
         raise InputError(f"the split {split} has no event to compute a caption loss on")
     counts, gaps = true[:, 1], swapped[:, 0] - true[:, 0]
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(gaps), size=len(gaps)) for _ in range(_RESAMPLES))
-    low, high = np.percentile([gaps[d].sum() / counts[d].sum() for d in draws], [2.5, 97.5])
+    low, high = bootstrap_interval(lambda weights: weights @ gaps / (weights @ counts), len(gaps))
     means = (float(sums.sum() / counts.sum()) for sums in (true[:, 0], swapped[:, 0], gaps))
     true_mean, swapped_mean, gap = means
     return LossGap(true_mean, swapped_mean, gap, (float(low), float(high)), len(gaps))

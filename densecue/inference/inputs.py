@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from densecue.config.card import Card, load_card
-from densecue.data.extracted import FeatureFolder, differences, read_manifest
+from densecue.data.extracted import FeatureFolder, read_manifest
 from densecue.data.features import FEATURE_SUFFIXES, open_features
 from densecue.data.splits import Splits
 from densecue.data.video_files import VideoFile, files_under, is_video, with_subtitles
 from densecue.errors import InputError, raise_problems
 from densecue.formats.annotations import path_and_subset, read_speech
 from densecue.identifiers import IdIndex
+from densecue.inference.checks import require_same_features
 from densecue.schema import Annotation, Event
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ class StoredFeatures:
     path: Path
     fps: float | None
     duration: float | None = None
-    speech: tuple[Event, ...] = ()
+    speech: tuple[Event, ...] | None = None
+    """Empty only if the video is known to have none."""
     key: str | None = None
     """What the file calls the video, where a card gives it another id."""
 
@@ -44,9 +46,13 @@ class Finder:
     """Gathers inputs. A bad feature file goes to `problems`, and the others are still found."""
 
     def __init__(
-        self, trained: Mapping[str, Any], fps: float | None = None, duration: float | None = None
+        self,
+        trained: Mapping[str, Any],
+        fps: float | None = None,
+        duration: float | None = None,
+        allow: Collection[str] = (),
     ) -> None:
-        self._trained, self._fps, self._duration = trained, fps, duration
+        self._trained, self._fps, self._duration, self._allow = trained, fps, duration, allow
         self._origins: dict[Path, _Origin] = {}
         self._cards_in = cache(_cards_in)
         self.problems: list[str] = []
@@ -101,7 +107,9 @@ class Finder:
         if place not in self._origins:
             self._origins[place] = origin = _Origin(place, card, self._fps)
             for source, described in origin.descriptions.items():
-                raise_problems(f"{place}, by {source}", differences(described, self._trained))
+                require_same_features(
+                    f"{place}, by {source}", described, self._trained, self._allow
+                )
         origin = self._origins[place]
         if card and is_in_folder and len(ids) == 1:
             video_id = file.stem.removesuffix(card.features.suffix)
@@ -156,18 +164,20 @@ def _with_duration(inputs: Sequence[Input], duration: float) -> StoredFeatures:
 
 def _with_card(stored: Sequence[StoredFeatures], card: Card) -> list[StoredFeatures]:
     """With the durations and the speech that `evaluate` takes from the same card."""
-    ids = IdIndex(item.id for item in stored)
+    ids, annotations = IdIndex(item.id for item in stored), _annotations(card)
     annotated = {
         id_: (name, annotation.duration)
-        for name, annotation in _annotations(card).items()
+        for name, annotation in annotations.items()
         if (id_ := ids.match(name))
     }
     speech = read_speech(card.path(card.speech), card.speech_format) if card.speech else {}
     spoken, completed = IdIndex(speech), []
+    # Transcripts that name none of the card's videos do not show that a video is silent.
+    silent = () if any(map(spoken.match, [*annotations, *(i.id for i in stored)])) else None
     for item in stored:
         name, duration = annotated.get(item.id, (item.id, None))
         speech_id = spoken.match(name)
-        lines = speech[speech_id] if speech_id else () if card.speech else item.speech
+        lines = speech[speech_id] if speech_id else silent if card.speech else item.speech
         duration = item.duration if duration is None else duration
         completed.append(replace(item, duration=duration, speech=lines))
     return completed
@@ -217,8 +227,11 @@ class _Origin:
 
     def stored(self, video_id: str, file: Path) -> StoredFeatures:
         record = self._folder.record(video_id) if self._folder else None
-        duration, speech = (record.duration, record.speech) if record else (None, ())
-        return StoredFeatures(video_id, file, self.recorded.get("fps"), duration, speech)
+        stored = StoredFeatures(video_id, file, self.recorded.get("fps"))
+        if not (self._folder and record):
+            return stored
+        is_known = record.speech or "whisper" in self._folder.recipe.speech
+        return replace(stored, duration=record.duration, speech=record.speech if is_known else None)
 
 
 def _is_features(path: Path) -> bool:

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 
 from densecue.config.card import SpeechSource, is_extractable
 from densecue.data.extracted import Extraction
-from densecue.data.features import FeatureSource, open_features
-from densecue.data.speech_checks import warn_of_late_lines
+from densecue.data.features import FeatureSource, open_features, without_padding
+from densecue.data.traits import misfits
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
+from densecue.inference.checks import knows_speech, needs_speech, refusal
 from densecue.inference.inputs import Input, StoredFeatures
-from densecue.schema import Event, Video
+from densecue.schema import Event
 
 if TYPE_CHECKING:
     from densecue.video.extractor import Extractor
 
+_SPEECH_CHECKS = frozenset({"late_speech", "speech_language"})
+
+
+class Given(NamedTuple):
+    """One video as a caller or a file gives it, not yet checked."""
+
+    features: Any
+    duration: float | None = None
+    speech: Sequence[Event] | None = None
+    """None if none was found, and empty for a video that is known to have none."""
+    segments: Sequence[Sequence[float]] | None = None
+
 
 def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) -> Extraction:
     """The bundle's recipe. For features made by others, ours with the encoder that they name."""
-    features: Mapping[str, Any] = bundle.features
+    features = bundle.features
     values = dict(features.get("extraction", {}))
     if not values:
         if not is_extractable(features["encoder"]) or features["fps"] is None:
@@ -45,53 +57,62 @@ def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) 
     return Extraction.parse(values, f"the feature recipe of {bundle.folder}")
 
 
-def knows_speech(bundle: Bundle) -> bool:
-    return bool(bundle.features.get("trained_with_speech", bundle.recipe.dataset.speech))
-
-
-def misses_speech(bundle: Bundle, video: Video) -> bool:
-    """Whether the model learned to rely on speech, and the video has none."""
-    return bundle.recipe.reads_speech and knows_speech(bundle) and not video.speech
-
-
 class Reader:
     def __init__(
         self, bundle: Bundle, device: torch.device, speech: Sequence[SpeechSource] | None = None
     ) -> None:
         self._bundle, self._device, self._speech = bundle, device, speech
+        self._extractor = cache(self._new_extractor)
         self._open: FeatureSource | None = None
 
-    @cached_property
-    def _extractor(self) -> Extractor:
+    def _new_extractor(self, allow: frozenset[str]) -> Extractor:
         from densecue.video.extractor import Extractor
 
-        return Extractor(extraction_of(self._bundle, self._speech), self._device)
+        languages = self._bundle.features.get("speech_languages", ())
+        return Extractor(extraction_of(self._bundle, self._speech), self._device, allow, languages)
 
     def forget(self) -> None:
         """Drop the open feature file, which may change before the next call."""
         self._open = None
 
     def read(
-        self, item: Input | bytes, with_speech: bool = True
-    ) -> tuple[np.ndarray, float | None, tuple[Event, ...]]:
-        """The features, the duration if it is known, and the speech."""
+        self,
+        item: Input | bytes,
+        allow: frozenset[str] = frozenset(),
+        speech: Sequence[Event] | None = None,
+    ) -> Given:
+        """`speech` replaces the video's own."""
         if isinstance(item, StoredFeatures):
-            features = self._stored(item)
-            duration = item.duration or (len(features) / item.fps if item.fps else None)
-            wanted = knows_speech(self._bundle) if self._speech is None else self._speech
-            speech = item.speech if wanted else ()
-            if duration:
-                warn_of_late_lines(f"the speech of {item.id}", speech, duration)
-            return features, duration, speech
+            given = self._stored(item, allow)
+            return given if speech is None else given._replace(speech=speech)
         source = item.path if isinstance(item, VideoFile) else item
-        features, duration = self._extractor.features(source)
-        return features, duration, self._extractor.speech(item, duration)[0] if with_speech else ()
+        features, duration = self._extractor(frozenset()).features(source)
+        if speech is None:
+            # Nothing is wrong with speech that the model does not use.
+            lenient = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
+            extractor = self._extractor(lenient & _SPEECH_CHECKS)
+            lines, sources = extractor.speech(item, duration).lines, extractor.recipe.speech
+            # Missing subtitles do not show that nobody speaks, as Whisper's silence does.
+            speech = lines if lines or "whisper" in sources or self._speech == [] else None
+        return Given(features, duration, speech)
 
-    def _stored(self, item: StoredFeatures) -> np.ndarray:
+    def _stored(self, item: StoredFeatures, allow: frozenset[str]) -> Given:
         # Kept open for the next video, since one file may hold thousands.
         if self._open is None or self._open.path != item.path:
             self._open = open_features(item.path)
+        subject = f"{item.path}, video {item.id}"
         try:
-            return self._open.read(item.key or item.id)
+            features = without_padding(
+                self._open.read(item.key or item.id), item.duration, item.fps
+            )
         except InputError as error:
-            raise BadFileError(f"{item.path}, video {item.id}: {error}") from None
+            raise BadFileError(f"{subject}: {error}") from None
+        frames, duration = len(features), item.duration
+        is_checked = "frame_count" not in {*allow, *self._bundle.recipe.dataset.allow}
+        if item.fps and not duration:
+            duration = frames / item.fps
+        elif item.fps and duration and is_checked and misfits(frames, duration, item.fps):
+            cause = f"{subject}: {frames} frames at {item.fps:g} fps do not cover {duration:g} s"
+            raise BadFileError(refusal("frame_count", cause))
+        wanted = knows_speech(self._bundle) if self._speech is None else self._speech
+        return Given(features, duration, item.speech if wanted else ())

@@ -18,6 +18,8 @@ _FAR_LONGER = 2
 _FEWEST_FRAMES = 4
 # For bundles that record neither a frame rate nor how many frames their videos had.
 _ASSUMED_FRAMES = 32
+# An imported model records no training videos. Ten minutes is a long one of YouCook2.
+IMPORTED_SECONDS = 600
 # Two windows describe one event if their spans share this much of the shorter.
 _SAME_EVENT = 0.5
 

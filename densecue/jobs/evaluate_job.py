@@ -1,49 +1,271 @@
-"""The data that a model is evaluated on, and its baselines there."""
+"""Predict a split with a model, and score it beside the baselines."""
+
+from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from densecue.config.card import TRAIN_SPLIT, Card, card_values
+from densecue import storage
+from densecue.config.card import TRAIN_SPLIT, Card, DataCheck, card_values
 from densecue.config.file_format import AS_FOUND
-from densecue.config.recipe import Recipe
-from densecue.config.settings import merge
+from densecue.config.recipe import PredictionPrecision, Recipe
+from densecue.config.settings import lookup, merge
 from densecue.data.prepare import prepare_shards
+from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
-from densecue.errors import InputError, suggest
-from densecue.files import fingerprint, user_path, write_json
+from densecue.data.written import Written
+from densecue.errors import DensecueError, InputError, suggest
+from densecue.files import fingerprint, fingerprint_path, user_path, write_json
 from densecue.formats.annotations import annotations_to_json, path_and_subset
+from densecue.formats.predictions import write_predictions
 from densecue.formats.video_lists import read_video_list
-from densecue.schema import Annotation, ScoringTokenizer
+from densecue.inference.bundle import Bundle
+from densecue.inference.checks import Allow, allowed, require_same_features
+from densecue.plugins import in_metric_order, metric_problem
+from densecue.report.repetition import repetition
+from densecue.schema import METRICS, Annotation, ScoringProtocol, ScoringTokenizer
+from densecue.tracking.fetching import opened_bundle
+from densecue.tracking.location import Location
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from densecue.metrics import Scores
 
 logger = logging.getLogger(__name__)
 
-HIDDEN_SPLIT = "test"
+_HIDDEN_SPLIT = "test"
 
 
-def changed_card(trained_on: Card, overrides: Mapping[str, Any]) -> Card:
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    summary: dict[str, Any]
+    """The command's whole JSON."""
+    scored: Scores | None = None
+    """None for a hidden test set."""
+    heading: str = ""
+    """What was scored, and what a reader of the scores must know."""
+
+    @property
+    def predictions(self) -> str:
+        """The file."""
+        return str(self.summary["predictions"])
+
+    @property
+    def scores(self) -> dict[str, float]:
+        computed = next(iter(self.summary.get("by_video", {}).values()), ())
+        return {name: self.summary[name] for name in computed}
+
+    @property
+    def by_video(self) -> DataFrame:
+        from pandas import DataFrame
+
+        scores = self.summary.get("by_video", {})
+        return DataFrame.from_dict(scores, orient="index").rename_axis("video")
+
+    def __repr__(self) -> str:
+        return f"Evaluation(scores={self.scores}, predictions={self.predictions!r})"
+
+
+def evaluate(
+    model: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    split: str | None = None,
+    videos: str | PathLike[str] | None = None,
+    protocol: ScoringProtocol | None = None,
+    metrics: Sequence[str] | None = None,
+    tokenizer: ScoringTokenizer = "auto",
+    predictions: str | PathLike[str] | None = None,
+    swap_features: bool = False,
+    diagnostics: bool = False,
+    baselines: bool = True,
+    log: bool = True,
+    windows: bool = True,
+    allow: Allow = (),
+    device: str | None = None,
+    precision: str | None = None,
+    output: str | PathLike[str] = "runs",
+) -> Evaluation:
+    """`settings` change the card or the decoding. `videos` lists a hidden test set."""
+    given, allow = settings or {}, allowed(allow)
+    overrides = {key: value for key, value in given.items() if key.partition(".")[0] == "dataset"}
+    decoding = {key: value for key, value in given.items() if key not in overrides}
+    _check_request(overrides, metrics or (), protocol, tokenizer, precision)
+    if videos and (split or swap_features or diagnostics):
+        raise InputError(
+            "--videos has no true events, so it takes no --split, --swap-features or --diagnostics"
+        )
+    chosen = user_path(predictions) if predictions else None
+    if chosen and chosen.is_dir():
+        raise InputError(f"--predictions {chosen} is a folder")
+    if chosen and "overwrite" not in allow:
+        Written(chosen.parent).require_replaceable([chosen], "--predictions")
+
+    from densecue.inference import evaluation
+    from densecue.inference.captioner import Captioner
+    from densecue.metrics import Scorer
+    from densecue.metrics.mistakes import require_real_references
+
+    home = storage.output_folder(output)
+    with opened_bundle(model, home) as bundle:
+        captioner = Captioner(bundle.with_decoding(decoding), device, precision)
+        recipe = captioner.bundle.recipe
+        whole_card = changed_card(recipe.dataset, overrides, allow)
+        split = _HIDDEN_SPLIT if videos else split or recipe.validation.split
+        card = (
+            hidden_card(whole_card, videos, home) if videos else split_card(whole_card, {}, split)
+        )
+        require_same_features(card.name, card.features.to_json(), bundle.features, allow)
+        shards = prepare_shards(card, home)
+        allow |= set() if overrides else allowed_on_own_data(bundle)
+        evaluation.require_suitable(captioner, shards, split, allow, windows)
+        protocol = protocol or recipe.validation.protocol
+        metrics = metrics or in_metric_order({*METRICS, *recipe.validation.computed})
+        if not videos:
+            references = shards.references(split)
+            require_real_references(f"{split} of {card.name}", references, metrics, allow)
+            seen = evaluation.require_unseen(captioner, shards, split, allow, home)
+
+        logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
+        events = evaluation.predict(captioner, shards.records(split), windows)
+        parts = [fingerprint_path(bundle.folder), shards.fingerprint, decoding, windows, precision]
+        name = f"{recipe.model_name}-{split}-{fingerprint(parts)[:8]}.json"
+        path = chosen or home / "evaluations" / name
+        written = Written(path.parent)
+        path = path if "overwrite" in allow else written.free_name(path)
+        with written.writing(path) as scratch:
+            write_predictions(scratch, events)
+        storage.publish(path)
+        logger.info("Saved the predictions to %s", path)
+        summary: dict[str, Any] = {
+            "dataset": card.name,
+            "predictions": storage.address(path),
+            "repetition": asdict(repetition(list(events.values()))),
+        }
+        if videos:
+            return Evaluation(summary | {"videos": len(events)})
+
+        with Scorer(references, protocol, metrics, tokenizer) as scorer:
+            scores = scorer.score(events)
+            if swap_features:
+                swapped = evaluation.swap_features(shards.records(split))
+                found = evaluation.predict(captioner, swapped, windows)
+                summary["swapped"] = scorer.score(found).to_json()
+                loss = evaluation.caption_loss_gap(captioner, shards, split)
+                summary["caption_loss"] = asdict(loss)
+        if diagnostics:
+            summary["diagnostics"] = evaluation.diagnostics(captioner, shards.records(split))
+
+    values = {name: value for name, value in scores.values.items() if value is not None}
+    changes = {"split": split, "protocol": protocol, "metrics": list(values)}
+    as_evaluated = recipe.model_copy(
+        update={"dataset": card, "validation": recipe.validation.model_copy(update=changes)}
+    )
+    rivals = baseline_scores(as_evaluated, whole_card, home, tokenizer) if baselines else {}
+    if log:
+        tags = {"tokenizer": scores.tokenizer, "windows": str(windows).lower()}
+        tags["trained_on"] = "unknown" if seen.trained_on is None else str(seen.trained_on)
+        summary |= _log(
+            home, model, as_evaluated, shards, {"reporting": values, **rivals}, path, tags
+        )
+    summary |= {
+        "by_video": scores.by_video,
+        "synthetic": card.synthetic,
+        "split": split,
+        "true_segments": recipe.needs_segments,
+        "windows": windows,
+        "decoding": {name: lookup(recipe.to_json(), name) for name in recipe.DECODING},
+        "baselines": rivals,
+        **asdict(seen),
+    }
+    segments = ", GIVEN THE TRUE SEGMENTS" if recipe.needs_segments else ""
+    remark = f" The model {seen.remark}." if seen.remark else ""
+    heading = f"{recipe.family} on {split} of {card.label}{segments}.{remark}"
+    return Evaluation(scores.to_json() | summary, scores, heading)
+
+
+def _check_request(
+    overrides: Mapping[str, Any],
+    metrics: Sequence[str],
+    protocol: str | None,
+    tokenizer: str,
+    precision: str | None,
+) -> None:
+    from densecue.metrics.stanford import jar_command
+
+    for key in overrides:
+        if key.startswith("dataset.text_encoder"):
+            raise InputError(f"{key} is fixed by the model")
+    for problem in filter(None, map(metric_problem, metrics)):
+        raise InputError(f"there is no {problem}")
+    for name, value, choices in [
+        ("protocol", protocol, get_args(ScoringProtocol)),
+        ("tokenizer", tokenizer, get_args(ScoringTokenizer)),
+        ("precision", precision, get_args(PredictionPrecision)),
+    ]:
+        if value not in (None, *choices):
+            raise InputError(f"there is no {name} {value}. {suggest(str(value), choices)}")
+    if tokenizer == "stanford":
+        jar_command()  # Without Java, fail before the predictions are made.
+
+
+def allowed_on_own_data(bundle: Bundle) -> set[str]:
+    """On the card that a model was trained with, what its training allowed holds too."""
+    if "imported_from" in bundle.training:
+        return set()
+    # Its recipe set the room for speech with those transcripts in view.
+    return {"cut_speech", *bundle.recipe.dataset.allow, *{"seen_videos"} & {*bundle.recipe.allow}}
+
+
+def _log(
+    output: Path,
+    model: str,
+    recipe: Recipe,
+    shards: Shards,
+    scores: dict[str, dict[str, float]],
+    predictions: Path,
+    tags: dict[str, str],
+) -> Mapping[str, str | None]:
+    from densecue.tracking.evaluations import log_evaluation
+
+    try:
+        return log_evaluation(Location.of(output), model, recipe, shards, scores, predictions, tags)
+    except (DensecueError, OSError) as error:
+        logger.warning("Warning: the scores are not logged to MLflow: %s", error)
+        return {"run_id": None}
+
+
+def changed_card(trained_on: Card, overrides: Mapping[str, Any], allow: Collection[str]) -> Card:
     name = overrides.get("dataset")
     values = card_values(name, {}) if isinstance(name, str) else trained_on.to_json()
     changes = {k: v for k, v in overrides.items() if k != "dataset" or isinstance(v, dict)}
-    return Card.parse(merge({"dataset": values}, changes)["dataset"], "card", prefix="dataset.")
+    card = Card.parse(merge({"dataset": values}, changes)["dataset"], "card", prefix="dataset.")
+    checks = [check for check in get_args(DataCheck) if check in allow or check in card.allow]
+    return card.model_copy(update={"allow": checks})
 
 
-def split_card(trained_on: Card, overrides: Mapping[str, Any], split: str) -> Card:
+def split_card(
+    trained_on: Card, overrides: Mapping[str, Any], split: str, allow: Collection[str] = ()
+) -> Card:
     """The card with this split alone, so that the training data need not be at hand."""
-    card = changed_card(trained_on, overrides)
+    card = changed_card(trained_on, overrides, allow)
     if split not in card.splits:
         raise InputError(f"there is no split {split}. {suggest(split, list(card.splits))}")
     return card.model_copy(update={"splits": {split: card.splits[split]}})
 
 
-def hidden_card(card: Card, video_list: str, output: Path) -> Card:
+def hidden_card(card: Card, video_list: str | PathLike[str], output: Path) -> Card:
     """The card with one split, of the listed videos, which have no events."""
     videos = read_video_list(*path_and_subset(user_path(video_list)))
     content = annotations_to_json({id_: Annotation(d, ()) for id_, d in videos.items()})
     path = output / "cache" / "video_lists" / f"{fingerprint(content)}.json"
     write_json(path, content)
-    splits = {HIDDEN_SPLIT: [str(path)]}
+    splits = {_HIDDEN_SPLIT: [str(path)]}
     return card.model_copy(update={"splits": splits, "annotation_format": AS_FOUND})
 
 

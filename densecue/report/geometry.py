@@ -1,16 +1,14 @@
-"""Where things go in the page's pictures. Positions are percentages, so that they fit any width."""
+"""Where things go on a timeline. Positions are percentages, so that they fit any width."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 from densecue.schema import Event
 
 _NARROWEST_BAR = 0.4
 _SHADES = 20
-_LOG_RATIO = 20
 _CLOCK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _MOST_TIME_TICKS = 8
 
@@ -71,42 +69,3 @@ def shades(values: Sequence[float]) -> list[tuple[int, int, float]]:
             stretches.append((start, length, shade / _SHADES))
         start += length
     return stretches
-
-
-def brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-
-class Axis:
-    """Spreads values from 0 to 100: numbers by size, and anything else as categories."""
-
-    def __init__(self, values: Sequence[Any], may_be_log: bool = False) -> None:
-        numeric = all(type(value) in (int, float) and math.isfinite(value) for value in values)
-        self.names: list[str] = []
-        self.is_log = False
-        self.ticks: list[Tick]
-        if not numeric or min(values) == max(values):
-            self.names = sorted({brief(value) for value in values})
-            self.ticks = [(self.place(name), name) for name in self.names]
-            return
-        self._low, self._high = low, high = min(values), max(values)
-        self.is_log = may_be_log and 0 < _LOG_RATIO * low <= high
-        marks = [low, high] if self.is_log else _round_numbers(low, high, values)
-        self.ticks = [(self.place(m), brief(m) if self.is_log else f"{m:g}") for m in marks]
-
-    def place(self, value: Any) -> float:
-        if self.names:
-            return round(100 * (self.names.index(brief(value)) + 0.5) / len(self.names), 2)
-        scale = math.log if self.is_log else float
-        low, high = scale(self._low), scale(self._high)
-        # A margin keeps the outermost marks whole.
-        return round(7 + 86 * (scale(value) - low) / (high - low), 2)
-
-
-def _round_numbers(low: float, high: float, values: Sequence[float]) -> list[float]:
-    least = (high - low) / 5
-    if all(isinstance(value, int) for value in values):
-        least = max(least, 1)
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
-    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from densecue import __version__
 from densecue.files import atomic_file
 from densecue.metrics.localisation import temporal_iou
 from densecue.plugins import in_metric_order
 from densecue.report import geometry
-from densecue.report.curves import Charts
+from densecue.report.charts import brief, line_chart, trial_charts
 from densecue.report.review import Review, Rival
-from densecue.report.summary_file import Summary
+from densecue.runs.standing import Charts
+from densecue.runs.summary_file import Summary
 from densecue.schema import Event, valid_text
+from densecue.version import __version__
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ def write_page(
     review: Review,
     charts: Charts | None = None,
     rival: Rival | None = None,
+    remarks: Mapping[str, str] | None = None,
 ) -> None:
+    """`remarks` say, for each model, how it knew the videos."""
     environment = Environment(
         loader=PackageLoader("densecue.report"),
         autoescape=True,
@@ -41,8 +44,9 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"score": _score, "clock": geometry.clock, "brief": geometry.brief}
+    environment.filters |= {"score": _score, "clock": geometry.clock, "brief": brief}
     environment.globals |= {"geometry": geometry, "best_overlap": _best_overlap}
+    environment.globals |= {"line_chart": line_chart, "trial_charts": trial_charts}
     rows = score_rows(summary, review)
     featured = (*review.best, *review.worst)
     html = environment.get_template("page.html").render(
@@ -51,6 +55,7 @@ def write_page(
         score_rows=rows,
         charts=charts or {},
         rival=rival,
+        remarks=remarks or {},
         metrics=in_metric_order(
             {n for r in rows for n, value in r.scores.items() if value is not None}
         ),
@@ -69,7 +74,7 @@ def score_rows(summary: Summary, review: Review) -> list[ScoreRow]:
     recorded.setdefault(review.split, {})
     rows = []
     for split, scores in recorded.items():
-        is_selection = split == summary.selection.split
+        is_selection = review.is_chosen and split == summary.selection.split
         remark = "chose the model" if is_selection else "had no part in the choice"
         if scores:
             rows.append(ScoreRow("Model", split, scores, remark))

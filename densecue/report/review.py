@@ -1,14 +1,19 @@
 """Predict a split, rank its videos, and have the family explain the best and the worst."""
 
+import base64
+import io
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from densecue.data.cleaning import training_events
 from densecue.data.shards import Shards
+from densecue.data.video_files import BadFileError, find_videos
 from densecue.families import get_family
 from densecue.families.interface import visible_video
 from densecue.families.panels import Panel
+from densecue.identifiers import IdIndex
 from densecue.inference import evaluation
 from densecue.inference.captioner import Captioner
 from densecue.metrics import Scorer
@@ -19,6 +24,7 @@ from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
 logger = logging.getLogger(__name__)
 
 _FEATURED = 5
+_THUMBNAILS, _LONGEST_SIDE = 8, 192
 
 
 @dataclass
@@ -45,12 +51,15 @@ class VideoReview:
 class Review:
     split: str
     protocol: ScoringProtocol
+    tokenizer: str
     scores: dict[str, float | None]
     """Of these predictions, without the metrics that need Java."""
     videos: list[VideoReview]
     """Best first."""
     predicted: Repetition
     true: Repetition
+    is_chosen: bool = True
+    """Whether any score chose the model. Otherwise it is the last epoch."""
 
     @property
     def best(self) -> list[VideoReview]:
@@ -63,7 +72,6 @@ class Review:
 
 def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
     recipe = captioner.bundle.recipe
-    evaluation.require_matching_features(captioner, shards)
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
     predictions = evaluation.predict(captioner, shards.records(split))
     review = review_predictions(
@@ -79,9 +87,9 @@ def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
     for video, events in shards.records(split):
         by_id[video.id].duration = video.duration
         if video.id in featured:
-            seen = visible_video(video, events, recipe.needs_segments)
+            seen = visible_video(captioner.scaled(video), events, recipe.needs_segments)
             by_id[video.id].panels = explain(seen, training_events(events, video.duration))
-    return review
+    return replace(review, is_chosen=recipe.validation.selects)
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,6 @@ class Rival:
 
 def review_rival(review: Review, name: str, other: Captioner, shards: Shards) -> Rival:
     """Also gives each video of `review` the other's events."""
-    evaluation.require_matching_features(other, shards)
     logger.info("Predicting them with %s", name)
     theirs = evaluation.predict(other, shards.records(review.split))
     for video in review.videos:
@@ -110,18 +117,38 @@ def review_predictions(
     split: str,
     protocol: ScoringProtocol,
 ) -> Review:
-    videos = []
-    for id_, predicted in predictions.items():
-        own = [file[id_] for file in references if id_ in file]
-        scorer = Scorer([{id_: events} for events in own], protocol, ("f1", "rouge_l"))
-        values = scorer.score({id_: predicted}).values
-        videos.append(VideoReview(id_, own, predicted, values["f1"] or 0, values["rouge_l"] or 0))
     metrics = [name for name in METRICS if name not in JAVA_METRICS]
+    scores = Scorer(references, protocol, metrics).score(predictions)
+    videos, by_video = [], scores.by_video
+    for id_, predicted in predictions.items():
+        own, values = [file[id_] for file in references if id_ in file], by_video.get(id_, {})
+        f1, rouge_l = (values.get(name) or 0 for name in ("f1", "rouge_l"))
+        videos.append(VideoReview(id_, own, predicted, f1, rouge_l))
     return Review(
         split,
         protocol,
-        Scorer(references, protocol, metrics).score(predictions).values,
+        scores.tokenizer,
+        scores.values,
         sorted(videos, key=lambda video: (-video.score, video.id)),
         predicted=repetition([video.predicted for video in videos]),
         true=repetition([video.references[0] for video in videos]),
     )
+
+
+def add_thumbnails(videos: Sequence[VideoReview], folder: Path) -> None:
+    """A strip of small frames for each video whose file is in the folder. The page holds them."""
+    from densecue.video.frames import frames_at
+
+    files = find_videos(folder)
+    ids = IdIndex(files)
+    for video in videos:
+        if not (name := ids.match(video.id)):
+            continue
+        rate, numbers = _THUMBNAILS / video.duration, range(_THUMBNAILS)
+        try:
+            for frame in list(frames_at(files[name].path, rate, numbers, _LONGEST_SIDE)):
+                frame.save(content := io.BytesIO(), "JPEG", quality=70)
+                encoded = base64.b64encode(content.getvalue()).decode()
+                video.thumbnails.append(f"data:image/jpeg;base64,{encoded}")
+        except BadFileError as error:
+            logger.warning("Warning: %s gets no thumbnails: %s", video.id, error)

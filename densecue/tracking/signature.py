@@ -9,6 +9,7 @@ _EVENT = Object(
         Property("timestamp", Array(DataType.double)),
         Property("sentence", DataType.string),
         Property("confidence", DataType.double, required=False),
+        Property("notes", Array(DataType.string), required=False),
     ]
 )
 

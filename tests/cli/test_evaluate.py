@@ -10,6 +10,7 @@ from densecue.schema import METRICS
 from tests.local import SMALL_DEMO, densecue_json, make_job, train
 
 QUICK = ["--metrics", "cider", "f1"]
+BARE = [*QUICK, "--no-log", "--no-baselines"]
 
 
 @pytest.mark.slow
@@ -28,7 +29,8 @@ def test_evaluate_gives_the_logged_scores_and_what_score_gives(trained_mccl, sha
 def test_the_demo_model_needs_its_features(trained_mccl, shared_output, capsys):
     arguments = [trained_mccl[1], "--swap-features", "--output", shared_output, *QUICK]
     result = densecue_json(capsys, "evaluate", *arguments)
-    assert result["cider"] > 100
+    # Each is a comparison that a model which ignored its features would lose, with a wide margin.
+    assert result["cider"] > 2 * result["baselines"]["blind"]["cider"] > 0
     assert result["cider"] >= 2 * result["swapped"]["cider"]
     loss = result["caption_loss"]
     assert loss["gap"] == pytest.approx(loss["swapped"] - loss["true"])
@@ -42,8 +44,8 @@ def test_predictions_do_not_depend_on_the_labels(trained_mccl, tmp_path, capsys)
     arguments = ["dataset.generator=null", f"dataset.root={root}", "--output", tmp_path, *QUICK]
     before = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments)
     val = json.loads((root / "val.json").read_text())
-    for entry in val.values():
-        entry.update(timestamps=[[0, 1]] * 5, sentences=["something else"] * 5)
+    for number, entry in enumerate(val.values()):
+        entry.update(timestamps=[[0, 1 + number / 100]], sentences=[f"something else {number}"])
     (root / "val.json").write_text(json.dumps(val))
     after = densecue_json(capsys, "evaluate", trained_mccl[1], *arguments)
     assert after["f1"] < before["f1"]
@@ -75,3 +77,32 @@ def test_scores_from_true_segments_say_so(shared_output, capsys):
 def test_wrong_requests_are_named(trained_mccl, shared_output, capsys, arguments, message):
     assert main(["evaluate", str(trained_mccl[1]), *arguments, "--output", str(shared_output)]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_corrected_predictions_are_kept(trained_mccl, tmp_path, capsys):
+    small = [f"{name}={value}" for name, value in SMALL_DEMO.items()]
+    command = ["evaluate", str(trained_mccl[1]), *small, "--output", str(tmp_path), *BARE]
+    for flags in (["--predictions", str(tmp_path / "mine.json")], []):
+        first, again = (densecue_json(capsys, *command, *flags)["predictions"] for _ in range(2))
+        assert first == again
+        Path(first).write_text("corrected")
+        assert main([*command, *flags]) == (2 if flags else 0)
+        printed = capsys.readouterr()
+        assert ("--allow overwrite" if flags else "-2.json") in printed.err
+        assert Path(first).read_text() == "corrected"
+
+
+def test_a_model_is_not_scored_in_silence_on_its_training_videos(trained_mccl, tmp_path, capsys):
+    card = Bundle.open(trained_mccl[1]).recipe.dataset
+    train, val = (json.loads(card.path(f"{name}.json").read_text()) for name in ("train", "val"))
+    mixed = dict([*list(train.items())[:2], *list(val.items())[:3]])
+    (tmp_path / "mixed.json").write_text(json.dumps(mixed))
+    command = ["evaluate", str(trained_mccl[1]), "dataset.generator=null", *BARE]
+    command += ["--output", str(tmp_path)]
+    as_val = f"dataset.splits.val={tmp_path / 'mixed.json'}"
+    assert main([*command, as_val]) == 2
+    assert "trained on 2 of the 5 videos of val" in capsys.readouterr().err
+    assert not (tmp_path / "evaluations").exists()
+    assert densecue_json(capsys, *command, as_val, "--allow", "seen_videos")["trained_on"] == 2
+    assert main([*command, as_val.replace(".val=", ".train="), "--split", "train"]) == 0
+    assert "TRAINED ON 2 OF THESE VIDEOS" in capsys.readouterr().out

@@ -1,59 +1,29 @@
-"""Progress, `status`, `list`, `--dry-run` and help."""
+"""`status`, a running job's report, `list`, `--dry-run` and help."""
 
-import io
-import logging
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from densecue import InputError, progress
+import densecue
+from densecue import InputError
 from densecue.cli import COMMANDS, _module, _parse, main
-from densecue.cli.live import live_progress
+from densecue.data.prepare import prepare_shards
 from densecue.families import load_recipe
+from densecue.files import read_json, write_json
+from densecue.formats.annotations import annotations_to_json
 from densecue.runs.driver import Driver
+from densecue.runs.finding import model_of
 from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.runs.messages import Activity
 from densecue.runs.recorder import Recorder
+from densecue.schema import Annotation
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, densecue_json, make_job
 from tests.report.pages import Page
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(progress, "time", clock)
-    return clock
-
-
-def test_a_log_gets_plain_lines_with_the_time_left(clock, caplog):
-    with caplog.at_level(logging.INFO), progress.shown_by(progress.PlainLines()):
-        # Forty were done by an earlier start, and say nothing of the pace.
-        for done in range(40, 47):
-            progress.advance("trial 1", done, 100, "steps")
-            clock.now += 10
-    assert caplog.messages == [
-        "trial 1: 43 of 100 steps, about 0:09:30 left",
-        "trial 1: 46 of 100 steps, about 0:09:00 left",
-    ]
-
-
-def test_a_terminal_gets_bars_below_the_lines(clock, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("COLUMNS", "120")
-    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
-    with live_progress(terminal) as handler:
-        progress.advance("[trial] 1", 0, 4, "steps")
-        clock.now += 5
-        progress.advance("[trial] 1", 1, 4, "steps")
-        handler.emit(logging.makeLogRecord({"msg": "epoch 1 [/done]\x1b[2J", "name": "densecue"}))
-    shown = terminal.getvalue()
-    assert re.search(r"epoch 1 \[/done]\\x1b.*\[trial] 1.*━.*about 0:00:15 left", shown, re.DOTALL)
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
 
 
 @pytest.fixture
@@ -95,14 +65,31 @@ def test_a_running_job_has_a_report_on_any_split_beside_another_model(
     assert "not finished" in page.text("")
     assert "training loss" in page.text("curves")
 
-    flags = ["--split", "train", "--against", trained_mccl[1], "--output", tmp_path]
+    # The other model gives no event, and this one's own events are made the truth.
+    mute = shutil.copytree(trained_mccl[1], tmp_path / "mute")
+    index = read_json(mute / "bundle.json")
+    index["recipe"]["decoding"]["min_confidence"] = 1.0
+    write_json(mute / "bundle.json", index)
+    with model_of(running.folder) as (_, _, bundle):
+        model = densecue.load(bundle)
+        shards = prepare_shards(model.bundle.recipe.dataset, tmp_path)
+        videos = [video for video, _ in shards.records("train")]
+        own = {
+            v.id: Annotation(v.duration, e)
+            for v, (_, e) in zip(videos, model.events(videos), strict=True)
+        }
+    write_json(tmp_path / "own.json", annotations_to_json(own))
+    data = ["dataset.generator=null", f"dataset.splits.train={tmp_path / 'own.json'}"]
+    flags = [*data, "--split", "train", "--against", mute, "--output", tmp_path]
     other = densecue_json(capsys, "report", "first", *flags)
     assert (other["videos"], other["split"]) == (21, "train")
     (path,) = running.folder.glob("report-train-against-*.html")
     page = Page(path)
-    cider = next(row for row in page.rows("comparison") if row[0] == "cider")
+    rows = {row[0]: row for row in page.rows("comparison")}
+    cider, recall = rows["cider"], rows["recall"]
     assert float(cider[3]) == pytest.approx(float(cider[1]) - float(cider[2]), abs=0.11)
-    assert cider[5] == "the other is better"
+    assert recall[1:] == ["100.0", "0.0", "+100.0", "+100.0 to +100.0", "this model is better"]
+    assert "This model TRAINED ON 21 OF THESE VIDEOS" in page.text("scores")
     assert "Other model" in page.text("best")
 
 

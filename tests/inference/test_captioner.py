@@ -45,7 +45,7 @@ def test_features_may_be_lists_or_tensors_and_the_duration_follows_the_rate(capt
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"features": np.ones((5, 63))}, "63 wide, but this model takes 64"),
+        ({"features": np.ones((5, 63))}, "63 wide, but the model's are 64"),
         ({"features": np.ones((0, 64))}, r"shape \(0, 64\)"),
         ({"features": np.full((5, 64), np.inf)}, "NaN or infinity"),
         ({"features": [[1], [1, 2]]}, "not a rectangular array"),
@@ -64,10 +64,9 @@ def test_a_bundle_is_safetensors_and_json_and_can_move(trained_mccl, captioner, 
     moved = shutil.copytree(trained_mccl[1], tmp_path / "moved")
     assert {f.suffix for f in moved.rglob("*") if f.is_file()} == {".json", ".safetensors"}
     index = json.loads((moved / "bundle.json").read_text())
-    assert index["features"] == {
-        **{"encoder": "synthetic", "width": 64, "fps": 1, "normalized": True},
-        **{"long_duration": 40, "trained_with_speech": True},
-    }
+    recipe = {"encoder": "synthetic", "width": 64, "fps": 1, "normalized": True}
+    recipe |= {"long_duration": 40, "trained_with_speech": True}
+    assert {name: index["features"][name] for name in recipe} == recipe
     index["recipe"]["dataset"]["root"] = "/gone/generated/demo"
     (moved / "bundle.json").write_text(json.dumps(index))
     features = videos[0].features

@@ -14,11 +14,10 @@ from densecue.cli import main
 from densecue.config.card import load_card
 from densecue.data.prepare import prepare_shards
 from densecue.formats.predictions import read_predictions
-from densecue.inference import evaluation
 from densecue.inference.bundle import Bundle
 from densecue.inference.windows import WindowSize, cuts_any, join, windows
 from densecue.schema import Video
-from tests.local import SMALL_DEMO, densecue_json, make_job, train
+from tests.local import densecue_json
 
 NO_SPEECH = "trained with speech and gets none"
 
@@ -35,8 +34,8 @@ def card(shared_output, tmp_path, monkeypatch):
         np.save(tmp_path / "features" / name / f"{name}.npy", features)
         annotations[f"v_{name}"] = {
             "duration": 1.05 * len(features),
-            "timestamps": [[0, 5]],
-            "sentences": ["a cook stirs the soup"],
+            "timestamps": [[len(name), len(features) / 2]],
+            "sentences": [f"a cook stirs soup {name}"],
         }
     np.savez(tmp_path / "all.npz", **{f.stem: np.load(f) for f in tmp_path.rglob("*.npy")})
     (tmp_path / "val.json").write_text(json.dumps(annotations))
@@ -141,22 +140,6 @@ def test_a_model_that_ignores_speech_does_not_miss_it(card, trained_mccl, capsys
     assert Bundle.open(trained_mccl[1]).features["trained_with_speech"]
     assert main(["caption", str(card), "--model", str(trained_mccl[1])]) == 0
     assert NO_SPEECH not in capsys.readouterr().err
-
-
-@pytest.mark.slow
-def test_a_model_trained_with_speech_warns_when_it_gets_none(card, shared_output, capsys, caplog):
-    job = make_job("sali4vid-demo", shared_output, {**SMALL_DEMO, "train.epochs": 1}, "speaking")
-    bundle = str(train(job)[1])
-    model, features = densecue.load(bundle), np.load("all.npz")["a"]
-    model.caption(features, speech=[Event(0, 2, "stir the soup")])
-    evaluation.predict(model, prepare_shards(job.recipe.dataset, shared_output).records("val"))
-    assert NO_SPEECH not in caplog.text
-    model.caption(features)
-    assert NO_SPEECH in caplog.text
-    assert main(["caption", "features/a/a.npy", "--model", bundle]) == 0
-    assert NO_SPEECH in capsys.readouterr().err
-    assert main(["evaluate", bundle, f"dataset={card}", "--metrics", "f1", "--no-windows"]) == 0
-    assert f"for all 3 videos, the model was {NO_SPEECH}" in capsys.readouterr().err
 
 
 def test_a_cards_suffix_picks_and_names_the_feature_files(card, trained_mccl, capsys):

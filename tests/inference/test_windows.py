@@ -36,12 +36,30 @@ def test_of_two_descriptions_the_one_far_from_a_cut_stays():
     assert join(found, 40) == [Event(1, 8, "a"), Event(17, 24, "whole"), Event(32, 40, "z")]
 
 
-def test_a_long_video_is_captioned_throughout(trained_mccl, shared_output):
+def test_a_long_video_is_captioned_throughout(trained_mccl, monkeypatch):
+    """A reader that is always right, and gives six events at most, stands in for the training."""
+    model = densecue.load(trained_mccl[1])
+    truth = [Event(start, start + 10, f"step {start}") for start in range(0, 900, 10)]
+    features = np.repeat(np.eye(64)[np.arange(90) % 64], 10, axis=0)
+
+    def read(videos):
+        return ((video.id, list(video.speech[:6])) for video in videos)
+
+    monkeypatch.setattr(model, "predict", read)
+    assert model.caption(features, speech=truth) == truth
+    assert model.caption(features, speech=truth, windows=False) == truth[:6]
+
+
+def test_a_trained_model_finds_in_a_long_video_what_it_finds_in_its_parts(
+    trained_mccl, shared_output
+):
     model = densecue.load(trained_mccl[1])
     records = prepare_shards(load_card("demo"), shared_output).records("val")
-    truth, parts, start = [], [], 0.0
+    truth, alone, parts, start = [], [], [], 0.0
     for video, events in islice(records, 30):
         truth += [Event(start + e.start, start + e.end, e.sentence) for e in events]
+        found = model.caption(video.features, video.duration)
+        alone += [Event(start + e.start, start + e.end, e.sentence) for e in found]
         parts.append(video.features)
         start += video.duration
     features = np.concatenate(parts)
@@ -52,9 +70,9 @@ def test_a_long_video_is_captioned_throughout(trained_mccl, shared_output):
             [any(overlap(e, t) > 0.3 and s == t.sentence for e, s in found) for t in truth]
         )
 
-    events = model.caption(features)
-    ((_, unwindowed),) = model.predict([Video("", start, features)])
-    assert recalled(events) > 0.6 > 0.1 > recalled(unwindowed)
+    events, whole = (model.caption(features, windows=windows) for windows in (True, False))
+    # Beside the same weights on the short videos, so that how well they were trained cancels.
+    assert recalled(events) > 0.65 * recalled(alone) > 6 * recalled(whole)
     assert all(0 <= event.start <= event.end <= start for event in events)
     assert not [
         a for a, b in combinations(events, 2) if a.sentence == b.sentence and overlap(a, b) > 0

@@ -90,3 +90,22 @@ def test_wrong_requests_are_named(tmp_path, monkeypatch, capsys, arguments, summ
         Path("runs/run/summary.json").write_text(json.dumps(summary_of(**summary)))
     assert main(["report", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_edited_page_is_kept_and_training_videos_are_refused(trained_mccl, tmp_path, capsys):
+    as_run(tmp_path / "run", trained_mccl[1])
+    card = Bundle.open(trained_mccl[1]).recipe.dataset
+    videos = json.loads(card.path("train.json").read_text())
+    write_json(tmp_path / "seen.json", dict(list(videos.items())[:2]))
+    command = ["report", "run", "dataset.generator=null", "--output", str(tmp_path)]
+    command.append(f"dataset.splits.val={tmp_path / 'seen.json'}")
+    assert main(command) == 2
+    assert "--allow seen_videos" in capsys.readouterr().err
+
+    command += ["--allow", "seen_videos"]
+    first, again = (Path(densecue_json(capsys, *command)["report"]) for _ in range(2))
+    assert first == again
+    assert "TRAINED ON 2 OF THESE VIDEOS" in Page(first).text("scores")
+    first.write_text("with my notes")
+    assert Path(densecue_json(capsys, *command)["report"]).name == "report-2.html"
+    assert first.read_text() == "with my notes"

@@ -1,6 +1,6 @@
 import pytest
 
-from densecue.report.geometry import Axis, bars, clock, curve_points, shades, time_ticks
+from densecue.report.geometry import bars, clock, curve_points, shades, time_ticks
 from densecue.schema import Event
 
 
@@ -33,11 +33,3 @@ def test_time_ticks_suit_any_length():
 def test_curves_and_shades():
     assert curve_points([0, 1]) == "0.00,100.0 50.00,0.0 100.00,0.0"
     assert shades([0, 0.5, 0.51, 1]) == [(1, 2, 0.5), (3, 1, 1)]
-
-
-def test_axes():
-    assert Axis([1e-5, 1e-3], may_be_log=True).place(1e-4) == 50
-    assert Axis([0.0, 1e-3], may_be_log=True).place(5e-4) == 50
-    assert [label for _, label in Axis([0, 2]).ticks] == ["0", "1", "2"]
-    assert Axis([True, False]).ticks == [(25, "False"), (75, "True")]
-    assert Axis([3.0, 3.0]).ticks == [(50, "3")]

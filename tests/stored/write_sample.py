@@ -47,7 +47,8 @@ def settings_of(family):
 def captions(search, shards):
     model = densecue.load(read_summary(search).bundle_in(search))
     videos = (video for video, _ in shards.records("val"))
-    return [asdict(e) for v in videos for e in model.caption(v.features, v.duration)]
+    found = (model.caption(v.features, v.duration, allow="no_speech") for v in videos)
+    return [asdict(event) for events in found for event in events]
 
 
 def write(sample, scratch):

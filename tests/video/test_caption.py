@@ -85,9 +85,13 @@ def test_good_files_are_written_and_bad_ones_named(caption, features, tmp_path):
     np.save(features / "nan.npy", np.full((5, 64), np.nan))
     (features / "cut.npy").write_text("x")
     error = caption(features, code=2)[1]
-    for problem in ("narrow: the features are 63 wide", "nan: the features hold NaN", "cut.npy"):
+    for problem in ("narrow: its features are 63 wide", "nan: the features hold NaN", "cut.npy"):
         assert problem in error
-    assert sorted(f.stem for f in (tmp_path / "runs" / "captions").iterdir()) == ["a", "b", "c"]
+    assert sorted(f.stem for f in (tmp_path / "runs" / "captions").glob("*.json")) == [
+        "a",
+        "b",
+        "c",
+    ]
 
 
 @pytest.mark.parametrize(("field", "value"), [("encoder", "timm/other"), ("fps", 2)])
@@ -151,10 +155,10 @@ def test_speech_is_read_only_for_a_model_that_was_trained_with_some(
 ):
     (tmp_path / "clip.vtt").write_text("WEBVTT\n\n00:01.000 --> 00:02.000\nHello\n")
     (clip,) = with_subtitles([write_greys(tmp_path / "clip.mp4", 3)])
-    for trained, expected in [(True, (Event(1, 2, "Hello"),)), (False, ())]:
+    for trained, expected in [(True, (Event(1, 2, "Hello"),)), (False, None)]:
         bundle = Bundle.open(bundle_with(encoder=tiny_clip[0], trained_with_speech=trained))
-        assert Reader(bundle, CPU).read(clip)[2] == expected
-        assert Reader(bundle, CPU, speech=["embedded"]).read(clip)[2] == ()
+        assert Reader(bundle, CPU).read(clip).speech == expected
+        assert Reader(bundle, CPU, speech=["embedded"]).read(clip).speech is None
 
 
 def test_one_sentence_repeated_is_warned_of(trained_mccl, arrays, caplog, monkeypatch):
