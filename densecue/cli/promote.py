@@ -1,10 +1,11 @@
 """`densecue promote`."""
 
 import argparse
+from dataclasses import asdict
 
 from densecue.cli import arguments
 from densecue.cli.result import Result
-from densecue.tracking.location import Location
+from densecue.jobs.promote_job import promote
 
 EXAMPLES = """
 densecue promote models:/mccl-youcook2/3
@@ -17,10 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.tracking.registry import promote
-
-    model, before = promote(args.model, Location.of(arguments.output_path(args)))
-    text = f"models:/{model.name}@champion is now version {model.version}."
-    if before not in (None, model.version):
-        text += f" It was version {before}."
-    return Result({"name": model.name, "version": model.version, "previous": before}, text)
+    moved = promote(args.model, args.output)
+    text = f"models:/{moved.name}@champion is now version {moved.version}, until the next promote."
+    if moved.previous not in (None, moved.version):
+        text += f" It was version {moved.previous}."
+    return Result(asdict(moved), text)

@@ -4,13 +4,11 @@ import argparse
 import time
 from collections import Counter
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
 
-from densecue import storage
 from densecue.cli import arguments
+from densecue.cli.jobs import number
 from densecue.cli.result import Result, table
-from densecue.errors import InputError, suggest
+from densecue.jobs.status_job import JobStatus, status
 
 EXAMPLES = """
 densecue status
@@ -24,19 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.runs.standing import job_names, overview
-
-    output = arguments.output_path(args)
-    names, where = job_names(output), storage.address(output)
+    jobs = status(args.name, args.output)
     if args.name:
-        if args.name not in names:
-            hint = suggest(args.name, names) if names else "Name its folder with --output."
-            raise InputError(f"there is no job {args.name} in {where}. {hint}")
-        job = overview(output / args.name)
-        return Result(job, _details(job))
-    jobs = [_overview_or_damage(output / name) for name in names]
+        return Result(jobs[0], _details(jobs[0]))
     if not jobs:
-        return Result({"jobs": []}, f"There is no job in {where}.")
+        return Result({"jobs": []}, f"There is no job in {args.output}.")
     rows = [
         [job["name"], job["command"], job["status"], _progress(job), _best(job), _clock(job)]
         if "runs" in job
@@ -48,16 +38,7 @@ def run(args: argparse.Namespace) -> Result:
     return Result({"jobs": jobs}, "\n\n".join(parts))
 
 
-def _overview_or_damage(folder: Path) -> dict[str, Any]:
-    from densecue.runs.standing import overview
-
-    try:
-        return overview(folder)
-    except InputError as error:
-        return {"name": folder.name, "status": "unreadable", "error": str(error)}
-
-
-def _progress(job: dict[str, Any]) -> str:
+def _progress(job: JobStatus) -> str:
     if job["command"] == "train":
         own = next((run for run in job["runs"] if run["kind"] == "run"), None)
         return f"epoch {own['epochs']} of {own['planned_epochs']}" if own else "-"
@@ -67,15 +48,15 @@ def _progress(job: dict[str, Any]) -> str:
     return f"{over} of {planned} trials" if planned and over <= planned else f"{over} trials"
 
 
-def _best(job: dict[str, Any]) -> str:
+def _best(job: JobStatus) -> str:
     return "-" if job["best"] is None else f"{job['objective']} {job['best']:.2f}"
 
 
-def _clock(job: dict[str, Any]) -> str:
+def _clock(job: JobStatus) -> str:
     return str(timedelta(seconds=round(job["seconds"])))
 
 
-def _details(job: dict[str, Any]) -> str:
+def _details(job: JobStatus) -> str:
     line = f"{job['name']} on {job['dataset']}: {job['status']}, {_progress(job)}."
     if job["status"] == "running" and job["saved"]:
         line += f" Last heard from {job['host']} {time.time() - job['saved']:.0f} s ago."
@@ -87,7 +68,7 @@ def _details(job: dict[str, Any]) -> str:
             run["family"],
             run["status"],
             f"{run['epochs']} of {run['planned_epochs']}",
-            "-" if run["best"] is None else f"{run['best']:.2f}",
+            number(run["best"]),
             run["standing"] or (run["error"] or "").partition("\n")[0][:80],
         ]
         for run in job["runs"]

@@ -2,16 +2,14 @@
 
 import argparse
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 from densecue import storage
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result, table
+from densecue.cli.train import dry_run_result
 from densecue.config.catalog import parse_overrides
-from densecue.families import stages
-from densecue.search.plan import plan_search
-
-_DEMO_FAMILIES = ("mccl", "sali4vid")
 
 EXAMPLES = """
 densecue tune
@@ -32,50 +30,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.jobs.checks import check_recipe
-    from densecue.jobs.starts import require_fitting_start
+    from densecue.jobs.tune_job import tune
 
     space, settings = args.space, args.settings
     if space and "=" in space:
         space, settings = None, [space, *settings]
-    spaces = [space] if space else [f"{family}-demo" for family in _DEMO_FAMILIES]
-    overrides, fit_to_start = parse_overrides(settings), jobs.start_fitter(args)
-    plans = [plan_search(name, overrides, jobs.profiler(args), fit_to_start) for name in spaces]
-    names = [args.name if space or not args.name else f"{args.name}-{p.name}" for p in plans]
-    jobs.check_name(args.name)
-    recipes = []
-    for plan in plans:
-        rows = [row.settings for row in plan.rows if not row.missing_files]
-        known = [plan.trial_recipe(sample) for sample in rows or plan.first_samples()]
-        check_recipe(*known)
-        recipes += known[:1] if rows else known
-    output = arguments.output_folder(args)
-    storage.require_claimable(output)
-    for recipe in recipes:
-        require_fitting_start(stages(recipe)[0], output)
+    options = {name: getattr(args, name) for name in ("name", "retry_failed", "verbose", "dry_run")}
+    result = tune(space, parse_overrides(settings), args.output, **options)
     if args.dry_run:
-        from densecue.cli import dry_run
-
-        return dry_run.of_searches(plans, output)
-
-    from densecue.distributed.cluster import ray_session
-
-    with ray_session(args.verbose):
-        from densecue.jobs.tune_job import tune
-
-        summaries = [
-            tune(plan, output, name, args.retry_failed)
-            for plan, name in zip(plans, names, strict=True)
-        ]
-    closing = jobs.closing_line(output, summaries[-1]["runs_url"])
-    text = "\n\n".join([*map(_describe, summaries), closing])
-    return Result({"searches": summaries}, text)
+        return dry_run_result(asdict(result))
+    closing = jobs.closing_line(storage.output_path(args.output), result.searches[-1]["runs_url"])
+    parts = [*map(_describe, result.searches), closing]
+    return Result(asdict(result), "\n\n".join(parts))
 
 
 def _describe(summary: dict[str, Any]) -> str:
     parts = [jobs.heading(summary), _grid(summary) if summary["table"] else _trials(summary)]
     if summary["spaces"]:
         parts.append(_spaces(summary))
+    if summary["failed"]:
+        lines = [f"  {name}: {cause}" for name, cause in summary["failed"].items()]
+        title = "These failed, so they could not win. --retry-failed trains them again:"
+        parts.append("\n".join([title, *lines]))
     if summary["reruns"]:
         parts.append(_reruns(summary))
     elif not summary["table"]:
@@ -100,21 +76,17 @@ def _spaces(summary: dict[str, Any]) -> str:
     best = f"best {selection['objective']} on {selection['split']}"
     firsts = [f"first trial's {name} on {summary['reporting']['split']}" for name in shown]
     rows = [
-        [
-            row["space"],
-            str(row["trials"]),
-            *(
-                "-" if value is None else f"{value:.2f}"
-                for value in (
-                    row["best_objective"],
-                    *map((row["first_trial_reporting"] or {}).get, shown),
-                )
-            ),
-        ]
+        [row["space"], str(row["trials"]), jobs.number(row["best_objective"])]
+        + [jobs.number((row["first_trial_reporting"] or {}).get(name)) for name in shown]
         for row in summary["spaces"]
     ]
     winner = f"The best model is {summary['family']}, from trial {summary['best_trial']}."
-    return f"{table(['space', 'trials', best, *firsts], rows)}\n{winner}"
+    kept = [
+        f"The best of {row['space']}, from trial {row['kept_trial']}, is kept in {row['bundle']}"
+        for row in summary["spaces"]
+        if row["bundle"]
+    ]
+    return "\n".join([table(["space", "trials", best, *firsts], rows), winner, *kept])
 
 
 def _reruns(summary: dict[str, Any]) -> str:
@@ -147,7 +119,7 @@ def _trials(summary: dict[str, Any]) -> str:
             trial["chosen_by"],
             trial["status"],
             str(trial["epochs"]),
-            "-" if trial["objective"] is None else f"{trial['objective']:.2f}",
+            jobs.number(trial["objective"]),
             *(_brief(trial["settings"].get(name, "-")) for name in settings),
         ]
         for trial in trials

@@ -1,31 +1,49 @@
 """End a job in MLflow: register its best model, and attach its summary. It is safe to repeat."""
 
 import json
+import logging
+from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from densecue import storage
+from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
-from densecue.report.summary_file import SUMMARY
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.jobs.lifecycle import OpenJob
+from densecue.jobs.reporting import on_worker
+from densecue.runs.champion import Verdict, Videos, challenge, objectives
+from densecue.runs.ledger import TOP, Entry
+from densecue.runs.summary_file import SUMMARY
+from densecue.tracking.fetching import cached_bundle
 from densecue.tracking.links import runs_url, save_view
 from densecue.tracking.registry import register
 from densecue.tracking.runs import Run
-from densecue.tracking.uploader import Uploader, reporting_metrics
+from densecue.tracking.uploader import reporting_metrics
+
+logger = logging.getLogger(__name__)
 
 
 def conclude(
-    uploader: Uploader, ledger: Ledger, best: Entry, summary: dict[str, Any], documents: list[Path]
+    job: OpenJob, best: Entry, summary: dict[str, Any], documents: list[Path]
 ) -> dict[str, Any]:
     """The summary with its model."""
-    folder = ledger.bundle(best)
-    assert folder is not None
-    bundle, path = Bundle.open(storage.require(folder)), ledger.folder / SUMMARY
+    uploader, ledger, context = job.uploader, job.ledger, job.context
+    bundle, path = ledger.open_bundle(best), ledger.folder / SUMMARY
+
+    def score(bundles: Sequence[Path], shards: Shards, videos: Videos) -> list[float]:
+        logger.info("Comparing %s with the champion", best.name)
+        return on_worker(partial(objectives, bundles, shards, videos), bundles, job)
+
+    def judge(uri: str, label: str) -> Verdict:
+        holder = Bundle.open(cached_bundle(uri, context.output))
+        return challenge(bundle, holder, label, context.shards, score)
 
     def finish(runs: dict[str, Run]) -> dict[str, Any]:
-        registration = register(uploader.tracker, runs[best.key], bundle)
-        model = {**asdict(registration), "uri": registration.uri, "bundle": storage.address(folder)}
+        registration = register(uploader.tracker, runs[best.key], bundle, judge)
+        model = asdict(registration) | {"uri": registration.uri}
+        model["bundle"] = storage.address(bundle.folder)
         tracker = uploader.tracker
         experiment = tracker.experiment(bundle.recipe.dataset)
         link = runs_url(tracker.location, experiment)
@@ -40,6 +58,7 @@ def conclude(
             metrics |= reporting_metrics("reporting", summary["reporting"]["scores"], best)
             metrics["best_objective"] = best.objective
         top.log_metrics(metrics)
+        top.tag("tokenizer", summary["reporting"]["tokenizer"])
         save_view(tracker.client, experiment)
         for document in (path, *documents):
             top.log_file(document)

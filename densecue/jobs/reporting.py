@@ -1,25 +1,26 @@
-"""Score finished models on the reporting split, which nothing has looked at before."""
+"""Score finished models on a worker: on the reporting split, and against the champion."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from densecue import storage
-from densecue.data.shards import Shards
-from densecue.distributed.resources import wait_until_free
+from densecue.distributed.resources import Allocation, wait_until_free
 from densecue.distributed.tasks import run_task
-from densecue.distributed.trial import TrialContext
 from densecue.inference.windows import cuts_any
-from densecue.runs.ledger import Entry, Ledger
+from densecue.jobs.lifecycle import OpenJob
+from densecue.runs.champion import split_scores
+from densecue.runs.ledger import Entry
 
 logger = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 
-def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, context: TrialContext) -> None:
-    waiting = []
+
+def score_for_reporting(entries: Sequence[Entry], job: OpenJob) -> None:
+    recipe, ledger, context, waiting = job.recipe, job.ledger, job.context, []
     # Validation has scored this split already, unless windows would change its events.
-    recipe = entries[0].recipe
     is_scored = not recipe.validation.tuning_share and not cuts_any(recipe, context.shards)
     for entry in entries:
         if is_scored:
@@ -27,37 +28,24 @@ def score_for_reporting(entries: Sequence[Entry], ledger: Ledger, context: Trial
         elif entry.reporting is None and (bundle := ledger.bundle(entry)):
             waiting.append((entry, bundle))
     if waiting:
-        split = waiting[0][0].recipe.validation.split
+        split, bundles = recipe.validation.split, [bundle for _, bundle in waiting]
         logger.info("Scoring %s on %s", ", ".join(entry.name for entry, _ in waiting), split)
-        wait_until_free(context.allocation, waiting[0][0].recipe.resources.start_timeout)
-        threads = max(1, int(context.allocation.cpus))
-        device = "cuda" if context.allocation.gpus else "cpu"
-        work = partial(_score, [bundle for _, bundle in waiting], context.shards, threads, device)
-        scored = run_task(work, context.allocation, context.output, with_gpu=True)
-        for (entry, _), scores in zip(waiting, scored, strict=True):
+        work = partial(split_scores, bundles, context.shards, split, None)
+        for (entry, _), scores in zip(waiting, on_worker(work, bundles, job), strict=True):
             entry.reporting = scores
     ledger.save()
 
 
-def _score(
-    bundles: list[Path], shards: Shards, threads: int, device: str
-) -> list[dict[str, float]]:
+def on_worker(work: Callable[[str], _Result], bundles: Sequence[Path], job: OpenJob) -> _Result:
+    """Run `work`, which takes a device, in one run's share of the cluster."""
+    context, allocation = job.context, job.context.allocation
+    wait_until_free(allocation, job.recipe.resources.start_timeout)
+    task, needs = partial(_run, work, allocation), [context.shards.folder, *bundles]
+    return run_task(task, allocation, context.output, with_gpu=True, needs=needs)
+
+
+def _run(work: Callable[[str], _Result], allocation: Allocation) -> _Result:
     import torch
 
-    from densecue.inference import evaluation
-    from densecue.inference.bundle import Bundle
-    from densecue.inference.captioner import Captioner
-    from densecue.metrics import Scorer
-
-    torch.set_num_threads(threads)
-    storage.require(shards.folder)
-    opened = [Bundle.open(storage.require(folder)) for folder in bundles]
-    settings, scored = opened[0].recipe.validation, []
-    with Scorer(shards.references(settings.split), settings.protocol, settings.computed) as scorer:
-        for bundle in opened:
-            predictions = evaluation.predict(
-                Captioner(bundle, device), shards.records(settings.split)
-            )
-            values = scorer.score(predictions).values
-            scored.append({name: value for name, value in values.items() if value is not None})
-    return scored
+    torch.set_num_threads(max(1, int(allocation.cpus)))
+    return work("cuda" if allocation.gpus else "cpu")

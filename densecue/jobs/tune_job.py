@@ -1,46 +1,90 @@
 """Run a search, and register its winner."""
 
+from __future__ import annotations
+
 import logging
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from densecue import storage
-from densecue.config.recipe import Recipe
-from densecue.data.shards import Shards
-from densecue.distributed.pruning import Pruner
-from densecue.distributed.resources import allocate, live_nodes
-from densecue.distributed.tuner import run_trials
+from densecue.distributed.cluster import ray_session
 from densecue.errors import DensecueError
-from densecue.jobs.conclusion import conclude
-from densecue.jobs.lifecycle import OpenJob, ending, open_job, with_data
-from densecue.jobs.reporting import score_for_reporting
+from densecue.jobs.checks import JobData, Preflight
+from densecue.jobs.train_job import planned
 from densecue.runs import retries
+from densecue.runs.identity import Request, given_settings
 from densecue.runs.ledger import TOP, Entry
 from densecue.runs.retention import tidy
+from densecue.runs.summary import trial_summaries
 from densecue.search.documents import write_documents
-from densecue.search.first_release import as_begun
-from densecue.search.outcome import rerun_summary, trial_summaries
-from densecue.search.plan import SPACE, SearchPlan
+from densecue.search.outcome import rerun_summary
+from densecue.search.plan import SPACE, SearchPlan, plan_search
 from densecue.search.portfolio import space_summaries
 from densecue.search.ranking import Ranking
-from densecue.search.space_identity import search_identity
-from densecue.search.trial_queue import TrialQueue
+from densecue.search.space_identity import as_begun, search_identity
+
+if TYPE_CHECKING:
+    from densecue.jobs.lifecycle import OpenJob
+    from densecue.search.trial_queue import TrialQueue
 
 logger = logging.getLogger(__name__)
 
+_DEMO_SPACES = ("mccl-demo", "sali4vid-demo")
+
+
+@dataclass(frozen=True)
+class Searches:
+    searches: list[dict[str, Any]]
+    """The summary of each search, or its plan after a dry run."""
+
 
 def tune(
-    plan: SearchPlan, output: Path, name: str | None, retry_failed: bool = False
-) -> dict[str, Any]:
-    def identify(form: SearchPlan, recipe: Recipe, shards: Shards) -> dict[str, Any]:
-        return search_identity(replace(form, recipe=recipe), shards)
+    space: str | None,
+    settings: Mapping[str, Any],
+    output: str | PathLike[str],
+    name: str | None = None,
+    retry_failed: bool = False,
+    verbose: bool = False,
+    dry_run: bool = False,
+) -> Searches:
+    """Search a space, given by name or path, or continue its search. None means the demo's two."""
+    preflight, checked = Preflight(output, name), []
+    for each in [space] if space else _DEMO_SPACES:
+        plan = plan_search(each, settings, preflight.profile, preflight.fit_to_start)
+        rows = [row.settings for row in plan.rows if not row.missing_files]
+        data = preflight.check([plan.trial_recipe(s) for s in rows or plan.first_samples()])
+        plan = replace(plan, recipe=data.located(plan.recipe))
+        own_name = f"{name}-{plan.name}" if name and not space else name
+        given = given_settings("tune_spaces", each, settings)
+        request = Request(own_name, plan.name, search_identity(plan, data.whole), given)
+        checked.append((plan, data, request))
+    if dry_run:
+        return Searches([_planned(plan, data) for plan, data, _ in checked])
+    with ray_session(verbose):
+        return Searches([_run(*each, retry_failed) for each in checked])
+
+
+def _planned(plan: SearchPlan, data: JobData) -> dict[str, Any]:
+    space = plan.space.model_dump(mode="json", exclude_none=True, exclude={"settings"})
+    search = {"name": plan.name, "search": {k: v for k, v in space.items() if v not in ({}, [])}}
+    if plan.parts:
+        return search | {"spaces": [_planned(part, data) for part in plan.parts.values()]}
+    return search | {"first_trial": planned(plan.trial_recipe(plan.first), data)}
+
+
+def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) -> dict[str, Any]:
+    # These import Ray, which must first be imported inside `ray_session`, or MLflow or Optuna.
+    from densecue.distributed.resources import allocate, live_nodes
+    from densecue.jobs.conclusion import conclude
+    from densecue.jobs.lifecycle import ending, open_job
+    from densecue.search.study import STUDY_FILE
+    from densecue.search.trial_queue import TrialQueue
 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
-    plan = as_begun(plan, output, name, lambda p: identify(p, *with_data(p.recipe, output)))
-    with open_job(plan.recipe, allocation, output, name, plan.name, partial(identify, plan)) as job:
-        plan, ledger = replace(plan, recipe=job.recipe), job.ledger
+    with open_job(plan.recipe, data, allocation, request) as job:
+        plan, ledger = as_begun(plan, job.ledger), job.ledger
         top = ledger.begin(
             Entry(
                 key=TOP,
@@ -57,21 +101,27 @@ def tune(
             if not queue.is_done:
                 _search(plan, queue, job)
             winner = _decide(plan, job)
+            if queue.study:
+                storage.publish(ledger.folder / STUDY_FILE)
             summary = job.summary(winner) | {
                 "trials": trial_summaries(ledger, job.run_ids()),
                 "best_trial": winner.number,
                 "reruns": None if plan.rows else rerun_summary(ledger, plan, winner),
                 "importances": queue.study and queue.study.importances(winner.sample.get(SPACE)),
                 "spaces": space_summaries(plan, ledger) or None,
+                "failed": retries.failed_runs(ledger),
             }
             additions, documents = write_documents(plan, ledger, winner, summary)
-            summary = conclude(job.uploader, ledger, winner, summary | additions, documents)
+            summary = conclude(job, winner, summary | additions, documents)
             top.end("finished")
             ledger.save()
             return job.uploader.when_delivered(lambda _: summary)
 
 
 def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
+    from densecue.distributed.pruning import Pruner
+    from densecue.distributed.tuner import run_trials
+
     space, room = plan.space, job.context.allocation.concurrent_runs
     concurrent = min(space.max_concurrent or room, room)
     budget = [f"{space.trials} trials"] * bool(space.trials)
@@ -88,11 +138,12 @@ def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
 
 def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
     """The winner. Only once it is known is anything scored on the reporting split."""
+    from densecue.jobs.reporting import score_for_reporting
+
     ledger, ranking = job.ledger, Ranking(job.ledger, plan.space)
     if not (winner := ranking.winner):
         reason = next((t.error for t in ledger.trials if t.error), "all were stopped early")
         raise DensecueError(f"no trial finished, so no model is registered: {reason}")
-    retries.warn_of_failures(ledger)
     storage.require_undamaged(job.context.shards.folder)
     ledger.state.winner = winner.number
     reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
@@ -101,7 +152,7 @@ def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
         if plan.rows
         else [winner, *(t for t in ranking.firsts if t is not winner)]
     )
-    score_for_reporting([*trials, *reruns], ledger, job.context)
+    score_for_reporting([*trials, *reruns], job)
     for trial in ledger.trials:
         # Its workers may have saved another epoch in the moments before they were stopped.
         if trial.status == "pruned":

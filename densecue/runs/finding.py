@@ -10,31 +10,32 @@ from pathlib import Path
 
 from densecue import storage
 from densecue.errors import DensecueError, InputError, suggest
-from densecue.report.summary_file import SUMMARY, Summary, read_summary
 from densecue.runs.ledger import STATE, TOP, State
 from densecue.runs.standing import current_state, interim_summary
-from densecue.training.job import bundle_damage
+from densecue.runs.summary_file import SUMMARY, Summary, read_summary
+from densecue.training.damage import bundle_damage
 
 PAGE = "report.html"
 _TRIES = 5
 
 
 def summary_and_state(folder: Path) -> tuple[Summary, State | None]:
-    state = current_state(folder) if storage.fetch(folder / STATE) else None
-    top = state and state.entries.get(TOP)
+    stored = current_state(folder)
+    top = stored and stored.entries.get(TOP)
+    has_summary = storage.fetch(folder / SUMMARY)
     # A search that is given more trials still has the summary of its earlier end.
-    if state and (not storage.fetch(folder / SUMMARY) or (top and top.status != "finished")):
-        return interim_summary(folder, state), state
-    return read_summary(folder), state
+    if stored and (not has_summary or (top and top.status != "finished")):
+        return interim_summary(folder, stored), stored
+    return read_summary(folder), stored
 
 
 @contextmanager
 def model_of(folder: Path) -> Iterator[tuple[Summary, State | None, Path]]:
     """A running job deletes its best bundle when it has a better one, so that one is copied."""
     for _ in range(_TRIES):
-        summary, state = summary_and_state(folder)
+        summary, stored = summary_and_state(folder)
         if not summary.is_interim:
-            yield summary, state, summary.bundle_in(folder)
+            yield summary, stored, summary.bundle_in(folder)
             return
         with tempfile.TemporaryDirectory() as scratch:
             try:
@@ -43,7 +44,7 @@ def model_of(folder: Path) -> Iterator[tuple[Summary, State | None, Path]]:
             except (InputError, OSError):
                 copy = None
             if copy and not bundle_damage(copy):
-                yield summary, state, copy
+                yield summary, stored, copy
                 return
         time.sleep(1)
     raise DensecueError(f"{folder.name} replaces its best model too quickly. Try again later.")

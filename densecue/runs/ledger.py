@@ -1,30 +1,43 @@
 """The stored state of a run or a search. All else, MLflow and Optuna included, follows from it."""
 
+import logging
+import re
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from densecue import __version__, storage
-from densecue.config.recipe import Recipe
-from densecue.errors import InputError
+from densecue import storage
+from densecue.config.recipe import Recipe, as_stored
+from densecue.config.settings import flatten
+from densecue.errors import InputError, raise_problems
 from densecue.families import parse_recipe
 from densecue.files import read_versioned
+from densecue.inference.bundle import Bundle
 from densecue.runs.driver import Driver
-from densecue.runs.identity import require_same
+from densecue.runs.identity import SUPPLIED, Request, default_name, differences, is_stored_setting
 from densecue.runs.messages import Activity
 from densecue.training.job import EpochReport, bundle_folder, clear_run
+from densecue.version import __version__
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 STATE = "state.json"
 TOP = ""
 """The key of the job's own entry: the one run of `train`, or the parent of a search's trials."""
 _MOST_ACTIVITIES = 10_000
+# The `auto` rules for these counted other words in version 0.1.
+_RESIZED = (
+    *("prepare.max_words", "prepare.min_word_count", "prepare.concepts.count"),
+    *("prepare.max_target_tokens", "prepare.max_speech_tokens", "model.decoding.max_tokens"),
+)
 
 Status = Literal["running", "finished", "pruned", "failed", "interrupted"]
 
@@ -52,14 +65,21 @@ class Entry(BaseModel):
     """A search's, as it was first given."""
     reporting: dict[str, float] | None = None
     """The kept model's scores on the reporting split."""
+    second_try: Literal["due", "begun"] | None = None
+    """A search trains a run that crashed once more, when nothing else is running."""
     is_tidy: bool = False
     has_bundle: bool = True
     standing: str | None = None
     """How far a running one is, in words."""
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
-        return parse_recipe(self.settings, f"the state of {self.name}")
+        return parse_recipe(as_stored(self.settings), f"the state of {self.name}")
+
+    def as_begun(self, today: Recipe) -> Recipe:
+        """The stored recipe, with what may change between starts taken from today's."""
+        changing = ("dataset", "resources", "allow", "init_from", "init_settings")
+        return self.recipe.model_copy(update={name: getattr(today, name) for name in changing})
 
     @property
     def is_over(self) -> bool:
@@ -89,7 +109,10 @@ class State(BaseModel):
     """Where the job last ran, which tells a copy from its original."""
     begun_by: str | None = None
     """densecue's version. The first release did not record it."""
+    saved_by: str | None = None
     identity: dict[str, Any]
+    given: list[str] | None = None
+    """The settings that the user gave. Version 0.1 did not record them."""
     seconds: float = 0.0
     """Spent so far, over all starts."""
     entries: dict[str, Entry] = Field(default_factory=dict)
@@ -98,6 +121,19 @@ class State(BaseModel):
     """Seconds since 1970."""
     winner: int | None = None
     baseline: dict[str, Any] | None = None
+
+    @property
+    def is_from_another_release(self) -> bool:
+        """Its defaults and shipped files may have been others, so its stored settings count."""
+        return self.begun_by != __version__
+
+    def conflicts(self, identity: dict[str, Any], given: list[str] | None) -> list[str]:
+        """Why a command cannot continue this job."""
+        found = differences(self.identity, identity)
+        if given is None or not self.is_from_another_release:
+            return list(found.values())
+        own = [*given, *(self.given or ())]
+        return [line for name, line in found.items() if not is_stored_setting(name, own)]
 
     def interrupt(self) -> None:
         for entry in self.entries.values():
@@ -114,18 +150,18 @@ class Ledger:
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path, identity: dict[str, Any]) -> Iterator["Ledger"]:
+    def open(
+        cls, folder: Path, identity: dict[str, Any], given: list[str] | None = None
+    ) -> Iterator["Ledger"]:
         """Start the job in `folder`, or continue it. No other process can until the block ends."""
         with storage.claim(folder) as check_claim:
-            ledger = cls(
-                folder,
-                _read(folder, identity) or State(identity=identity, begun_by=__version__),
-                check_claim,
-            )
-            ledger.state.driver = Driver.this_process()
+            stored = _continued(folder, identity, given)
+            stored = stored or State(identity=identity, begun_by=__version__)
+            stored.given = given if stored.given is None else stored.given
+            stored.driver, stored.saved_by = Driver.this_process(), __version__
             # A driver that was killed could not say so.
-            ledger.interrupt()
-            yield ledger
+            stored.interrupt()
+            yield cls(folder, stored, check_claim)
 
     @property
     def seconds(self) -> float:
@@ -156,29 +192,97 @@ class Ledger:
             return None
         return bundle_folder(self.folder / entry.key, entry.best.epoch)
 
+    def open_bundle(self, entry: Entry) -> Bundle:
+        folder = self.bundle(entry)
+        assert folder is not None
+        return Bundle.open(storage.require(folder))
 
-def read_state(path: Path) -> State:
+    def as_begun(self, recipe: Recipe) -> Recipe:
+        """The recipe that the job trains, when a command resolves to this one today."""
+        is_stored = self.state.is_from_another_release
+        return self.state.entries[TOP].as_begun(recipe) if is_stored else recipe
+
+
+def read_state(folder: Path) -> State | None:
+    if not storage.fetch(path := folder / STATE):
+        return None
     try:
         return State.model_validate(read_versioned(path, "job state", FORMAT_VERSION))
     except ValidationError as error:
-        raise InputError(f"{storage.address(path)} is damaged: {error}") from None
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _read(folder: Path, identity: dict[str, Any]) -> State | None:
-    path = folder / STATE
-    if not storage.fetch(path):
+def _continued(folder: Path, identity: dict[str, Any], given: list[str] | None) -> State | None:
+    if not (stored := read_state(folder)):
         if any(not name.startswith(".") for name in storage.names(folder)):
-            raise InputError(
-                f"{storage.address(folder)} holds other files, and no {STATE}. "
-                "Choose another --name."
-            )
+            raise InputError(f"{folder} holds other files, and no {STATE}. Choose another --name.")
         return None
-    state = read_state(path)
-    if state.identity != identity and not any(e.reports for e in state.entries.values()):
+    is_changed = stored.identity != identity or stored.is_from_another_release
+    if is_changed and not any(entry.reports for entry in stored.entries.values()):
         # No epoch was finished, so a corrected command may have the name.
-        for entry in state.entries.values():
+        for entry in stored.entries.values():
             clear_run(folder / entry.key, keep=None)
         return None
-    require_same(state.identity, identity, storage.address(folder))
-    state.identity = identity
-    return state
+    remedy = "Repeat its settings, or choose another --name"
+    if stored.is_from_another_release:
+        remedy = f"Another release of densecue began it, and its results are kept. {remedy}"
+    raise_problems(f"{folder} was started otherwise. {remedy}", stored.conflicts(identity, given))
+    if stored.is_from_another_release:
+        logger.info(
+            "Another release of densecue began %s, which goes on with the settings that it "
+            "stored. For today's, give another --name.",
+            folder,
+        )
+    stored.identity |= {name: v for name, v in identity.items() if name.startswith(SUPPLIED)}
+    return stored
+
+
+def job_folder(output: Path, request: Request) -> Path:
+    """The named folder, the one where the same command ran before, or else a new one."""
+    if request.name:
+        return output / request.name
+    names, name = storage.names(output), default_name(request.stem, request.identity)
+    if name in names and _is_old_model(read_state(output / name)):
+        name = default_name(request.stem, request.identity | {"the release": __version__})
+    if name in names:
+        return output / name
+    pattern = re.escape(request.stem) + "-[0-9a-f]{8}"
+    others = (output / other for other in sorted(names) if re.fullmatch(pattern, other))
+    return next((other for other in others if _is_same_command(other, request)), output / name)
+
+
+def _is_old_model(stored: State | None) -> bool:
+    """Whether another release finished this run. After an upgrade, `train` trains a new one."""
+    if not stored or not (top := stored.entries.get(TOP)):
+        return False
+    return (top.kind, top.status) == ("run", "finished") and stored.saved_by != __version__
+
+
+def _is_same_command(folder: Path, request: Request) -> bool:
+    """Whether the job has another default name only because another release began it."""
+    try:
+        stored = read_state(folder)
+    except InputError:
+        return False  # Another job's damage must not stop this one.
+    if not stored or not stored.is_from_another_release or TOP not in stored.entries:
+        return False
+    if _is_old_model(stored) or stored.conflicts(request.identity, request.given):
+        return False
+    if stored.given is not None:
+        return True
+    # Version 0.1 did not record the user's settings, so any that differs may have been one of them.
+    # Only those that this release has added, holds fixed or sizes otherwise are taken not to be.
+    known = flatten(stored.entries[TOP].settings)
+    found = differences(stored.identity, request.identity).items()
+    held = tuple(f"search.parameters.{setting}." for setting in request.given or ())
+    for name, line in found:
+        setting = name.rpartition("'s ")[2]
+        is_new = name not in stored.identity and setting not in known and "search." not in name
+        if not (is_new or setting.startswith(held) or setting in _RESIZED):
+            logger.info(
+                "%s stored too little to tell whether it is this job: %s. "
+                "Its results are kept, and --name %s continues it with its own settings.",
+                *(folder, line, folder.name),
+            )
+            return False
+    return True

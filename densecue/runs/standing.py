@@ -1,76 +1,46 @@
 """Look at jobs from outside, whether or not they are running. Nothing here writes or locks."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from densecue import storage
 from densecue.errors import InputError
-from densecue.report.curves import Charts, Curve
-from densecue.report.summary_file import Summary
-from densecue.runs.ledger import STATE, TOP, Entry, Ledger, State, read_state
-from densecue.runs.summary import run_summary
+from densecue.runs.ledger import TOP, Entry, Ledger, State, read_state
+from densecue.runs.summary import job_facts, run_summary, trial_summaries
+from densecue.runs.summary_file import Summary
 
 
-def job_names(output: Path) -> list[str]:
-    names = (name for name in storage.names(output) if not name.startswith("."))
-    return sorted(name for name in names if STATE in storage.names(output / name))
+@dataclass(frozen=True)
+class Curve:
+    run: str
+    is_chosen: bool
+    points: Sequence[tuple[int, float]]
+    """Epochs and values."""
 
 
-def current_state(folder: Path) -> State:
-    storage.fetch(folder / STATE)
-    state = read_state(folder / STATE)
-    if state.driver and state.driver.is_gone:
-        state.interrupt()
-    return state
+Charts = dict[str, list[Curve]]
+"""By title."""
 
 
-def leader(state: State) -> Entry | None:
+def current_state(folder: Path) -> State | None:
+    stored = read_state(folder)
+    if stored and stored.driver and stored.driver.is_gone:
+        stored.interrupt()
+    return stored
+
+
+def leader(stored: State) -> Entry | None:
     """The run whose model is the best so far."""
-    runs = [e for e in state.entries.values() if e.kind in ("run", "trial") and e.reports]
-    top = state.entries.get(TOP)
-    if top and top.status == "finished" and state.winner is not None:
-        runs = [entry for entry in runs if entry.number == state.winner]
+    runs = [e for e in stored.entries.values() if e.kind in ("run", "trial") and e.reports]
+    top = stored.entries.get(TOP)
+    if top and top.status == "finished" and stored.winner is not None:
+        runs = [entry for entry in runs if entry.number == stored.winner]
     return max((e for e in runs if e.has_bundle), key=lambda e: e.objective, default=None)
 
 
-def overview(folder: Path) -> dict[str, Any]:
-    """It reads no recipe as a whole, so that a job of a family that is not installed shows too."""
-    state = current_state(folder)
-    top, best = state.entries.get(TOP), leader(state)
-    return {
-        "name": folder.name,
-        "command": "tune" if top and top.kind == "search" else "train",
-        "status": top.status if top else "interrupted",
-        "error": top and top.error,
-        "dataset": top and top.settings["dataset"]["name"],
-        "objective": top and top.settings["validation"]["objective"],
-        "best": best and best.objective,
-        "planned_trials": top and top.space.get("trials"),
-        "seconds": state.seconds,
-        "saved": state.saved,
-        "host": state.driver and state.driver.host,
-        "runs": [_run(entry) for entry in state.entries.values() if entry.kind != "search"],
-    }
-
-
-def _run(entry: Entry) -> dict[str, Any]:
-    train = entry.settings["train"]
-    return {
-        "name": entry.name,
-        "kind": entry.kind,
-        "family": entry.settings["family"],
-        "status": entry.status,
-        "epochs": len(entry.reports),
-        "planned_epochs": train["stop_after"] or train["epochs"],
-        "best": entry.objective if entry.reports else None,
-        "standing": entry.standing,
-        "error": entry.error,
-    }
-
-
-def learning_curves(state: State, chosen_trial: int | None) -> Charts:
+def learning_curves(stored: State, chosen_trial: int | None) -> Charts:
     """Of the run or the trials. Only the losses of one family share a scale."""
-    runs = [e for e in state.entries.values() if e.kind in ("run", "trial") and e.reports]
+    runs = [e for e in stored.entries.values() if e.kind in ("run", "trial") and e.reports]
     chosen = next((e for e in runs if e.kind == "run" or e.number == chosen_trial), None)
     if chosen is None:
         return {}
@@ -90,34 +60,12 @@ def learning_curves(state: State, chosen_trial: int | None) -> Charts:
     }
 
 
-def interim_summary(folder: Path, state: State) -> Summary:
+def interim_summary(folder: Path, stored: State) -> Summary:
     """What a report needs of a job that has not ended, with the best model so far."""
-    if (best := leader(state)) is None:
-        raise InputError(f"{storage.address(folder)} has not finished an epoch of a model yet")
-    ledger, recipe = Ledger(folder, state, lambda: None), best.recipe
-    validation = recipe.validation
-    values = {
-        "name": folder.name,
-        "folder": storage.address(folder),
-        "family": recipe.family,
-        "dataset": recipe.dataset.name,
-        "synthetic": recipe.dataset.synthetic,
-        "selection": {
-            "split": validation.selection_split,
-            "objective": validation.objective,
-            "protocol": validation.protocol,
-            "true_segments": recipe.needs_segments,
-        },
-        "baseline": state.baseline,
-        **run_summary(ledger, best, {}),
-        "run_id": "",
-        "is_interim": True,
-    }
+    if (best := leader(stored)) is None:
+        raise InputError(f"{folder} has not finished an epoch of a model yet")
+    ledger = Ledger(folder, stored, lambda: None)
+    values = job_facts(ledger, best) | run_summary(ledger, best, {})
     if ledger.trials:
-        values["best_trial"] = best.number
-        values["trials"] = [
-            {"number": t.number, "chosen_by": t.origin, "settings": t.sample}
-            | run_summary(ledger, t, {})
-            for t in ledger.trials
-        ]
-    return Summary.model_validate(values)
+        values |= {"best_trial": best.number, "trials": trial_summaries(ledger, {})}
+    return Summary.model_validate(values | {"run_id": "", "is_interim": True})

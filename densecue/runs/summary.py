@@ -7,25 +7,21 @@ from densecue import storage
 from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe, Validation
 from densecue.data.shards import Shards
-from densecue.inference.bundle import Bundle
-from densecue.report.summary_file import FORMAT_VERSION
+from densecue.metrics import choose_tokenizer
 from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.summary_file import FORMAT_VERSION
 
 
-def job_summary(
-    ledger: Ledger, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
-) -> dict[str, Any]:
-    validation = recipe.validation
-    selects = best.key != TOP or recipe.keeps_best_epoch
+def job_facts(ledger: Ledger, best: Entry) -> dict[str, Any]:
+    """What is known before the job ends."""
+    recipe, validation = best.recipe, best.recipe.validation
     return {
         "format_version": FORMAT_VERSION,
         "name": ledger.folder.name,
         "folder": storage.address(ledger.folder),
-        "family": best.recipe.family,
+        "family": recipe.family,
         "dataset": recipe.dataset.name,
         "synthetic": recipe.dataset.synthetic,
-        "data_fingerprint": shards.fingerprint,
-        "run_id": run_ids.get(TOP),
         "selection": {
             "split": validation.selection_split,
             "tuning_share": validation.tuning_share,
@@ -33,14 +29,26 @@ def job_summary(
             "protocol": validation.protocol,
             "true_segments": recipe.needs_segments,
         },
+        "baseline": ledger.state.baseline,
+    }
+
+
+def job_summary(
+    ledger: Ledger, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
+) -> dict[str, Any]:
+    validation = recipe.validation
+    fitted = ledger.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
+    return job_facts(ledger, best) | {
+        "data_fingerprint": shards.fingerprint,
+        "run_id": run_ids.get(TOP),
         "reporting": {
             "split": validation.split,
             "scores": best.reporting,
-            "is_selection_split": selects and not validation.tuning_share,
+            "tokenizer": choose_tokenizer(shards.references(validation.split)),
+            "is_selection_split": validation.select_on_report,
         },
-        "baseline": ledger.state.baseline,
         "loses_to": _losses(best.reporting or {}, ledger.state.baseline or {}, validation),
-        "fitted_decoding": _fitted_decoding(ledger, best),
+        "fitted_decoding": fitted and fitted.model_dump(exclude={"fit"}),
     }
 
 
@@ -48,22 +56,24 @@ def _losses(
     scores: dict[str, float], baseline: dict[str, Any], validation: Validation
 ) -> dict[str, list[str]]:
     """For each baseline, those of CIDEr, F1 and the objective's metrics that it does as well in."""
-    rivals = {"blind guess": baseline.get("scores"), "linear probe": baseline.get("probe")}
+    baselines = {"blind guess": baseline.get("scores"), "linear probe": baseline.get("probe")}
     metrics = dict.fromkeys(["cider", "f1", *objective_weights(validation.objective)])
     losses = {
         name: [
-            m for m in metrics if m in scores and scores[m] <= rival[validation.split].get(m, -1)
+            m for m in metrics if m in scores and scores[m] <= theirs[validation.split].get(m, -1)
         ]
-        for name, rival in rivals.items()
-        if rival
+        for name, theirs in baselines.items()
+        if theirs
     }
     return {name: lost for name, lost in losses.items() if lost}
 
 
-def _fitted_decoding(ledger: Ledger, best: Entry) -> dict[str, Any] | None:
-    if not (best.recipe.decoding.fit and (folder := ledger.bundle(best))):
-        return None
-    return Bundle.open(storage.require(folder)).recipe.decoding.model_dump(exclude={"fit"})
+def trial_summaries(ledger: Ledger, run_ids: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [
+        {"number": trial.number, "chosen_by": trial.origin, "settings": trial.sample}
+        | run_summary(ledger, trial, run_ids)
+        for trial in ledger.trials
+    ]
 
 
 def run_summary(ledger: Ledger, entry: Entry, run_ids: Mapping[str, str]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from densecue import storage
 from densecue.config.objective import objective_value
-from densecue.inference.bundle import Bundle
 from densecue.runs.ledger import Entry, Ledger
 from densecue.search import grid
 from densecue.search.plan import SPACE, SearchPlan
@@ -16,9 +15,7 @@ def write_documents(
     plan: SearchPlan, ledger: Ledger, winner: Entry, summary: dict[str, Any]
 ) -> tuple[dict[str, Any], list[Path]]:
     """What they add to the summary, and their paths."""
-    bundle = ledger.bundle(winner)
-    assert bundle is not None
-    opened = Bundle.open(storage.require(bundle))
+    opened = ledger.open_bundle(winner)
     epochs = [*opened.training["earlier_epochs"], opened.training["epoch"]]
     # With the decoding as it was fitted, since the new run holds out no video to fit it on.
     recipe = plan.trial_recipe(winner.sample).model_copy(

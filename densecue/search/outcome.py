@@ -1,24 +1,14 @@
 """A search's part of `summary.json`: its trials, its reruns, and the verdict on noise."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from densecue.config.objective import objective_value
 from densecue.runs.ledger import Entry, Ledger
-from densecue.runs.summary import run_summary
 from densecue.search.plan import SearchPlan
 from densecue.search.ranking import Ranking, Spread, difference_interval, spreads
 
 _FIRST = "the paper's setting (trial 0, the recipe as given)"
-
-
-def trial_summaries(ledger: Ledger, run_ids: Mapping[str, str]) -> list[dict[str, Any]]:
-    return [
-        {"number": trial.number, "chosen_by": trial.origin, "settings": trial.sample}
-        | run_summary(ledger, trial, run_ids)
-        for trial in ledger.trials
-    ]
 
 
 def rerun_summary(ledger: Ledger, plan: SearchPlan, winner: Entry) -> dict[str, Any] | None:

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from densecue.config.card import Card
-from densecue.config.recipe import Recipe, recipe_values
+from densecue.config.recipe import TUNING_SHARE, Recipe, recipe_values
 from densecue.config.settings import flatten, lookup, merge
 from densecue.config.space import Parameter, Space, SpaceFile, load_space
 from densecue.errors import InputError, suggest
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # Trials compare only on the same data and measure, and all take one share of the cluster.
-_FIXED = ("family", "dataset", "validation", "resources", "init_from")
-_TUNING_SHARE = 0.15
+_FIXED = ("family", "dataset", "validation", "resources", "init_from", "allow")
 SPACE = "space"
 """The key in a sample that names its space, in a search over several."""
 
@@ -65,8 +65,14 @@ class SearchPlan:
             recipe = self.parts[sample[SPACE]].trial_recipe(own)
             return recipe.model_copy(update={"dataset": self.recipe.dataset})
         described = ", ".join(f"{name}={value}" for name, value in sample.items())
-        source = f"search space {self.name} at {described}"
-        return parse_recipe(merge(self.recipe.to_json(), sample), source)
+        if (key := repr(sample)) not in self._recipes:
+            source = f"search space {self.name} at {described}"
+            self._recipes[key] = parse_recipe(merge(self.recipe.to_json(), sample), source)
+        return self._recipes[key]
+
+    @cached_property
+    def _recipes(self) -> dict[str, Recipe]:
+        return {}
 
     @property
     def most_epochs(self) -> int:
@@ -86,14 +92,40 @@ def plan_search(
         values, source = fit_to_start(_recipe_values(file)), f"recipe {file.space.recipe}"
         return parse_recipe(sized_values(values, source, profile_of), source)
 
-    file = load_space(name, overrides)
+    file = _space_file(name, overrides)
     return _with_parts(file, recipe_of) if file.space.spaces else _plan(name, file, recipe_of(file))
+
+
+def _space_file(name: str, overrides: Mapping[str, Any], beside: Path | None = None) -> SpaceFile:
+    """A setting that the user gives is held fixed, unless they also give values to search."""
+    file, given = load_space(name, overrides, beside), flatten(overrides)
+    held = [
+        setting
+        for setting in file.space.parameters
+        if setting in given
+        and not any(f"{key}.".startswith(f"search.parameters.{setting}.") for key in given)
+    ]
+    if held:
+        logger.info("%s holds %s at your value, and searches the rest", name, ", ".join(held))
+    if held and len(held) == len(file.space.parameters):
+        raise InputError(
+            f"search space {name}: your settings hold all that it searches fixed. "
+            "Use densecue train, or add search.parameters."
+        )
+    searched = {key: value for key, value in file.space.parameters.items() if key not in held}
+    return replace(file, space=file.space.model_copy(update={"parameters": searched}))
 
 
 def _recipe_values(file: SpaceFile) -> dict[str, Any]:
     space = file.space
     values = recipe_values(space.recipe, space.settings, file.overrides, beside=file.path)
-    return merge({"validation": {"tuning_share": _TUNING_SHARE}}, values)
+    # A search always selects, so to hold nothing out is to ask for the reporting split.
+    given = flatten(values)
+    on_report = (
+        given.get("validation.select_on_report") or given.get("validation.tuning_share") == 0
+    )
+    defaults = {"select_on_report": True} if on_report else {"tuning_share": TUNING_SHARE}
+    return merge({"validation": defaults}, values)
 
 
 def _with_parts(file: SpaceFile, recipe_of: Callable[[SpaceFile], Recipe]) -> SearchPlan:
@@ -104,7 +136,7 @@ def _with_parts(file: SpaceFile, recipe_of: Callable[[SpaceFile], Recipe]) -> Se
     shared = {key: value for key, value in given.items() if key.partition(".")[0] not in stems}
     for stem, part in stems.items():
         own = {k.removeprefix(f"{stem}."): v for k, v in given.items() if k.startswith(f"{stem}.")}
-        part_file = load_space(part, shared | own, file.path)
+        part_file = _space_file(part, shared | own, file.path)
         if not part_file.space.parameters:
             raise InputError(f"search space {name}: {part} has no parameters to search")
         values = _recipe_values(part_file)
@@ -135,7 +167,7 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
         if setting.partition(".")[0] in _FIXED:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
     if space.rows:
-        return _with_rows(plan)
+        return with_rows(plan)
     corners: list[Recipe] = []
     for setting, parameter in space.parameters.items():
         for value in parameter.extremes:
@@ -153,17 +185,11 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
                 f"search space {name}: the first trial's {setting}={first} lies outside the values "
                 f"searched. To hold it fixed, add search.parameters.{setting}=null."
             )
-        if setting in file.overrides:
-            logger.warning(
-                "%s is searched, so only the first trial takes your value. "
-                "To hold it fixed, add search.parameters.%s=null.",
-                *(setting, setting),
-            )
         plan.first[setting] = first
     return plan
 
 
-def _with_rows(plan: SearchPlan) -> SearchPlan:
+def with_rows(plan: SearchPlan) -> SearchPlan:
     files, rows = plan.space.files, []
     unused = set(files)
     for label, changes in plan.space.rows.items():
@@ -193,7 +219,7 @@ def _with_effect(
     kept = {}
     for setting, parameter in parameters.items():
         if all(f"{setting}.".startswith(names) for names in unused):
-            logger.warning("%s has no effect with these settings, so it is not searched", setting)
+            logger.info("%s has no effect with these settings, so it is not searched", setting)
         else:
             kept[setting] = parameter
     return kept

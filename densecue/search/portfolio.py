@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from densecue import storage
 from densecue.runs.ledger import Entry, Ledger
 from densecue.search.plan import SPACE, SearchPlan
+from densecue.search.ranking import Ranking
 
 # A space at 90% of the leader's score gets 0.43 of its trials, and one at 70% gets 0.06.
 _GREED = 8
@@ -34,12 +36,17 @@ def next_space(plan: SearchPlan, ledger: Ledger) -> str | None:
 
 
 def space_summaries(plan: SearchPlan, ledger: Ledger) -> list[dict[str, Any]]:
+    ranking = Ranking(ledger, plan.space)
+    kept = ranking.leaders | ({w.sample[SPACE]: w} if plan.parts and (w := ranking.winner) else {})
+    folders = {space: ledger.bundle(trial) for space, trial in kept.items()}
     return [
         {
             "space": space,
             "family": part.recipe.family,
             "trials": len(trials),
             "best_objective": _best_objective(trials),
+            "kept_trial": kept[space].number if space in kept else None,
+            "bundle": (folder := folders.get(space)) and storage.address(folder),
             "first_trial": trials[0].number,
             "first_trial_reporting": trials[0].reporting,
         }

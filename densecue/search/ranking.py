@@ -8,6 +8,7 @@ from typing import Any
 
 from densecue.config.space import Space
 from densecue.runs.ledger import Entry, Ledger
+from densecue.search.plan import SPACE
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,19 @@ class Ranking:
 
     @property
     def wanted(self) -> list[Entry]:
-        """The runs whose bundles may still be registered or scored."""
+        """The runs whose bundles are kept, or may still be registered or scored."""
         candidates = self.candidates
         reruns = (entry for trial in candidates for entry in self.reruns(trial))
-        return [*candidates, *(e for e in (*reruns, *self.firsts) if e.reporting is None)]
+        unscored = (entry for entry in (*reruns, *self.firsts) if entry.reporting is None)
+        return [*candidates, *self.leaders.values(), *unscored]
+
+    @property
+    def leaders(self) -> dict[str, Entry]:
+        """In a search over several spaces, the best trial of each, by the space's name."""
+        trials = self._ledger.trials if self._space.spaces else []
+        kept = [trial for trial in trials if trial.status == "finished" and trial.has_bundle]
+        best_first = sorted(kept, key=lambda trial: -trial.objective)
+        return {trial.sample[SPACE]: trial for trial in reversed(best_first)}
 
     @property
     def firsts(self) -> list[Entry]:

@@ -10,7 +10,6 @@ from optuna import distributions
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from densecue import storage
 from densecue.config.space import Parameter
 from densecue.runs.ledger import Entry, Ledger
 from densecue.search.plan import SPACE, SearchPlan
@@ -58,7 +57,6 @@ class Study:
             else:
                 self._study.enqueue_trial(_parameters(trial.sample))
                 self._open[trial.number] = self._study.ask(self._space(trial.sample.get(SPACE)))
-        storage.publish(self._file)
 
     def _space(self, part: str | None) -> dict[str, distributions.BaseDistribution]:
         if part is None:
@@ -108,7 +106,6 @@ class Study:
             asked.report(report.best_objective, report.epoch)
         value = trial.objective if trial.status == "finished" else None
         self._study.tell(asked, value, _STATES[trial.status])
-        storage.publish(self._file)
 
     def importances(self, part: str | None = None) -> dict[str, float] | None:
         """By PED-ANOVA, which needs only ranks. So pruned trials count too, below the finished."""

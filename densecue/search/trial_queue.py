@@ -1,4 +1,4 @@
-"""What a search trains next: trials that were cut short, then new trials, then the reruns."""
+"""What a search trains next: trials that were cut short, new trials, crashes, and reruns."""
 
 import logging
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from typing import Any
 from densecue import progress
 from densecue.config.recipe import Recipe
 from densecue.errors import DensecueError, HaltError, InputError
+from densecue.runs import retries
 from densecue.runs.ledger import Entry, Ledger
 from densecue.runs.retention import tidy
-from densecue.runs.retries import halt_if_failing_alike
 from densecue.search.grid import trial_of
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.portfolio import next_space
@@ -31,7 +31,7 @@ class TrialQueue:
         """Whether nothing is left to start, now or once the running trials have ended."""
         if self._has_new_trial() or not all(trial.is_over for trial in self._ledger.trials):
             return False
-        return next(self._reruns(), None) is None
+        return not retries.next_second_try(self._ledger) and next(self._reruns(), None) is None
 
     def start_next(self) -> Entry | None:
         """None while the reruns wait for the last trials, or new trials for a first score."""
@@ -40,8 +40,22 @@ class TrialQueue:
         if entry is None and self._has_new_trial():
             entry = self._new_trial()
         if entry is None and all(trial.is_over for trial in trials):
-            entry = next(self._reruns(), None)
+            entry = self._after_the_trials()
         return entry and self._ledger.begin(entry)
+
+    def _after_the_trials(self) -> Entry | None:
+        crashed = retries.next_second_try(self._ledger)
+        running = [e for e in self._ledger.state.entries.values() if e.status == "running"]
+        running = [entry for entry in running if entry.kind == "rerun"]
+        if crashed is None:
+            is_taken = any(entry.second_try for entry in running)
+            return None if is_taken else next(self._reruns(), None)
+        if running:
+            return None
+        retries.reopen_crashed(self._ledger, crashed)
+        # Optuna cannot reopen a trial, so its study is written again.
+        self.study = self.study and Study(self._plan, self._ledger)
+        return crashed
 
     def recipe(self, entry: Entry) -> Recipe:
         """From the plan, since resources and paths may have changed since the entry was stored."""
@@ -57,11 +71,14 @@ class TrialQueue:
         logger.info("%s: %s%s", entry.name, entry.status, reason)
         if self.study and entry.kind == "trial":
             self.study.tell(entry)
+        retries.note_crash(entry, error)
         tidy(self._ledger, Ranking(self._ledger, self._plan.space).wanted)
-        self._outcomes.append(error)
         self.show_progress()
-        if error:
-            halt_if_failing_alike(self._ledger, self._outcomes)
+        # Second tries follow each other, so their failures would always seem to come in a row.
+        if entry.second_try != "begun":
+            self._outcomes.append(error)
+            if error:
+                retries.halt_if_failing_alike(self._ledger, self._outcomes)
 
     def show_progress(self) -> None:
         space, trials = self._plan.space, self._ledger.trials

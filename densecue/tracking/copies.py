@@ -2,12 +2,9 @@
 
 import os
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 from densecue import storage
-from densecue.errors import InputError
-from densecue.report.summary_file import SUMMARY, read_summary
 from densecue.runs.ledger import STATE, Ledger
 from densecue.tracking.location import Location
 
@@ -25,11 +22,7 @@ def shares_runs(folder: Path, began_at: str, location: Location) -> bool:
 
 def part_from_original(ledger: Ledger, location: Location) -> None:
     """A copy gets runs of its own. A job that was moved keeps those that it had."""
-    state = ledger.state
-    # Older releases noted the folder only in the summary.
-    if state.folder is None and storage.fetch(ledger.folder / SUMMARY):
-        with suppress(InputError):
-            state.folder = read_summary(ledger.folder).folder
-    if state.folder and shares_runs(ledger.folder, state.folder, location):
-        state.id = uuid.uuid4().hex
-    state.folder = storage.address(ledger.folder)
+    stored = ledger.state
+    if stored.folder and shares_runs(ledger.folder, stored.folder, location):
+        stored.id = uuid.uuid4().hex
+    stored.folder = storage.address(ledger.folder)

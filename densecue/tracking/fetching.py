@@ -4,12 +4,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from densecue import storage
 from densecue.config.recipe import MODEL_URIS
 from densecue.errors import InputError
+from densecue.files import fingerprint_path
 from densecue.inference.bundle import INDEX, Bundle
 from densecue.tracking import keep_mlflow_quiet
 from densecue.tracking.location import Location
@@ -35,6 +37,14 @@ def opened_bundle(model: str | PathLike[str], output: Path) -> Iterator[Bundle]:
         yield Bundle.open(_bundle_within(scratch))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def cached_bundle(uri: str, output: Path) -> Path:
+    """In the cache, where every node finds it, and no later move of an alias changes it."""
+    with opened_bundle(uri, output) as bundle:
+        folder = output / "cache" / "models" / fingerprint_path(bundle.folder)
+        copy = partial(shutil.copytree, bundle.folder, dirs_exist_ok=True)
+        return storage.cached(folder, copy)
 
 
 def _bundle_within(folder: Path) -> Path:

@@ -25,11 +25,7 @@ def runs_url(location: Location, experiment: str, port: int = PORT) -> str:
 
 def save_view(client: MlflowClient, experiment: str) -> None:
     runs = client.search_runs([experiment], max_results=_LATEST_RUNS)
-    logged = sorted({name for run in runs for name in run.data.metrics})
-    # Runs of older releases have only the long names.
-    scores = list(filter(_HEADLINE.fullmatch, logged)) or [
-        n for n in logged if n.startswith("reporting/") and n.endswith(MAIN_SCORES)
-    ]
+    scores = sorted({n for run in runs for n in run.data.metrics if _HEADLINE.fullmatch(n)})
     columns = ["attributes.`Source`", _OBJECTIVE, *(f"metrics.`{name}`" for name in scores)]
     columns += ["tags.`family`", "tags.`protocol`"]
     view = {"orderByKey": _OBJECTIVE, "orderByAsc": False, "selectedColumns": columns}
@@ -37,7 +33,7 @@ def save_view(client: MlflowClient, experiment: str) -> None:
 
 
 def experiment_links(client: MlflowClient, location: Location, port: int) -> dict[str, str]:
-    """For each data set. One from an older release gets its view here."""
+    """For each data set."""
     links = {}
     for experiment in client.search_experiments(order_by=["name"]):
         number = experiment.experiment_id

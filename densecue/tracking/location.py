@@ -59,7 +59,7 @@ class Location:
             return self.shown
         return f"densecue ui --output {shlex.quote(storage.address(self.output))}"
 
-    def server_command(self, port: int, login: bool = False) -> list[str]:
+    def server_command(self, port: int, login: bool = True) -> list[str]:
         """MLflow's own server on this store, reachable from this machine only."""
         options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
         options += ["--app-name", "basic-auth"] if login else []

@@ -34,6 +34,8 @@ def new_login(folder: Path) -> Login:
     settings = folder / "auth.ini"
     settings.write_text(
         f"[mlflow]\ndefault_permission = NO_PERMISSIONS\ndatabase_uri = sqlite:///{users}\n"
+        # Otherwise each of a page's many requests waits for a slow password hash.
+        "auth_cache_ttl_seconds = 600\n"
     )
     environment = {
         "MLFLOW_AUTH_CONFIG_PATH": str(settings),

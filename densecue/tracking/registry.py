@@ -4,22 +4,29 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from warnings import catch_warnings, filterwarnings
 
 import mlflow
 from filelock import FileLock
+from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 import densecue
 from densecue import plugins
-from densecue.errors import InputError, without_secrets
+from densecue.config.recipe import Recipe
+from densecue.errors import CrashError, InputError, without_secrets
 from densecue.inference.bundle import Bundle
+from densecue.runs.champion import Verdict
 from densecue.tracking.location import Location
 from densecue.tracking.runs import (
     Run,
@@ -35,20 +42,11 @@ CHAMPION = "champion"
 _WON, _REASON = "became_champion", "champion_reason"
 _BY_HAND = "it was promoted"
 
-# What prediction imports. densecue itself travels inside the model.
-_REQUIREMENTS = (
-    *("mlflow", "torch", "transformers", "faiss-cpu", "faiss-gpu", "numpy", "scipy"),
-    *("safetensors", "pydantic", "pyyaml", "pyarrow", "filelock"),
-    *("av", "pillow", "timm", "open_clip_torch", "torchvision"),
-)
-# Scores compare only where all of these agree.
-_SELECTION = {
-    "references_fingerprint": "selection split",
-    "objective": "objective",
-    "protocol": "protocol",
-    "segments": "source of segments",
-    "synthetic": "kind of data (synthetic or real)",
-}
+# Only `distributed` and `search` import these, and a model uses neither.
+_FOR_TRAINING_ALONE = ("ray", "optuna")
+
+Judge = Callable[[str, str], Verdict]
+"""Takes the champion's URI, and its name in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -79,29 +77,69 @@ def _as_default_store(location: Location) -> Iterator[None]:
             os.environ["MLFLOW_TRACKING_URI"] = variable
 
 
-def register(tracker: Tracker, run: Run, bundle: Bundle) -> Registration:
+def register(tracker: Tracker, run: Run, bundle: Bundle, judge: Judge) -> Registration:
     """A run has one version at most. If an earlier try was cut short, this one completes it."""
     client, name = tracker.client, bundle.recipe.model_name
-    with FileLock(tracker.location.output / ".registry.lock"), _as_default_store(tracker.location):
-        found = client.search_model_versions(f"name = '{name}' and run_id = '{run.id}'")
-        version = found[0] if found else _create_version(tracker, run, bundle)
-        number, tags = str(version.version), client.get_model_version(name, version.version).tags
-        # Read last: the lock holds only for this output folder, and MLflow has no atomic swap.
-        holder = str(client.get_registered_model(name).aliases.get(CHAMPION, ""))
-        if _REASON in tags or holder == number:
-            reason = tags.get(_REASON, "it has held the alias since it was registered")
-            if tags.get(_WON) == "true" and holder != number:
-                reason = "the alias has been moved since it was registered"
+    lock = FileLock(tracker.location.output / ".registry.lock")
+    with lock, _as_default_store(tracker.location):
+        found = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]
+        number = str((found[0] if found else _create_version(tracker, run, bundle)).version)
+    while True:
+        holder, tags = _holder(client, name), client.get_model_version(name, number).tags
+        if _REASON in tags:
+            reason = _standing(tags, number, holder)
             return Registration(name, int(number), holder == number, reason)
-        wins, reason = True, "no version held it"
-        if holder:
-            held = client.get_model_version(name, holder).tags
-            wins, reason = _challenge(tags, held, f"version {holder}")
-        if wins:
-            client.set_registered_model_alias(name, CHAMPION, number)
-        client.set_model_version_tag(name, number, _WON, str(wins).lower())
-        client.set_model_version_tag(name, number, _REASON, reason)
-    return Registration(name, int(number), wins, reason)
+        label = f"version {holder}"
+        if holder in (None, number):
+            verdict = Verdict(True, "no version held it")
+        elif _is_promoted(client, name, holder):
+            verdict = Verdict(False, f"{label} was promoted, which holds until the next promote")
+        else:
+            try:
+                verdict = judge(f"models:/{name}/{holder}", label)
+            except (CrashError, InputError) as error:
+                # Nothing is recorded, so repeating the command compares the two again.
+                reason = f"it could not be compared with {label}: {describe(error).rstrip('.')}"
+                return Registration(name, int(number), False, reason)
+        with lock:
+            # A promote, or another job, may have come while the models were scored.
+            if holder != _holder(client, name):
+                continue
+            if verdict.wins and holder not in (None, number) and _is_promoted(client, name, holder):
+                continue
+            _record(client, name, number, holder, verdict)
+        return Registration(name, int(number), verdict.wins, verdict.reason)
+
+
+def _holder(client: MlflowClient, name: str) -> str | None:
+    number = client.get_registered_model(name).aliases.get(CHAMPION)
+    return None if number is None else str(number)
+
+
+def _is_promoted(client: MlflowClient, name: str, holder: str | None) -> bool:
+    """Whether a person gave it the alias: by `promote`, or in MLflow after it had lost."""
+    tags = client.get_model_version(name, str(holder)).tags
+    return tags.get(_REASON) == _BY_HAND or tags.get(_WON) == "false"
+
+
+def _standing(tags: Mapping[str, str], number: str, holder: str | None) -> str:
+    """The reason for a version whose turn has passed."""
+    if (tags.get(_WON) == "true") == (holder == number):
+        return tags[_REASON]
+    return _BY_HAND if holder == number else "the alias has been moved since it was registered"
+
+
+def _record(
+    client: MlflowClient, name: str, number: str, holder: str | None, verdict: Verdict
+) -> None:
+    verdicts = {number: verdict}
+    if verdict.wins:
+        client.set_registered_model_alias(name, CHAMPION, number)
+        if holder not in (None, number):
+            verdicts[str(holder)] = Verdict(False, f"version {number} has taken the alias from it")
+    for version, each in verdicts.items():
+        client.set_model_version_tag(name, version, _WON, str(each.wins).lower())
+        client.set_model_version_tag(name, version, _REASON, each.reason)
 
 
 def _create_version(tracker: Tracker, run: Run, bundle: Bundle) -> ModelVersion:
@@ -129,31 +167,33 @@ def _create_version(tracker: Tracker, run: Run, bundle: Bundle) -> ModelVersion:
     )
 
 
-def _challenge(new: Mapping[str, str], old: Mapping[str, str], holder: str) -> tuple[bool, str]:
-    differences = [
-        f"{meaning} ({old.get(tag, 'not recorded')}, against {new[tag]} here)"
-        for tag, meaning in _SELECTION.items()
-        if old.get(tag) != new[tag]
-    ]
-    if differences or "score" not in old:
-        other = " and another ".join(differences or ["method"])
-        return False, f"{holder} was chosen with another {other}, so the scores do not compare"
-    score, best = float(new["score"]), float(old["score"])
-    verb = "beats" if score > best else "does not beat"
-    measure = f"{new['objective']} ({new['protocol']} protocol)"
-    return score > best, f"{measure} of {score:.2f} {verb} the {best:.2f} of {holder}"
+def requirements(recipe: Recipe) -> list[str]:
+    """densecue's own dependencies at their installed versions. Its code travels in the model."""
+    # A source tree that Ray has shipped is not installed, and an editable install may be stale.
+    project = Path(densecue.__file__).parents[1] / "pyproject.toml"
+    own = tomllib.loads(project.read_text("utf-8")).get("project", {}) if project.is_file() else {}
+    lines = own["dependencies"] if own.get("name") == "densecue" else metadata.requires("densecue")
+    added = plugins.distributions(plugins.FAMILIES, recipe.family)
+    added += plugins.distributions(plugins.ADDED_METRICS, *recipe.validation.computed)
+    pinned = []
+    # Each release of torchvision, which timm needs, fits only one of torch.
+    for needed in map(Requirement, dict.fromkeys([*(lines or ()), "torchvision", *added])):
+        if needed.name in _FOR_TRAINING_ALONE or (needed.marker and not needed.marker.evaluate()):
+            continue
+        # A local label such as +cpu names a build that package indexes do not have.
+        version = installed_versions(needed.name).get(needed.name, "").partition("+")[0]
+        needed.specifier = SpecifierSet(f"=={version}") if version else needed.specifier
+        pinned.append(str(needed))
+    return pinned
 
 
 def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
     """Save the pyfunc as one of the run's models. Returns its address and its id."""
     client = tracker.client
     experiment = client.get_run(run.id).info.experiment_id
-    model = client.create_logged_model(experiment, bundle.recipe.model_name, run.id)
-    # A local label such as +cpu names a build that package indexes do not have.
-    added = plugins.distributions(plugins.FAMILIES, bundle.recipe.family)
-    added += plugins.distributions(plugins.ADDED_METRICS, *bundle.recipe.validation.computed)
-    versions = installed_versions(*_REQUIREMENTS, *added)
-    requirements = [f"{name}=={version.partition('+')[0]}" for name, version in versions.items()]
+    # MLflow refuses a dot in a logged model's name, though not in a registered model's.
+    name = bundle.recipe.model_name.replace(".", "_")
+    model = client.create_logged_model(experiment, name, run.id)
     with tempfile.TemporaryDirectory(dir=tracker.location.output) as scratch, catch_warnings():
         # With an example, saving would load the whole model to try it.
         filterwarnings("ignore", ".*An input example was not provided")
@@ -165,7 +205,7 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
             loader_module="densecue.tracking.pyfunc",
             data_path=str(bundle.folder),
             code_paths=[str(code)],
-            pip_requirements=requirements,
+            pip_requirements=requirements(bundle.recipe),
             signature=SIGNATURE,
         )
         client.log_model_artifacts(model.model_id, str(Path(scratch, "model")))
@@ -179,8 +219,8 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
 
 
 def promote(uri: str, location: Location) -> tuple[Registration, int | None]:
-    """Give the alias to a version, whatever its score. Also returns the version that had it."""
-    if not (named := re.fullmatch(r"models:/([^/@]+)/(\d+)", uri)):
+    """Give the alias to a version until the next promote. Also returns the one that had it."""
+    if not (named := re.fullmatch(r"models:/([^/]+)/(\d+)", uri)):
         raise InputError(f"expected a model's version, such as models:/mccl-demo/2, not {uri}")
     name, number = named[1], str(int(named[2]))
     location.require_existing()
@@ -188,10 +228,8 @@ def promote(uri: str, location: Location) -> tuple[Registration, int | None]:
     try:
         with FileLock(location.output / ".registry.lock"):
             client.get_model_version(name, number)
-            holder = client.get_registered_model(name).aliases.get(CHAMPION)
-            client.set_registered_model_alias(name, CHAMPION, number)
-            client.set_model_version_tag(name, number, _WON, "true")
-            client.set_model_version_tag(name, number, _REASON, _BY_HAND)
+            holder = _holder(client, name)
+            _record(client, name, number, holder, Verdict(True, _BY_HAND))
     except MlflowException as error:
         raise InputError(f"cannot promote {uri} in {location.shown}: {describe(error)}") from None
     return Registration(name, int(number), True, _BY_HAND), int(holder) if holder else None

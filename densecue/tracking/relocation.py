@@ -51,9 +51,9 @@ def _replace(database: sqlite3.Connection, old: str, new: str) -> None:
 def _new_address(experiment: str, address: str, output: Path) -> str | None:
     parts = urlsplit(address)
     old = Path(url2pathname(parts.path))
-    # A data set's name has no spaces, and its experiment's may go on with "(synthetic)".
-    new = output / ARTIFACTS / experiment.partition(" ")[0]
-    if parts.scheme != "file" or old.parts[-2:] != new.parts[-2:] or old == new:
+    new = output / ARTIFACTS / old.name
+    is_ours = old.parent.name == ARTIFACTS and experiment in (old.name, f"{old.name} (synthetic)")
+    if parts.scheme != "file" or not is_ours or old == new:
         return None
     # Another output folder may have used this store, through MLFLOW_TRACKING_URI.
     is_a_guest = os.path.exists(old) and not os.path.exists(old.parents[1] / DATABASE)

@@ -17,7 +17,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from densecue import __version__, storage
+from densecue import storage
 from densecue.config.card import Card
 from densecue.config.recipe import Recipe
 from densecue.config.settings import flatten
@@ -31,6 +31,7 @@ from densecue.tracking.location import ARTIFACTS, Location
 from densecue.tracking.provenance import source_tags
 from densecue.tracking.relocation import relocate
 from densecue.training.job import EpochReport
+from densecue.version import __version__
 
 _MLFLOW_STATUS = {
     "finished": "FINISHED",
@@ -42,7 +43,6 @@ MAIN_SCORES = ("cider", "f1", "meteor", "soda_c")
 _LIBRARIES = ("torch", "ray", "mlflow", "optuna", "transformers", "open_clip_torch", "numpy")
 # Without it, the UI opens an experiment on its pages for generative AI.
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
-_PARAMS_PER_REQUEST = 100
 _LONGEST_VALUE = 5000
 
 
@@ -63,6 +63,9 @@ def connect(location: Location) -> MlflowClient:
     except Exception as error:  # HTTP, SQL and URI errors share no base class.
         reason = describe(error).replace(without_secrets(location.uri), location.shown)
         remedy = "" if location.is_embedded else " Start it, or correct MLFLOW_TRACKING_URI."
+        if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+            reason = f"it needs a login, or refuses this one ({reason})"
+            remedy = " Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
         raise InputError(
             f"cannot open the MLflow store {location.shown}: {reason}.{remedy}"
         ) from None
@@ -83,8 +86,7 @@ class Run:
 
     def log_settings(self, settings: Mapping[str, Any]) -> None:
         params = [Param(k, str(v)[:_LONGEST_VALUE]) for k, v in flatten(settings).items()]
-        for start in range(0, len(params), _PARAMS_PER_REQUEST):
-            self._client.log_batch(self.id, params=params[start : start + _PARAMS_PER_REQUEST])
+        self._client.log_batch(self.id, params=params)
 
     def log_recipe(self, recipe: Recipe) -> None:
         settings = recipe.to_json()

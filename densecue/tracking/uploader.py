@@ -62,7 +62,7 @@ class Uploader:
         while True:
             try:
                 with self._turn:
-                    return action({key: state.run for key, state in self._deliver().items()})
+                    return action({key: known.run for key, known in self._deliver().items()})
             except DensecueError:
                 raise
             except Exception as error:  # HTTP, SQL and storage errors share no base class.
@@ -140,10 +140,10 @@ class Uploader:
             tags |= {"chosen_by": entry.origin, "sample": json.dumps(entry.sample)}
         return self.tracker.start_run(entry.name, entry.recipe, self._shards, tags, entry.started)
 
-    def _update(self, entry: Entry, state: _Delivered) -> None:
+    def _update(self, entry: Entry, known: _Delivered) -> None:
         # Read first: by the time that a run has ended, all of its epochs are in the ledger.
-        status, error, ended, run = entry.status, entry.error, entry.ended, state.run
-        if state.status is None:
+        status, error, ended, run = entry.status, entry.error, entry.ended, known.run
+        if known.status is None:
             run.log_recipe(entry.recipe)
             run.log_dataset(entry.recipe.dataset, self._shards, "training")
             if entry.space:
@@ -151,15 +151,15 @@ class Uploader:
                 # A row's label may have signs that MLflow refuses in a name.
                 plain = {k: v for k, v in entry.space.items() if k not in ("rows", "files")}
                 run.log_settings({"search": plain})
-        for report in entry.reports[state.epochs :]:
+        for report in entry.reports[known.epochs :]:
             run.log_epoch(report, entry.recipe)
-            state.epochs = report.epoch
-        if entry.reporting and not state.has_reporting:
+            known.epochs = report.epoch
+        if entry.reporting and not known.has_reporting:
             run.log_metrics(reporting_metrics("reporting", entry.reporting, entry))
-            state.has_reporting = True
-        if state.status != status:
+            known.has_reporting = True
+        if known.status != status:
             run.set_status(status, error, ended)
-            state.status = status
+            known.status = status
 
 
 def reporting_metrics(group: str, scores: dict[str, float], entry: Entry) -> dict[str, float]:

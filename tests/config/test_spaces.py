@@ -104,8 +104,19 @@ def test_settings_go_to_the_space_or_the_recipe():
     }
     plan = plan_search("mccl-demo", overrides)
     assert (plan.space.trials, plan.space.pruning.factor, plan.recipe.train.epochs) == (7, 4, 2)
-    assert plan.first["train.lr"] == 2e-3
+    assert plan.trial_recipe(plan.first).train.lr == 2e-3
     assert plan.trial_recipe({"train.lr": 5e-3}).train.lr == 5e-3
+
+
+def test_a_setting_that_is_given_holds_in_every_trial_unless_its_values_are_given_too():
+    plan = plan_search("mccl-demo", {"train.lr": 0.5})
+    assert "train.lr" not in plan.space.parameters
+    assert plan.trial_recipe({"loss.mil_weight": 1.0}).train.lr == 0.5
+    both = {"train.lr": 0.5, "search.parameters.train.lr": {"choices": [0.1, 0.5]}}
+    plan = plan_search("mccl-demo", both)
+    assert (plan.first["train.lr"], plan.space.parameters["train.lr"].choices) == (0.5, [0.1, 0.5])
+    with pytest.raises(InputError, match="hold all that it searches fixed"):
+        plan_search("framewise-demo", {"train.lr": 0.5, "loss.boundary_weight": 1})
 
 
 def test_settings_that_a_switch_makes_inert_are_not_searched():
@@ -138,7 +149,10 @@ def test_a_parameter_can_be_added_or_held_fixed():
         ({"search.parameters.train.lr": {"low": 0, "high": 1, "log": True}}, "above 0"),
         ({"search.parameters.model.queries": {"low": 2, "high": 9}}, "valid integer"),
         ({"search.parameters.validation.objective": {"choices": ["f1"]}}, "the same in every"),
-        ({"train.lr": 0.5}, "first trial's train.lr=0.5 lies outside"),
+        (
+            {"train.lr": 0.5, "search.parameters.train.lr": {"low": 0.1, "high": 0.2}},
+            "first trial's train.lr=0.5 lies outside",
+        ),
     ],
 )
 def test_wrong_spaces_are_named(overrides, message):

@@ -36,12 +36,13 @@ from tests.local import densecue_json, make_job, train
 
 pytestmark = pytest.mark.slow
 
-# The first trial's rate lies far above most of the range, so most others learn too slowly to stay.
+# Nearly all of the range is too small to move a weight, so every trial but the first stays
+# untrained. They tie, and TPE therefore draws the same values on any processor.
 SPACE = """
 recipe: mccl-demo
 trials: 5
 random_trials: 2
-pruning: {grace_epochs: 1, factor: 100}
+pruning: {grace_epochs: 2, factor: 100}
 reruns: {trials: 1, seeds: 2}
 settings:
   train.epochs: 4
@@ -49,7 +50,7 @@ settings:
   dataset.generator.train_videos: 160
   validation.objective: cider + 0.5*f1
 parameters:
-  train.lr: {low: 1e-8, high: 3e-3, log: true}
+  train.lr: {low: 1e-300, high: 3e-3, log: true}
   loss.caption_weight: {low: 0.5, high: 2}
 """
 
@@ -122,10 +123,11 @@ def test_the_recipe_comes_first_then_random_trials_then_tpe(search):
 
 def test_four_trials_in_a_row_are_pruned_with_room_for_one(search):
     assert "up to 1 at a time" in search.progress
+    assert all(trial["settings"]["train.lr"] < 1e-12 for trial in search.trials[1:])
     assert [trial["status"] for trial in search.trials] == ["finished", *["pruned"] * 4]
     for trial, recorded in zip(search.trials, study_of(search).trials, strict=True):
         pruned = trial["status"] == "pruned"
-        assert trial["epochs"] == (1 if pruned else 4)
+        assert trial["epochs"] == (2 if pruned else 4)
         assert recorded.state.name == ("PRUNED" if pruned else "COMPLETE")
 
 

@@ -1,6 +1,7 @@
 """The shortest real searches: one command, on embedded Ray, to a registered model."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ def test_a_search_trains_its_trials_and_makes_the_best_the_champion(tmp_path):
 
 
 @pytest.mark.slow
-def test_its_command_continues_a_search_that_an_old_release_began_on_another_processor(tmp_path):
+def test_its_command_continues_a_search_that_the_last_release_began(tmp_path):
     folder = store_old_job(tmp_path / "runs")
     stored = json.loads((folder / "summary.json").read_text())["trials"]
     summary, progress = tune(tmp_path, {"search.trials": 3})
@@ -59,6 +60,9 @@ def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
     rows = summary["spaces"]
     assert [row["family"] for row in rows] == ["framewise", "mccl", "sali4vid"]
     assert all("cider" in row["first_trial_reporting"] for row in rows)
+    assert [Bundle.open(Path(row["bundle"])).recipe.family for row in rows] == [
+        row["family"] for row in rows
+    ]
     best = max(rows, key=lambda row: row["best_objective"])["family"]
     assert (summary["family"], summary["model"]["name"]) == (best, f"{best}-demo")
     assert "Sized recipe mccl-auto from the training split" in progress
@@ -68,3 +72,17 @@ def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
     probe = summary["baseline"]["probe"]["val"]
     logged = mlflow_client(tmp_path / "runs").get_run(summary["run_id"]).data.metrics
     assert logged["probe/val/activitynet/f1"] == pytest.approx(probe["f1"])
+
+
+@pytest.mark.slow
+def test_the_full_run_takes_the_alias_from_a_small_try(tmp_path):
+    def train(*settings):
+        quick = ["decoding.fit=false", "validation.metrics=[cider]", "validation.every=99"]
+        data = ["dataset.generator.train_videos=120", "dataset.generator.val_videos=24"]
+        return run_json(["train", "framewise-demo", *quick, *data, *settings], tmp_path)[0]["model"]
+
+    assert train("dataset.max_videos=20", "train.epochs=1", "train.lr=1e-6")["is_champion"]
+    full = train()
+    assert re.match(r"its cider of .* beats .* of version 1 on \d+ held-out videos", full["reason"])
+    alias = mlflow_client(tmp_path / "runs").get_model_version_by_alias(full["name"], "champion")
+    assert (full["is_champion"], int(alias.version)) == (True, 2)

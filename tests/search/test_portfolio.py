@@ -1,10 +1,12 @@
 """One search over all the families."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from densecue import InputError
+from densecue.runs.retention import tidy
 from densecue.search.plan import plan_search
 from densecue.search.portfolio import space_summaries
 from densecue.search.ranking import Ranking
@@ -42,6 +44,25 @@ def test_the_budget_goes_where_the_scores_are(plan_of, tmp_path):
     rows = space_summaries(search.plan, search.ledger)
     assert [row["best_objective"] for row in rows] == [90, 100, 42]
     assert set(search.queue.study.importances("mccl-auto")) == set(trials[1].sample) - {"space"}
+
+
+@pytest.mark.parametrize("seeds", [0, 1])
+def test_each_familys_best_model_is_kept_and_named(plan_of, tmp_path, seeds):
+    plan = plan_of({"search.trials": 7, "search.reruns.seeds": seeds})
+    by_family = scored(framewise=90, mccl=98, sali4vid=40)
+    with opened(tmp_path / "search", plan) as search:
+        ledger = search.ledger
+        advance(search, lambda entry: by_family(entry) + entry.number / 10)
+        for entry in ledger.state.entries.values():
+            entry.reporting = {"cider": 1.0}
+            ledger.bundle(entry).mkdir(parents=True)
+        tidy(ledger, Ranking(ledger, plan.space).wanted)
+    for row in space_summaries(plan, ledger):
+        own = [trial for trial in ledger.trials if trial.recipe.family == row["family"]]
+        assert row["kept_trial"] == own[-1].number
+        assert Path(row["bundle"]).parent == ledger.folder / own[-1].key
+        assert Path(row["bundle"]).is_dir()
+    assert sum(entry.has_bundle for entry in ledger.state.entries.values()) == 4
 
 
 def test_every_family_is_tried_however_small_the_budget(plan_of, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from densecue import InputError
 from densecue.data.prepare import locate, prepare_shards
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe, stages
@@ -44,8 +45,28 @@ def test_a_search_holds_videos_out_of_training_and_the_caption_store(shared_outp
 def test_tuning_on_val_stays_possible():
     recipe = plan_search("sali4vid-demo", {"validation.tuning_share": 0}).recipe
     assert [stage.validation.selection_split for stage in stages(recipe)] == ["val", "val"]
+    assert all(stage.keeps_best_epoch for stage in stages(recipe))
     recipe = plan_search("sali4vid-demo", {}).recipe
     assert [stage.validation.selection_split for stage in stages(recipe)] == ["tuning"] * 2
+
+
+@pytest.mark.parametrize("name", ["mccl-youcook2", "sali4vid-youcook2", "framewise-demo"])
+def test_train_selects_on_the_reporting_split_only_when_it_is_told_to(name):
+    assert not any(stage.keeps_best_epoch for stage in stages(load_recipe(name)))
+    chosen = load_recipe(name, {"validation.select_on_report": True})
+    assert all(stage.keeps_best_epoch for stage in stages(chosen))
+
+
+def test_stopping_early_holds_videos_out():
+    assert load_recipe("mccl-demo", {"train.patience": 2}).validation.selection_split == "tuning"
+    with pytest.raises(InputError, match=r"validation\.select_on_report=true"):
+        load_recipe("mccl-demo", {"train.patience": 2, "validation.tuning_share": 0})
+
+
+def test_the_winner_of_a_search_on_the_reporting_split_says_so(tmp_path):
+    plan = plan_search("mccl-demo", {"validation.tuning_share": 0})
+    _, written = write_winner(plan.recipe, [3], tmp_path / "search")
+    assert load_recipe(written["recipe"]).validation.select_on_report
 
 
 def test_the_blind_spans_are_those_that_the_events_share():
@@ -93,11 +114,11 @@ def test_the_winners_recipe_has_its_settings_all_the_data_and_fixed_epochs(tmp_p
 
 
 @pytest.mark.slow
-def test_a_fixed_epoch_follows_the_whole_schedule_and_is_kept_whatever_its_score(shared_output):
+def test_a_fixed_epoch_follows_the_whole_schedule_and_is_kept(shared_output):
     settings = {**SMALL_DEMO, "train.epochs": 6, "train.batch_size": 5, "train.lr": 0.03}
+    settings["validation.select_on_report"] = True
     whole, _ = train(make_job("mccl-demo", shared_output, settings, "all-six"))
-    worse = next(report.epoch for report in whole if report.best_epoch != report.epoch)
-    job = make_job("mccl-demo", shared_output, settings | {"train.stop_after": worse}, "fixed")
+    job = make_job("mccl-demo", shared_output, settings | {"train.stop_after": 4}, "fixed")
     reports, bundle = train(job)
-    assert [r.losses for r in reports] == [r.losses for r in whole[:worse]]
-    assert Bundle.open(bundle).training["epoch"] == worse
+    assert [r.losses for r in reports] == [r.losses for r in whole[:4]]
+    assert Bundle.open(bundle).training["epoch"] == 4

@@ -1,4 +1,4 @@
-"""The first sample's MCCL search, as its release would have left it in an output folder."""
+"""A sample's search, as its release would have left it in an output folder."""
 
 import json
 import shutil
@@ -6,13 +6,14 @@ from pathlib import Path
 
 from densecue.runs.identity import default_name
 
-SAMPLE = Path(__file__).parent / "sample-1/mccl"
 
-
-def store_old_job(output, changes=None):
-    """Its folder, which has the default name. `changes` go into its identity."""
-    state = json.loads((SAMPLE / "state.json").read_text())
-    state["identity"] |= changes or {}
-    folder = shutil.copytree(SAMPLE, output / default_name("mccl-demo", state["identity"]))
-    (folder / "state.json").write_text(json.dumps(state).replace("/data/runs", str(output)))
+def store_old_job(output, sample="sample-2/mccl", edit=lambda state: None):
+    """Its folder, which has the default name. `edit` may change its state first."""
+    source = Path(__file__).parent / sample
+    state = json.loads((source / "state.json").read_text())
+    edit(state)
+    name = default_name(f"{source.name}-demo", state["identity"])
+    folder = shutil.copytree(source, output / name)
+    text = json.dumps(state).replace(f"/data/runs/{source.name}", str(folder))
+    (folder / "state.json").write_text(text)
     return folder

@@ -1,4 +1,4 @@
-"""A job on the demo data continues on another processor, whichever release began it."""
+"""A job on the demo data continues on another processor."""
 
 import json
 import os
@@ -8,17 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from densecue import InputError
 from densecue.config.card import Generator
 from densecue.data import demo
 from densecue.data.prepare import locate, prepare_shards
 from densecue.files import fingerprint_path
-from densecue.runs.identity import default_name
-from densecue.runs.job_folder import default_folder
-from densecue.runs.ledger import Ledger
 from densecue.search.plan import plan_search
 from densecue.search.space_identity import search_identity
-from tests.stored.old_job import store_old_job
 from tests.stored.write_sample import SEARCH, settings_of
 
 GENERATE = """
@@ -51,35 +46,6 @@ def test_the_generated_files_do_not_depend_on_the_blas_kernel(tmp_path):
     old_processor = {**os.environ, "OPENBLAS_CORETYPE": "Nehalem"}
     subprocess.run([sys.executable, "-c", GENERATE, there], env=old_processor, check=True)
     assert fingerprint_path(there) == fingerprint_path(here)
-
-
-@pytest.mark.parametrize("changes", [{}, {"the text encoder's fingerprint": "0123456789abcdef"}])
-def test_an_old_job_is_found_under_its_default_name_and_continues(identity, tmp_path, changes):
-    folder = store_old_job(tmp_path, changes)
-    # The second start finds the state as the first one saved it.
-    for _ in range(2):
-        assert default_folder(tmp_path, "mccl-demo", identity()) == folder
-        with Ledger.open(folder, identity()) as ledger:
-            assert [len(trial.reports) for trial in ledger.trials] == [2, 2]
-            ledger.save()
-
-
-@pytest.mark.parametrize(
-    "changes", [{"train.lr": 0.5}, {"dataset.generator.seed": 1}, {"the data's fingerprint": "0"}]
-)
-def test_another_old_job_is_not_taken_for_it(identity, tmp_path, changes):
-    other = store_old_job(tmp_path, changes)
-    new = tmp_path / default_name("mccl-demo", identity())
-    assert default_folder(tmp_path, "mccl-demo", identity()) == new
-    with pytest.raises(InputError, match="was started otherwise"), Ledger.open(other, identity()):
-        pass
-
-
-def test_a_damaged_or_named_job_beside_it_is_passed_over(identity, tmp_path):
-    store_old_job(tmp_path).rename(tmp_path / "mccl-demo-mine")
-    (store_old_job(tmp_path) / "state.json").write_text("{")
-    new = tmp_path / default_name("mccl-demo", identity())
-    assert default_folder(tmp_path, "mccl-demo", identity()) == new
 
 
 def test_a_users_word_vectors_still_count_by_their_content(identity, tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,11 @@ import pytest
 import torch
 
 from densecue.data.extracted import FeatureFolder, read_manifest
-from densecue.data.prepare import locate
 from densecue.data.shards import Shards
-from densecue.runs.ledger import Ledger
 from densecue.schema import Event
-from densecue.search.plan import plan_search
-from densecue.search.space_identity import search_identity
-from densecue.search.trial_queue import TrialQueue
 from densecue.training.loop import Loop
 from tests.local import CPU, densecue_json, make_job
-from tests.stored.write_sample import SEARCH, captions, settings_of
+from tests.stored.write_sample import captions, settings_of
 
 # sample-1 was written by commit 1cb7897, and sample-2 by 5b5492d.
 FAMILIES = {"sample-1": ("mccl", "sali4vid"), "sample-2": ("framewise", "mccl", "sali4vid")}
@@ -60,17 +54,6 @@ def test_a_bundle_gives_the_captions_that_it_gave(sample, family):
         assert event.pop("sentence") == stored.pop("sentence")
         # An event may have gained fields since.
         assert {name: event[name] for name in stored} == pytest.approx(stored, rel=1e-4)
-
-
-@every_search
-def test_its_command_continues_a_search(sample, family):
-    plan = plan_search(f"{family}-demo", settings_of(family) | SEARCH | {"search.trials": 3})
-    recipe = plan.recipe.model_copy(update={"dataset": locate(plan.recipe.dataset, sample)})
-    plan = replace(plan, recipe=recipe)
-    identity = search_identity(plan, Shards.open(sample / "shards"))
-    with Ledger.open(sample / family, identity) as ledger:
-        assert [len(trial.reports) for trial in ledger.trials] == [2, 2]
-        assert TrialQueue(plan, ledger).start_next().key == "trial-002"
 
 
 @every_search

@@ -9,6 +9,7 @@ import densecue
 from densecue.data.shards import Shards
 from densecue.files import fingerprint_path
 from densecue.inference.bundle import Bundle
+from densecue.runs.champion import Verdict
 from densecue.runs.ledger import Ledger
 from densecue.tracking.artifacts import log_file
 from densecue.tracking.copies import part_from_original
@@ -24,7 +25,7 @@ def add_version(output):
     """The id of a new run, whose model is registered."""
     tracker, bundle = Tracker(Location.of(output)), Bundle.open(BUNDLE)
     run = tracker.start_run("run", bundle.recipe, Shards.open(STORED / "shards"))
-    register(tracker, run, bundle)
+    register(tracker, run, bundle, lambda *_: Verdict(False, "it lost"))
     return run.id
 
 

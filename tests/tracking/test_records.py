@@ -14,6 +14,7 @@ import densecue
 from densecue.cli import main
 from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
+from densecue.runs.champion import Verdict
 from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.runs.messages import Activity
 from densecue.tracking.location import Location
@@ -87,7 +88,7 @@ def test_a_hidden_test_set_gets_the_events_of_the_open_one(trained_mccl, tmp_pat
         assert [e.end for e in batched] == pytest.approx([e.end for e in alone], abs=1e-3)
     with pytest.raises(densecue.InputError, match="durations has fewer items"):
         model.caption_many(features, [10.0])
-    with pytest.raises(densecue.InputError, match="video 1: the features are 3 wide"):
+    with pytest.raises(densecue.InputError, match="video 1: its features are 3 wide"):
         model.caption_many([features[0], features[1][:, :3]], [10.0, 10.0])
 
 
@@ -111,7 +112,7 @@ def test_promote_moves_the_champion_which_a_run_can_start_from(
     bundle, output = Bundle.open(trained_mccl[1]), ["--output", str(tracker.location.output)]
     for name in ("one", "two"):
         run = tracker.start_run(name, bundle.recipe, Shards.open(small.shards))
-        second = register(tracker, run, bundle)
+        second = register(tracker, run, bundle, lambda *_: Verdict(False, "it lost"))
     assert not second.is_champion
     saved = Model.load(next(tracker.location.output.rglob("MLmodel")))
     assert saved.signature.outputs.input_names() == ["events"]

@@ -109,9 +109,7 @@ class Summary(Training):
         for place in places:
             if storage.fetch(place):
                 return place
-        raise InputError(
-            f"the run's model is gone: a report needs the folder {storage.address(places[0])}"
-        )
+        raise InputError(f"the run's model is gone: a report needs the folder {places[0]}")
 
 
 def read_summary(folder: Path) -> Summary:
