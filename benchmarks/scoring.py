@@ -23,13 +23,13 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+from densecue.formats.annotations import read_annotations
 from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer
 from densecue.metrics.localisation import temporal_iou
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS
 from densecue.metrics.tokenizer import tokenize
 from densecue.schema import JAVA_METRICS, METRICS, Event
-from densecue.scoring import load_references
 
 Videos = Mapping[str, Sequence[Event]]
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("predictions", type=Path)
     parser.add_argument("references", type=Path)
     args = parser.parse_args()
-    references = load_references(args.references)
+    references = {id_: entry.events for id_, entry in read_annotations(args.references).items()}
     predicted = {
         video: events
         for video, events in read_predictions(args.predictions).items()

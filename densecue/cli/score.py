@@ -1,14 +1,11 @@
 """`densecue score`."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from densecue.cli import arguments
 from densecue.cli.result import Result
-from densecue.errors import InputError
-from densecue.formats.predictions import read_predictions
 from densecue.schema import METRICS, ScoringProtocol
 
 EXAMPLES = """
@@ -50,29 +47,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OTHER",
         help="other predictions: show each difference with a paired bootstrap interval",
     )
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="score in spite of the check that a refusal names",
+    )
     arguments.add_file_format(parser, "the references")
     arguments.add_file_format(parser, "the predictions", "prediction-")
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.metrics import Scorer
+    from densecue.jobs.score_job import score_each
     from densecue.metrics.comparison import compare
-    from densecue.scoring import cider_notes, load_reference_sets
 
-    paths = [path for path in (args.predictions, args.compare) if path is not None]
-    predicted_format = arguments.file_format(args, "prediction-")
-    predictions = [read_predictions(path, predicted_format) for path in paths]
-    references, notes = load_reference_sets(
-        args.references, predictions, arguments.file_format(args), [str(path) for path in paths]
+    results = score_each(
+        [path for path in (args.predictions, args.compare) if path is not None],
+        args.references,
+        args.protocol,
+        args.metrics,
+        args.tokenizer,
+        args.allow,
+        arguments.file_format(args, "prediction-"),
+        arguments.file_format(args),
     )
-    last_notes = cider_notes(references, args.metrics)
-    results = []
-    with Scorer(references, args.protocol, args.metrics, args.tokenizer) as scorer:
-        for path, predicted in zip(paths, predictions, strict=True):
-            try:
-                scores = scorer.score(predicted)
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from None
-            results.append(replace(scores, notes=(*notes, *scores.notes, *last_notes)))
     outcome = results[0] if args.compare is None else compare(*results)
     return Result(outcome.to_json(), outcome.format())

@@ -18,10 +18,7 @@ def mean_over_videos(by_video: Table, weights: np.ndarray) -> dict[str, np.ndarr
         name: _divide(weights @ np.nan_to_num(scores), weights @ ~np.isnan(scores), np.nan)
         for name, scores in by_video.items()
     }
-    for prefix in ("", "start_"):
-        if f"{prefix}recall" in means:
-            means[f"{prefix}f1"] = _f1(means[f"{prefix}precision"], means[f"{prefix}recall"])
-    return means
+    return _with_f1(means)
 
 
 def headline(means: Table, rules: Rules) -> dict[str, np.ndarray]:
@@ -36,17 +33,21 @@ def headline(means: Table, rules: Rules) -> dict[str, np.ndarray]:
     return figures
 
 
+def by_video(table: Table, rules: Rules) -> dict[str, np.ndarray]:
+    """The (V,) figures that each video would have alone. One that is left out has 0."""
+    return headline(_with_f1({name: np.nan_to_num(rows) for name, rows in table.items()}), rules)
+
+
+def _with_f1(means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    for prefix in ("", "start_"):
+        if f"{prefix}recall" in means:
+            means[f"{prefix}f1"] = _f1(means[f"{prefix}precision"], means[f"{prefix}recall"])
+    return means
+
+
 def _f1(precision: np.ndarray, recall: np.ndarray) -> np.ndarray:
     return _divide(2 * precision * recall, precision + recall, 0.0)
 
 
 def _divide(top: np.ndarray, bottom: np.ndarray, by_zero: float) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(top.shape, by_zero), where=bottom != 0)
-
-
-def by_video(table: Table, rules: Rules) -> dict[str, np.ndarray]:
-    """The (V,) figures that each video would have alone. One that is left out has 0."""
-    means = {name: np.nan_to_num(scores) for name, scores in table.items()}
-    if "recall" in means:
-        means["f1"] = _f1(means["precision"], means["recall"])
-    return headline(means, rules)

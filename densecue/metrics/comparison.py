@@ -1,11 +1,12 @@
 """The difference between two sets of predictions, with a paired bootstrap over videos."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from densecue.metrics.averaging import by_video, headline, mean_over_videos
+from densecue.metrics.averaging import headline, mean_over_videos
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.scores import Scores, format_row, join_with_notes
 
@@ -71,26 +72,31 @@ def compare(scores: Scores, other: Scores) -> Comparison:
     tables = scores._by_video, other._by_video
     # Videos that both sides leave out would only make the size of the sample vary.
     left_out = np.logical_and(*(np.isnan(table["recall"][:, 0]) for table in tables))
-    pool = np.flatnonzero(~left_out)
+    known = {name: value for name, value in scores.values.items() if value is not None}
+    pooled = [{name: rows[~left_out] for name, rows in table.items()} for table in tables]
 
-    random = np.random.default_rng(0)
-    batches = []
-    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
-        weights = np.zeros((_RESAMPLES_AT_ONCE, len(left_out)))
-        for row in weights:
-            row += np.bincount(random.choice(pool, len(pool)), minlength=len(row))
-        ours, theirs = (headline(mean_over_videos(table, weights), rules) for table in tables)
-        batches.append({name: ours[name] - theirs[name] for name in ours})
+    def gaps(weights: np.ndarray) -> np.ndarray:
+        ours, theirs = (headline(mean_over_videos(table, weights), rules) for table in pooled)
+        return np.array([ours[name] - theirs[name] for name in known]).T
 
     differences: dict[str, Difference | None] = dict.fromkeys(scores.values)
-    for name, value in scores.values.items():
-        if value is not None and (other_value := other.values[name]) is not None:
-            resampled = np.concatenate([batch[name] for batch in batches])
-            low, high = np.nanquantile(resampled, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
-            differences[name] = Difference(value - other_value, float(low), float(high))
+    intervals = bootstrap_interval(gaps, int((~left_out).sum())).T.tolist() if known else []
+    for (name, value), interval in zip(known.items(), intervals, strict=True):
+        differences[name] = Difference(value - (other.values[name] or 0.0), *interval)
     return Comparison(scores, other, differences)
 
 
-def video_scores(scores: Scores) -> dict[str, np.ndarray]:
-    """Each metric for each reference video, in the same order for all results of one `Scorer`."""
-    return by_video(scores._by_video, PROTOCOLS[scores.protocol])
+def bootstrap_interval(statistic: Callable[[np.ndarray], np.ndarray], videos: int) -> np.ndarray:
+    """The low and high end of a 95% percentile interval, over resamples of the videos.
+
+    `statistic` takes how often each resample drew each video (resamples, videos), and gives a row
+    for each resample. SciPy's bootstrap takes neither one video nor a resample without a score.
+    """
+    random, results = np.random.default_rng(0), []
+    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
+        draws = random.integers(videos, size=(_RESAMPLES_AT_ONCE, videos))
+        results.append(
+            statistic(np.array([np.bincount(d, minlength=videos) for d in draws], float))
+        )
+    ends = [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]
+    return np.asarray(np.nanquantile(np.concatenate(results), ends, axis=0))

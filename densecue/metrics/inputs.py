@@ -1,15 +1,18 @@
 """Check references and predictions, bring them under the same ids, and say what was odd."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 
 from densecue.errors import InputError, raise_problems
+from densecue.identifiers import pair_ids
 from densecue.metrics.protocols import MAX_PREDICTIONS
-from densecue.metrics.video_ids import match_ids
 from densecue.schema import Event
 
 EventsByVideo = Mapping[str, Sequence[Event]]
+
+_RESPELLED = "ids were matched by ignoring the v_ prefix, a video file extension or the like"
 
 
 def align_references(files: Sequence[EventsByVideo]) -> tuple[list[EventsByVideo], list[str]]:
@@ -22,40 +25,51 @@ def align_references(files: Sequence[EventsByVideo]) -> tuple[list[EventsByVideo
     # In an order of their own, so that the spelling kept does not depend on the caller's.
     for file in sorted((_checked("references", file) for file in files), key=sorted):
         matches = match_ids(file, known)
-        notes += _respelling_notes("reference", matches)
+        notes += note(f"Some reference {_RESPELLED}", _respellings(matches))
         aligned.append({matches.get(video, video): events for video, events in file.items()})
         known.update(aligned[-1])
-    if empty := sorted({video for file in aligned for video in file if not file[video]}):
-        notes.append(f"Reference videos with no event score 0: {_listing(empty)}.")
-    notes += _reversal_notes("reference", aligned) + _script_notes("reference", aligned)
-    return aligned, notes
+    empty = sorted({video for file in aligned for video in file if not file[video]})
+    notes += note("Reference videos with no event score 0", empty)
+    return aligned, notes + _reversal_notes("reference", aligned)
 
 
 def align_predictions(
-    predictions: EventsByVideo, reference_ids: Collection[str]
+    predictions: EventsByVideo, reference_ids: Collection[str], name: str = "predictions"
 ) -> tuple[EventsByVideo, list[str]]:
     """The predictions that count, under the references' ids, and notes for the user."""
-    checked = _checked("predictions", predictions)
+    checked = _checked(name, predictions)
     matches = match_ids(checked, reference_ids)
     if not matches:
         raise InputError(
-            "the predictions and the references have no video id in common. "
+            f"{name} and the references have no video id in common. "
             f"Predictions: {_listing(checked)}. References: {_listing(reference_ids)}."
         )
     aligned = {known: checked[video][:MAX_PREDICTIONS] for video, known in matches.items()}
+    unknown = [video for video in checked if video not in matches]
+    empty = [video for video, events in aligned.items() if not events]
+    capped = [video for video in matches if len(checked[video]) > MAX_PREDICTIONS]
+    return aligned, [
+        *note(f"Some predicted {_RESPELLED}", _respellings(matches)),
+        *note("Predicted videos with no reference were ignored", unknown),
+        *note("Videos with an empty list of predictions score 0", empty),
+        *note(f"The protocols count only the first {MAX_PREDICTIONS:,} predictions of", capped),
+        *_reversal_notes("predicted", [aligned]),
+    ]
 
-    notes = _respelling_notes("predicted", matches)
-    if unknown := [video for video in checked if video not in matches]:
-        notes.append(f"Predicted videos with no reference were ignored: {_listing(unknown)}.")
-    if empty := [video for video, events in aligned.items() if not events]:
-        notes.append(f"Videos with an empty list of predictions score 0: {_listing(empty)}.")
-    if capped := [video for video in matches if len(checked[video]) > MAX_PREDICTIONS]:
-        notes.append(
-            f"Warning: only a video's first {MAX_PREDICTIONS:,} predictions count. "
-            f"Videos with more: {_listing(capped)}."
-        )
-    notes += _reversal_notes("predicted", [aligned])
-    return aligned, notes + _script_notes("predicted", [aligned])
+
+def match_ids(ids: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Map each of `ids` to its counterpart in `known`, one to one. Exact matches win."""
+    matches = {video_id: video_id for video_id in ids if video_id in known}
+    if len(matches) == len(ids):
+        return matches
+    others = pair_ids([i for i in ids if i not in matches], [k for k in known if k not in matches])
+    claimed: dict[str, str] = {}
+    for video_id, known_id in others.items():
+        if claimed.setdefault(known_id, video_id) != video_id:
+            raise InputError(
+                f"the ids {claimed[known_id]} and {video_id} both mean the video {known_id}"
+            )
+    return matches | others
 
 
 def _checked(subject: str, videos: EventsByVideo) -> dict[str, list[Event]]:
@@ -73,48 +87,32 @@ def _checked(subject: str, videos: EventsByVideo) -> dict[str, list[Event]]:
     }
 
 
-def _respelling_notes(side: str, matches: Mapping[str, str]) -> list[str]:
-    changes = [f"{video} as {known}" for video, known in matches.items() if video != known]
-    if not changes:
-        return []
-    return [
-        f"Some {side} ids were matched by ignoring the v_ prefix or a video file extension, a "
-        f"folder or the like: {_listing(changes)}."
-    ]
-
-
-def _owners(files: Sequence[EventsByVideo], is_odd: Callable[[Event], bool]) -> list[str]:
-    """The video of each odd event."""
-    videos = (item for file in files for item in file.items())
-    return [video for video, events in videos for event in events if is_odd(event)]
+def _respellings(matches: Mapping[str, str]) -> list[str]:
+    return [f"{video} as {known}" for video, known in matches.items() if video != known]
 
 
 def _reversal_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
-    owners = _owners(files, lambda event: event.end < event.start)
-    if not owners:
-        return []
-    return [
-        f"Warning: reversed {side} spans (end before start): {len(owners)}. As in the reference "
-        f"scorers, they count but overlap nothing. Videos: {_listing(sorted(set(owners)))}."
-    ]
+    videos = {v for file in files for v in file if any(e.end < e.start for e in file[v])}
+    text = f"Reversed {side} spans count but overlap nothing, as in the protocols. They are in"
+    return note(text, sorted(videos))
 
 
-def _script_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
-    owners = _owners(files, lambda event: _is_mostly_unscorable(event.sentence))
-    if not owners:
-        return []
-    return [
-        f"Warning: {side} captions with few or no scorable words: {len(owners)}. The protocols "
-        "read only ASCII, so the caption scores of other scripts mean nothing, and two such "
-        f"captions can match perfectly. Videos: {_listing(sorted(set(owners)))}."
-    ]
+def all_events(files: Iterable[EventsByVideo]) -> list[Event]:
+    return [event for file in files for events in file.values() for event in events]
 
 
-def _is_mostly_unscorable(sentence: str) -> bool:
-    if sentence.isascii():
-        return False
-    kept = [character.isascii() for character in sentence if character.isalpha()]
-    return 2 * sum(kept) <= len(kept)
+def all_captions(files: Iterable[EventsByVideo]) -> list[str]:
+    return [event.sentence for event in all_events(files)]
+
+
+def reference_counts(files: Sequence[EventsByVideo]) -> Counter[str]:
+    """Each video's number of events, over all files."""
+    return Counter(video for file in files for video in file for _ in file[video])
+
+
+def note(text: str, names: Collection[str]) -> list[str]:
+    """A note that ends with the first few names, or none if there are none."""
+    return [f"{text}: {_listing(names)}."] if names else []
 
 
 def _listing(names: Collection[str]) -> str:

@@ -22,8 +22,9 @@ def overlap_matrix(predicted: Sequence[Event], references: Sequence[Event]) -> M
     return [[temporal_iou(event, reference) for reference in references] for event in predicted]
 
 
-def start_distance_matrix(predicted: Sequence[Event], references: Sequence[Event]) -> Matrix:
-    return [[abs(event.start - reference.start) for reference in references] for event in predicted]
+def start_nearness_matrix(predicted: Sequence[Event], references: Sequence[Event]) -> Matrix:
+    """The negated distances between starts, so that higher is better, as with overlaps."""
+    return [[-abs(event.start - true.start) for true in references] for event in predicted]
 
 
 def shares_above(matrices: Sequence[Matrix], thresholds: Sequence[float]) -> Matrix:
@@ -41,9 +42,3 @@ def shares_above(matrices: Sequence[Matrix], thresholds: Sequence[float]) -> Mat
                 hits = sum(value > threshold for value in best)
                 shares[index] = max(shares[index], hits / len(best))
     return [precision, recall]
-
-
-def shares_below(matrices: Sequence[Matrix], limits: Sequence[float]) -> Matrix:
-    """As `shares_above`, where a hit is strictly below the limit."""
-    negated = [[[-value for value in row] for row in matrix] for matrix in matrices]
-    return shares_above(negated, [-limit for limit in limits])

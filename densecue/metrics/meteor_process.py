@@ -11,24 +11,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from importlib.util import find_spec
-from pathlib import Path
 
 from densecue.errors import HaltError, TransientError
 from densecue.metrics.meteor import COUNTS_PER_ALIGNMENT, Alignment, read_alignment
 from densecue.metrics.ngrams import Pair
+from densecue.metrics.stanford import GET_JAVA, JAVA_OPTIONS, jar_path
 
-_GET_JAVA = (
-    "install a Java runtime and put `java` on PATH "
-    "(Debian and Ubuntu: `apt install default-jre-headless`; conda: `conda install openjdk`)"
-)
-_JAVA_OPTIONS = (
-    "-Xmx2G",
-    "-XX:-UsePerfData",  # A killed JVM would leave this file behind.
-    "-Dfile.encoding=UTF-8",
-    "-Duser.language=en",
-    "-Duser.country=US",
-)
+_JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
 # As fast as the default collector in half the memory, which counts when each trial has a process.
 _SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms1G", "-Xmn64m")
 _OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
@@ -42,31 +31,12 @@ _DIE_WITH_PARENT = (
 
 def why_unavailable() -> str | None:
     """What keeps METEOR from running here and how to mend it, or None."""
-    if _find_jar() is None:
-        return "METEOR's files were not found: run `pip install --force-reinstall pycocoevalcap`"
-    java = shutil.which("java")
-    if java is None:
-        return f"Java was not found: {_GET_JAVA}"
+    if not (java := shutil.which("java")):
+        return f"Java was not found: {GET_JAVA}"
     # macOS and version managers put a `java` on PATH that only says that there is none.
-    try:
-        subprocess.run(
-            [java, *_JAVA_OPTIONS, "-version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-            timeout=60,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return f"`{java} -version` fails: {_GET_JAVA}"
-    return None
-
-
-def _find_jar() -> Path | None:
-    package = find_spec("pycocoevalcap")
-    for root in (package.submodule_search_locations or ()) if package else ():
-        jar = Path(root, "meteor", "meteor-1.5.jar")
-        if jar.is_file() and (jar.parent / "data" / "paraphrase-en.gz").is_file():
-            return jar
+    command = [java, *_JAVA_OPTIONS, "-version"]
+    if subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+        return f"`{java} -version` fails: {GET_JAVA}"
     return None
 
 
@@ -78,7 +48,6 @@ class MeteorProcess:
         self._patience = patience
         self._java: _Java | None = None
         self._last: dict[Pair, Alignment] = {}
-        self._lock = threading.Lock()
 
     def start(self) -> int:
         """Let Java load in the background unless it is running. Returns its process id."""
@@ -86,11 +55,10 @@ class MeteorProcess:
 
     def align(self, pairs: Iterable[Pair]) -> dict[Pair, Alignment]:
         distinct = dict.fromkeys(pairs)
-        with self._lock:
-            # One epoch repeats many captions of the last. Keeping only those bounds the memory.
-            alignments = {pair: self._last[pair] for pair in distinct if pair in self._last}
-            alignments.update(self._ask_java([pair for pair in distinct if pair not in alignments]))
-            self._last = alignments
+        # One epoch repeats many captions of the last. Keeping only those bounds the memory.
+        alignments = {pair: self._last[pair] for pair in distinct if pair in self._last}
+        alignments.update(self._ask_java([pair for pair in distinct if pair not in alignments]))
+        self._last = alignments
         return alignments
 
     def close(self) -> None:
@@ -162,13 +130,13 @@ class _Java:
 
 
 def _command() -> list[str]:
-    java, jar = shutil.which("java"), _find_jar()
-    if java is None or jar is None:
+    if not (java := shutil.which("java")):
         raise HaltError(f"cannot start METEOR: {why_unavailable()}")
     # Java refuses to start if the user's own options name a second collector or a smaller heap.
     tuned_by_user = any("-X" in os.environ.get(name, "") for name in _OPTION_VARIABLES)
     options = _JAVA_OPTIONS if tuned_by_user else _JAVA_OPTIONS + _SMALL_HEAP
-    command = [java, *options, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    jar = jar_path("meteor/meteor-1.5.jar")
+    command = [java, *options, "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"]
     if sys.platform == "linux":
         return [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, *command]
     return command

@@ -1,15 +1,27 @@
 """Score predictions against fixed references, as often as needed."""
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Self, get_args
 
 import numpy as np
 
 from densecue import plugins
-from densecue.errors import InputError, suggest
-from densecue.metrics.added import added_scores
+from densecue.config.objective import objective_weights
+from densecue.errors import DensecueError, InputError, suggest
 from densecue.metrics.averaging import Table, headline, mean_over_videos
-from densecue.metrics.inputs import align_predictions, align_references
+from densecue.metrics.cider import idf_of
+from densecue.metrics.inputs import (
+    EventsByVideo,
+    align_predictions,
+    align_references,
+    all_captions,
+    note,
+    reference_counts,
+)
+from densecue.metrics.language import choose_tokenizer, misread_in_ascii
 from densecue.metrics.meteor_process import MeteorProcess, why_unavailable
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.scores import Coverage, Scores
@@ -17,13 +29,35 @@ from densecue.metrics.stanford import tokenize_with_jar
 from densecue.metrics.tokenizer import tokenize
 from densecue.metrics.video import VideoMatch
 from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol, ScoringTokenizer
+from densecue.words import split_words
+
+_ENGLISH_ONLY = "METEOR knows only English words, and these references need the unicode tokenizer"
 
 
-def unavailable_metrics(names: Collection[str]) -> dict[str, str]:
+def unavailable_metrics(
+    names: Collection[str], tokenizer: ScoringTokenizer = "auto"
+) -> dict[str, str]:
     """Those of `names` that cannot be computed here, each with the reason and the remedy."""
-    need_java = [name for name in JAVA_METRICS if name in names]
-    reason = why_unavailable() if need_java else None
-    return dict.fromkeys(need_java, reason) if reason else {}
+    need_meteor = [name for name in JAVA_METRICS if name in names]
+    if not need_meteor:
+        return {}
+    reason = _ENGLISH_ONLY if tokenizer == "unicode" else why_unavailable()
+    return dict.fromkeys(need_meteor, reason) if reason else {}
+
+
+def require_objective(objective: str, references: Sequence[EventsByVideo]) -> None:
+    """Refuse an objective that cannot tell a good model from a bad one on these references."""
+    names = list(objective_weights(objective))
+    if set(names) & set(JAVA_METRICS) and choose_tokenizer(references) == "unicode":
+        raise InputError(
+            f"validation.objective={objective} has no meaning here: {_ENGLISH_ONLY}. "
+            "Set validation.objective=cider+f1."
+        )
+    if names == ["cider"] and set(reference_counts(references).values()) == {1}:
+        raise InputError(
+            "validation.objective=cider would choose on nothing: each video has one event, and "
+            "there CIDEr gives a perfect prediction 0. Set validation.objective=rouge_l+f1."
+        )
 
 
 class Scorer:
@@ -31,39 +65,55 @@ class Scorer:
 
     def __init__(
         self,
-        references: Sequence[Mapping[str, Sequence[Event]]],
+        references: Sequence[EventsByVideo],
         protocol: ScoringProtocol,
         metrics: Collection[str] = METRICS,
-        tokenizer: ScoringTokenizer = "nltk",
+        tokenizer: ScoringTokenizer = "auto",
+        *,
+        for_fitting: bool = False,
     ) -> None:
-        """`references` has one mapping for each reference file."""
-        if protocol not in PROTOCOLS:
-            raise InputError(f"unknown protocol {protocol!r}. {suggest(protocol, list(PROTOCOLS))}")
-        for name in metrics:
-            if plugins.metric_problem(name):
-                every = plugins.metric_names()
-                raise InputError(f"unknown metric {name!r}. {suggest(name, every)}")
-        if tokenizer not in (known := get_args(ScoringTokenizer)):
-            raise InputError(f"unknown tokenizer {tokenizer!r}. {suggest(str(tokenizer), known)}")
-        self._protocol, self._rules, self._tokenizer = protocol, PROTOCOLS[protocol], tokenizer
+        """`references` has one mapping for each reference file.
+
+        `for_fitting` closes two loopholes of the protocols, so that a wrong number of events never
+        pays: CIDEr takes its document frequencies from all videos, and the caption metrics count
+        a missing event as 0. Such scores are for choosing settings, and never to be reported.
+        """
+        _require_known("protocol", [protocol], list(PROTOCOLS))
+        _require_known("metric", metrics, plugins.metric_names())
+        _require_known("tokenizer", [tokenizer], get_args(ScoringTokenizer))
+        self._protocol, self._rules = protocol, PROTOCOLS[protocol]
         files, self._notes = align_references(references)
-        tokens = self._tokens([self._rules.filler, *_sentences(files)])
-        self._filler = tokens[self._rules.filler]
-        self._files = [
-            {video: _tokenized(events, tokens) for video, events in file.items()} for file in files
-        ]
+        self._as_written = files
         self._videos = dict.fromkeys(sorted({video for file in files for video in file}))
+        self._tokenizer = choose_tokenizer(files) if tokenizer == "auto" else tokenizer
+
+        captions, filler = all_captions(files), self._rules.filler
+        tokens = self._tokens([filler, *captions])
+        self._files = [{v: _tokenized(file[v], tokens) for v in file} for file in files]
+        # Unicode's rule would split the filler into signs that a caption can match.
+        self._filler = filler if self._tokenizer == "unicode" else tokens[filler]
+        self._idf = idf_of(Counter(tokens[text] for text in captions)) if for_fitting else None
 
         self._asked = plugins.in_metric_order(metrics)
-        self._as_written = files
-        missing = unavailable_metrics(self._asked)
+        missing = unavailable_metrics(self._asked, self._tokenizer)
         self._computed = [name for name in self._asked if name not in missing]
-        for reason in set(missing.values()):
-            self._notes.append(f"Unavailable: {' and '.join(missing)}. {reason}.")
+        added = [name for name in self._computed if name not in METRICS]
+        self._added = {name: plugins.load(plugins.ADDED_METRICS, name) for name in added}
         self._meteor = MeteorProcess() if set(self._computed) & set(JAVA_METRICS) else None
 
-    def score(self, predictions: Mapping[str, Sequence[Event]]) -> Scores:
+        self._notes += self._misread_notes("reference", files)
+        for reason in set(missing.values()):
+            self._notes.append(f"Unavailable: {' and '.join(missing)}. {reason}.")
+        if "cider" in metrics and (lone := list(reference_counts(files).values()).count(1)):
+            self._notes.append(
+                f"Videos with one reference event: {lone} of {len(self._videos)}. CIDEr weighs "
+                "words by how they differ among a video's own events, so there even a perfect "
+                "prediction scores 0."
+            )
+
+    def score(self, predictions: EventsByVideo) -> Scores:
         predicted, notes = align_predictions(predictions, self._videos)
+        notes += self._misread_notes("predicted", [predicted])
         by_video = self._score_videos(predicted)
         means = mean_over_videos(by_video, np.ones((1, len(self._videos))))
         figures = headline(means, self._rules)
@@ -103,13 +153,15 @@ class Scorer:
     def _tokens(self, sentences: Iterable[str]) -> dict[str, str]:
         if self._tokenizer == "stanford":
             return tokenize_with_jar(sentences)
+        if self._tokenizer == "unicode":
+            return {sentence: " ".join(split_words(sentence)) for sentence in set(sentences)}
         return {sentence: tokenize(sentence) for sentence in sentences}
 
-    def _score_videos(self, predicted: Mapping[str, Sequence[Event]]) -> Table:
+    def _score_videos(self, predicted: EventsByVideo) -> Table:
         """For each metric, one row a reference video, times 100; NaN where one is left out."""
         if self._meteor is not None:
             self._meteor.start()
-        tokens = self._tokens(_sentences([predicted]))
+        tokens = self._tokens(all_captions([predicted]))
         matches = {
             index: VideoMatch(
                 _tokenized(predicted[video], tokens),
@@ -123,8 +175,8 @@ class Scorer:
         alignments = {} if self._meteor is None else self._meteor.align(pairs)
         scored = [video for video in self._videos if video in predicted]
         rows = [
-            match.scores(self._computed, self._rules.start_distances, alignments)
-            | added_scores(self._computed, video, predicted[video], self._as_written)
+            match.scores(self._computed, self._rules.start_distances, alignments, self._idf)
+            | self._added_scores(video, predicted[video])
             for video, match in zip(scored, matches.values(), strict=True)
         ]
         table = {}
@@ -134,6 +186,26 @@ class Scorer:
             table[name][list(matches)] = 100 * np.array([row[name] for row in rows])
         return table
 
+    def _added_scores(self, video: str, predicted: Sequence[Event]) -> dict[str, Sequence[float]]:
+        """The metrics that installed packages add. Each is a function of one video's events."""
+        scores: dict[str, Sequence[float]] = {}
+        for name, metric in self._added.items():
+            references = [list(file[video]) for file in self._as_written if video in file]
+            value = metric(list(predicted), references)
+            if not (isinstance(value, Real) and math.isfinite(value)):
+                raise DensecueError(f"the metric {name} gave {value!r} for {video}, not a number")
+            scores[name] = [float(value)]
+        return scores
+
+    def _misread_notes(self, side: str, files: Sequence[EventsByVideo]) -> list[str]:
+        misread = set() if self._tokenizer == "unicode" else misread_in_ascii(all_captions(files))
+        videos = {v for file in files for v in file if any(e.sentence in misread for e in file[v])}
+        text = (
+            f"The {self._tokenizer} tokenizer reads only ASCII, as the protocols do, and so loses "
+            f"letters or signs that the unicode tokenizer keeps. Such {side} captions are in"
+        )
+        return note(text, sorted(videos))
+
     def _absence_notes(self, predicted: Collection[str]) -> list[str]:
         notes = []
         if absent := len(self._videos) - len(predicted):
@@ -141,16 +213,18 @@ class Scorer:
             if self._rules.absent_videos_score_zero:
                 fate = "score 0, except that soda_c leaves them out"
             notes.append(
-                f"Warning: reference videos absent from the predictions: {absent}. "
+                f"Reference videos absent from the predictions: {absent}. "
                 f"Under {self._protocol} they {fate}."
             )
         if "soda_c" in self._computed and any(f.keys().isdisjoint(predicted) for f in self._files):
-            notes.append("Warning: soda_c leaves out a reference file that has no predicted video.")
+            notes.append("soda_c leaves out a reference file that has no predicted video.")
         return notes
 
 
-def _sentences(files: Iterable[Mapping[str, Sequence[Event]]]) -> list[str]:
-    return [event.sentence for file in files for events in file.values() for event in events]
+def _require_known(kind: str, names: Iterable[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {kind} {name!r}. {suggest(str(name), known)}")
 
 
 def _tokenized(events: Sequence[Event], tokens: Mapping[str, str]) -> list[Event]:

@@ -1,8 +1,10 @@
 """The result of scoring, and how it is shown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+import numpy as np
 
 from densecue.metrics.averaging import Table, by_video
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS
@@ -45,6 +47,11 @@ class Scores:
             video: {name: float(columns[name][row]) for name in names}
             for row, video in enumerate(self._videos)
         }
+
+    def objective_by_video(self, weights: Mapping[str, float]) -> np.ndarray:
+        """A weighted sum of metrics for each video, in one order for all results of a `Scorer`."""
+        columns = by_video(self._by_video, PROTOCOLS[self.protocol])
+        return np.asarray(sum(weight * columns[name] for name, weight in weights.items()))
 
     def to_json(self) -> dict[str, Any]:
         content = {

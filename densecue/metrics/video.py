@@ -5,13 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from densecue.metrics.bleu import bleu
-from densecue.metrics.cider import cider
-from densecue.metrics.localisation import (
-    overlap_matrix,
-    shares_above,
-    shares_below,
-    start_distance_matrix,
-)
+from densecue.metrics.cider import Idf, cider
+from densecue.metrics.localisation import overlap_matrix, shares_above, start_nearness_matrix
 from densecue.metrics.meteor import Alignment, corpus_meteor
 from densecue.metrics.ngrams import Corpus, Pair
 from densecue.metrics.protocols import THRESHOLDS
@@ -48,23 +43,34 @@ class VideoMatch:
         metrics: Collection[str],
         start_distances: Sequence[int],
         alignments: Mapping[Pair, Alignment],
+        split_idf: Idf | None = None,
     ) -> dict[str, Sequence[float]]:
-        """Each metric by threshold; start times by distance; SODA_c by reference file."""
+        """Each metric by threshold; start times by distance; SODA_c by reference file.
+
+        With `split_idf`, the scores are those for fitting: see `Scorer`.
+        """
         row: dict[str, Sequence[float]] = {}
         row["precision"], row["recall"] = shares_above(self._overlaps, THRESHOLDS)
         if start_distances:
-            gaps = [start_distance_matrix(self._predicted, events or ()) for events in self._files]
-            row["start_precision"], row["start_recall"] = shares_below(gaps, start_distances)
+            near = [start_nearness_matrix(self._predicted, events or ()) for events in self._files]
+            limits = [-seconds for seconds in start_distances]
+            row["start_precision"], row["start_recall"] = shares_above(near, limits)
         if "soda_c" in metrics:
             row["soda_c"] = [
                 math.nan if events is None else soda_c(self._predicted, events, alignments)
                 for events in self._files
             ]
-        captions = [_caption_scores(corpus, metrics, alignments) for corpus in self._corpora]
+        captions = [_caption_scores(c, metrics, alignments, split_idf) for c in self._corpora]
+        share = 1.0 if split_idf is None else self._share_attempted()
         for name in CAPTION_METRICS:
             if name in metrics:
-                row[name] = [scores[name] for scores in captions]
+                row[name] = [share * scores[name] for scores in captions]
         return row
+
+    def _share_attempted(self) -> float:
+        """The number of predictions as a share of the true events, at most 1."""
+        counts = [len(events) for events in self._files if events]
+        return min(1.0, len(self._predicted) * len(counts) / sum(counts)) if counts else 1.0
 
     def _pair_captions(self, filler: str) -> list[Corpus]:
         corpora: list[Counter[Pair]] = [Counter() for _ in THRESHOLDS]
@@ -83,7 +89,7 @@ class VideoMatch:
 
 
 def _caption_scores(
-    corpus: Corpus, metrics: Collection[str], alignments: Mapping[Pair, Alignment]
+    corpus: Corpus, metrics: Collection[str], alignments: Mapping[Pair, Alignment], idf: Idf | None
 ) -> dict[str, float]:
     if not corpus:
         return dict.fromkeys(CAPTION_METRICS, 0.0)
@@ -95,5 +101,5 @@ def _caption_scores(
     if "rouge_l" in metrics:
         scores["rouge_l"] = rouge_l(corpus)
     if "cider" in metrics:
-        scores["cider"] = cider(corpus)
+        scores["cider"] = cider(corpus, idf)
     return scores

@@ -7,6 +7,12 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+from densecue.formats.annotations import read_annotations
+
+
+def load_references(path):
+    return {video: entry.events for video, entry in read_annotations(path).items()}
+
 
 def java_tokens(captions):
     """pycocoevalcap's tokens. A neutral line after each caption shields it from the next."""

@@ -49,7 +49,7 @@ def test_absent_videos_are_treated_as_the_protocol_treats_them():
     result = comparison(everything, half)
     gap = result.differences["f1"]
     assert (gap.low, gap.difference, gap.high) == pytest.approx((45, 50, 55), abs=0.5)
-    assert "(other) Warning: reference videos absent" in result.format()
+    assert "(other) Reference videos absent" in result.format()
 
 
 def test_predictions_of_different_single_videos_still_compare():

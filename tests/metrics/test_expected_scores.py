@@ -6,7 +6,7 @@ import pytest
 
 from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer
-from densecue.scoring import load_references
+from tests.metrics.reference import load_references
 
 
 # The expected values have four decimals.

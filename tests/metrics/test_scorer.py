@@ -9,9 +9,9 @@ import pytest
 
 from densecue.errors import InputError
 from densecue.formats.predictions import read_predictions
-from densecue.metrics import Scorer, unavailable_metrics
+from densecue.metrics import Scorer, require_objective, unavailable_metrics
 from densecue.schema import JAVA_METRICS, METRICS, Event
-from densecue.scoring import load_references
+from tests.metrics.reference import load_references
 
 NO_JAVA = [name for name in METRICS if name not in JAVA_METRICS]
 STORY = [Event(0, 10, "A man cuts an onion."), Event(20, 30, "Then he fries it in oil.")]
@@ -127,7 +127,7 @@ def test_odd_captions_do_not_disturb_the_others(warm_meteor, odd, plain):
         odd_video = [Event(0, 10, caption), STORY[1]]
         references = [TWO_VIDEOS | {"v_0": odd_video}]
         predictions = {"v_0": STORY, "v_a": odd_video, "v_b": STORY}
-        return score(predictions, references, metrics=METRICS)
+        return Scorer(references, "activitynet", tokenizer="nltk").score(predictions)
 
     scores = with_caption(odd)
     assert scores.values == with_caption(plain).values
@@ -135,14 +135,14 @@ def test_odd_captions_do_not_disturb_the_others(warm_meteor, odd, plain):
 
 
 @pytest.mark.slow
-def test_a_reversed_span_overlaps_nothing_and_draws_a_warning(warm_meteor):
+def test_a_reversed_span_overlaps_nothing_and_draws_a_note(warm_meteor):
     reversed_span, far_away = (
         score({"v_a": [Event(*span, STORY[0].sentence), STORY[1]]}, metrics=METRICS)
         for span in ((10, 0), (10, 15))
     )
     assert reversed_span.values == far_away.values
-    assert noted(reversed_span, "Warning: reversed predicted spans (end before start): 1")
-    assert not noted(far_away, "reversed")
+    assert noted(reversed_span, "Reversed predicted spans count but overlap nothing")
+    assert not noted(far_away, "Reversed")
 
 
 @pytest.mark.parametrize("time", [math.nan, math.inf])
@@ -152,6 +152,26 @@ def test_a_time_that_is_not_finite_is_an_error_that_names_the_video(time):
         score(broken)
     with pytest.raises(InputError, match="references: video v_b: event 2"):
         score(TWO_VIDEOS, [broken])
+
+
+def test_scores_for_fitting_reward_neither_a_second_guess_nor_a_missing_event():
+    references = [{"a": STORY[:1], "b": STORY[1:], "c": STORY}]
+
+    def cider(video, events, for_fitting):
+        scorer = Scorer(references, "activitynet", ["cider"], for_fitting=for_fitting)
+        return scorer.score({video: events}).by_video[video]["cider"]
+
+    for_one = STORY[:1], [STORY[0], Event(50, 60, "Nothing happens.")]
+    assert [cider("a", events, False) for events in for_one] == pytest.approx([0, 500])
+    assert [cider("a", events, True) for events in for_one] == pytest.approx([1000, 500])
+    assert [cider("c", events, True) for events in (STORY, STORY[:1])] == pytest.approx([1000, 500])
+
+
+def test_cider_alone_cannot_select_where_each_video_has_one_event():
+    with pytest.raises(InputError, match="would choose on nothing"):
+        require_objective("cider", [{"a": STORY[:1], "b": STORY[1:]}])
+    require_objective("cider+f1", [{"a": STORY[:1]}])
+    require_objective("cider", [{"a": STORY[:1], "b": STORY}])
 
 
 def test_a_reference_video_with_no_event_scores_zero():

@@ -15,8 +15,7 @@ from densecue.metrics import Scorer
 from densecue.metrics.protocols import PROTOCOLS
 from densecue.metrics.stanford import tokenize_with_jar
 from densecue.metrics.tokenizer import tokenize
-from densecue.scoring import load_references
-from tests.metrics.reference import java_tokens
+from tests.metrics.reference import java_tokens, load_references
 
 CASES = {
     "A man cuts an onion.": "a man cuts an onion",

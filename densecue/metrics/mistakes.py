@@ -1,0 +1,185 @@
+"""Refuse files whose scores would mean nothing, though the protocols could compute them."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
+from math import sqrt
+from statistics import fmean, median
+from typing import Literal
+
+from densecue.errors import InputError
+from densecue.formats.plausibility import require_captions, require_inside
+from densecue.metrics.inputs import (
+    EventsByVideo,
+    align_predictions,
+    align_references,
+    all_events,
+    match_ids,
+)
+from densecue.metrics.localisation import temporal_iou
+from densecue.schema import Annotation, Event
+from densecue.words import split_words
+
+Check = Literal["absent_videos", "open_ends", "placeholders", "reversed_spans", "time_unit"]
+_NAME_UNIT = (
+    "Name the unit with --prediction-time-unit, or the references' with --time-unit; frames also "
+    "need --prediction-frame-rate or --frame-rate."
+)
+
+_LOCALISATION = {"precision", "recall", "f1"}
+_NO_CAPTION = re.compile(r"|none|null|nan|n ?a|placeholder|dummy|tbd|todo|unknown|hidden")
+# What holds for fewer videos than this may be chance.
+_SEVERAL = 3
+# Frames, milliseconds and minutes are at least this many times the seconds, or the reverse.
+_OTHER_UNIT = 10
+# Models that write times as tokens cut each video into this many parts.
+_PARTS = {1: "shares", 100: "hundredths", 300: "300ths", 1000: "thousandths"}
+_VIDEOS_TRIED, _EVENTS_TRIED = 300, 30
+
+
+def refuse(check: Check, allow: Collection[str], problem: str) -> None:
+    if check not in allow:
+        raise InputError(f"{problem} {_override(check)}")
+
+
+def _override(check: Check) -> str:
+    return f'To score all the same, add --allow {check} (in Python, allow=["{check}"]).'
+
+
+def require_real_references(
+    name: str, files: Sequence[EventsByVideo], metrics: Collection[str], allow: Collection[str]
+) -> None:
+    """Hidden test sets are published with placeholders for their captions, their spans or both."""
+    for file in files:
+        if sign := _placeholder_sign(file, needs_captions=not _LOCALISATION.issuperset(metrics)):
+            problem = f"{name}: the references are placeholders, as for a hidden test set: {sign}."
+            refuse("placeholders", allow, problem)
+        _require_forward_spans(name, file, allow)
+
+
+def require_fitting_predictions(
+    name: str,
+    predictions: EventsByVideo,
+    files: Sequence[EventsByVideo],
+    durations: Mapping[str, float],
+    allow: Collection[str],
+) -> None:
+    """Refuse predictions that cannot have been meant for these references."""
+    advice = "Name the right one with --prediction-column caption=NAME."
+    require_captions(name, all_events([predictions]), advice)
+    references = {v: events for file in align_references(files)[0] for v, events in file.items()}
+    durations = {video: durations[id_] for id_, video in match_ids(durations, references).items()}
+    predicted, _ = align_predictions(predictions, references, name)
+    if 2 * len(predicted) < len(references):
+        problem = (
+            f"{name} has only {len(predicted)} of the {len(references)} reference videos, so its "
+            "scores would not be this split's. Predict the rest, or give these videos' references."
+        )
+        refuse("absent_videos", allow, problem)
+    _require_forward_spans(name, predicted, allow)
+    # Placeholders say nothing about the unit.
+    if {"time_unit", "placeholders"}.isdisjoint(allow):
+        cause = _sign_of_other_unit(predicted, references, durations)
+        videos = {id_: Annotation(durations.get(id_), tuple(e)) for id_, e in predicted.items()}
+        require_inside(name, videos, f"{cause or _NAME_UNIT} {_override('time_unit')}")
+        if cause:
+            refuse("time_unit", allow, f"{name}: one side's times may not be seconds. {cause}")
+
+
+def _placeholder_sign(file: EventsByVideo, needs_captions: bool) -> str | None:
+    if not (events := all_events([file])):
+        return "no video has an event" if file else None
+    spans = {(event.start, event.end) for event in events}
+    captions = {event.sentence for event in events}
+    if all(start == end for start, end in spans):
+        return "no event has a length"
+    says_nothing = all(
+        _NO_CAPTION.fullmatch(" ".join(split_words(caption))) for caption in captions
+    )
+    is_several = len(file) >= _SEVERAL
+    if len(spans) == 1 and (says_nothing or (is_several and len(captions) == 1)):
+        first = events[0]
+        return f"every event is {first.sentence!r} from {first.start:g} to {first.end:g} s"
+    if is_several and spans == {(0, 1)}:
+        return "every event is from 0 to 1 s"
+    if needs_captions and says_nothing:
+        return f"every caption is like {events[0].sentence!r}, so only the spans can be scored"
+    if needs_captions and is_several and len(captions) == 1 and not any(s for s, _ in spans):
+        return f"every event is {events[0].sentence!r} from the video's start"
+    return None
+
+
+def _require_forward_spans(name: str, videos: EventsByVideo, allow: Collection[str]) -> None:
+    """A model may reverse a span now and then. The protocols score that as a miss."""
+    events = all_events([videos])
+    backward = [event for event in events if event.end < event.start]
+    if len(backward) > max(1, len(events) / 4):
+        refuse(
+            "reversed_spans",
+            allow,
+            f"{name}: {len(backward)} of {len(events)} spans end before they start, such as "
+            f"{backward[0].start:g} to {backward[0].end:g}. They may be a start and a length, or "
+            "swapped. Write them as [start, end].",
+        )
+
+
+def _sign_of_other_unit(
+    predicted: EventsByVideo, references: EventsByVideo, durations: Mapping[str, float]
+) -> str | None:
+    """Whether the times fit the references far better in another unit. The ids are the same."""
+    usable = (v for v in predicted if _last_end(predicted[v]) > 0 and _last_end(references[v]) > 0)
+    tried = {video: predicted[video] for video in islice(usable, _VIDEOS_TRIED)}
+    if not tried:
+        return None
+
+    def overlaps(factors: Mapping[str, float]) -> list[float]:
+        return [
+            max(temporal_iou(scaled, true) for true in references[video])
+            for video, factor in factors.items()
+            for event in tried[video][:_EVENTS_TRIED]
+            for scaled in [Event(factor * event.start, factor * event.end, "")]
+        ]
+
+    as_given = overlaps(dict.fromkeys(tried, 1.0))
+    # The fewer the events, the more another unit can gain by chance.
+    best, cause = fmean(as_given) + 0.03 + 0.7 / sqrt(len(as_given)), None
+    for reading, factors in _other_units(tried, references, durations):
+        if (overlap := fmean(overlaps(factors))) > best:
+            best, cause = overlap, reading
+    ratio = _typical_ratio(tried, references)
+    if not cause and len(tried) >= _SEVERAL and not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+        return _describe_ratio(ratio)
+    return cause
+
+
+def _other_units(
+    predicted: EventsByVideo, references: EventsByVideo, durations: Mapping[str, float]
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each plausible other reading, with the factor that turns each video's times into seconds."""
+    lengths = {video: durations.get(video) or _last_end(references[video]) for video in predicted}
+    ends = sorted(map(_last_end, predicted.values()))
+    # A few wild times do not rule a unit out.
+    latest = ends[int(0.95 * len(ends))]
+    for parts, unit in _PARTS.items():
+        if parts / 3 < latest <= 1.05 * parts:
+            yield (
+                f"The predictions end by {latest:g} whatever the duration, and fit the references "
+                f"far better as {unit} of each video. Multiply them by duration / {parts}.",
+                {video: length / parts for video, length in lengths.items()},
+            )
+    ratio = _typical_ratio(predicted, references)
+    overrun = median(_last_end(predicted[video]) / length for video, length in lengths.items())
+    if not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT or (overrun > 1.5 and len(ends) >= _SEVERAL):
+        yield _describe_ratio(ratio), dict.fromkeys(predicted, 1 / ratio)
+
+
+def _describe_ratio(ratio: float) -> str:
+    return f"A typical video's predictions end at {ratio:.3g} times its references. {_NAME_UNIT}"
+
+
+def _typical_ratio(predicted: EventsByVideo, references: EventsByVideo) -> float:
+    return median(_last_end(predicted[video]) / _last_end(references[video]) for video in predicted)
+
+
+def _last_end(events: Sequence[Event]) -> float:
+    return max((event.end for event in events), default=0.0)
