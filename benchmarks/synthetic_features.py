@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from densecue.decoding.ngrams import split_words
 from densecue.formats.annotations import read_annotations
 from densecue.retrieval.store import unit_length
+from densecue.words import split_words
 
 WIDTH = 64
 

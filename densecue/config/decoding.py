@@ -1,6 +1,7 @@
 """How a trained network's output becomes events. None of it changes the weights."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -15,6 +16,10 @@ class Decoding(Settings):
     fit: bool = False
     """Choose these settings on the tuning split after the last epoch, which is then kept."""
     min_confidence: Share = 0.0
+    drop_repeats: bool | None = None
+    """Never give one sentence twice over overlapping spans. Null means under `consensus` alone."""
+    version: Literal[1, 2] = 2
+    """With 1, a model from before densecue 0.2 gives the events that it gave then."""
     samples: Count = 8
     """Captions drawn for each query, or sequences for each video."""
     span_prior: Share = 0.0
@@ -36,13 +41,24 @@ class Decoding(Settings):
     """The share of its worth that a caption loses each time that the video uses it."""
 
     @property
+    def drops_repeats(self) -> bool:
+        by_default = self.method == "consensus" and self.version > 1
+        return by_default if self.drop_repeats is None else self.drop_repeats
+
+    @property
     def needs_prior(self) -> bool:
         return self.method == "consensus" and bool(
             self.span_prior or self.count_prior or self.caption_prior
         )
 
+    def at_defaults(self) -> "Decoding":
+        return Decoding(version=self.version)
 
-CONSENSUS_ONLY = {
-    f"decoding.{name}"
-    for name in Decoding.model_fields.keys() - {"method", "fit", "min_confidence"}
-}
+
+_UNDER_ANY_METHOD = {"method", "fit", "min_confidence", "drop_repeats", "version"}
+CONSENSUS_ONLY = {f"decoding.{name}" for name in Decoding.model_fields.keys() - _UNDER_ANY_METHOD}
+
+
+def with_stored_decoding(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """A bundle's recipe. One that names no version of the decoding was saved under the first."""
+    return {**recipe, "decoding": {"version": 1, **recipe.get("decoding", {})}}

@@ -72,17 +72,16 @@ def _best_spans(
 def _best_captions(
     candidates: Candidates, spans: np.ndarray, settings: Decoding, prior: Prior | None
 ) -> list[str]:
-    table, worth_NC = (
-        candidates.table,
-        candidates.caption_probabilities(spans, settings.temperature),
-    )
+    table = candidates.table
+    worth_NC = candidates.caption_probabilities(spans, settings.temperature)
     if prior and settings.caption_prior:
         table, usual = table.extended(tuple(prior.captions))
         added = len(table.captions) - worth_NC.shape[1]
         worth_NC = np.pad((1 - settings.caption_prior) * worth_NC, ((0, 0), (0, added)))
         worth_NC[:, usual] += settings.caption_prior * np.array([*prior.captions.values()])
+    places = np.arange(len(table.captions))
     if settings.captions == "consensus":
-        worth_NC = table.expected_overlap(worth_NC)
+        places, worth_NC = table.expected_overlap(worth_NC, settings.version)
     columns = np.zeros(len(spans), int)
     # The surest span has the first pick, which matters only under a repeat penalty.
     for _ in spans:
@@ -90,4 +89,4 @@ def _best_captions(
         columns[row] = column
         worth_NC[:, column] *= np.where(worth_NC[:, column] < 0, 1, 1 - settings.repeat_penalty)
         worth_NC[row] = -1
-    return [table.captions[column] for column in columns]
+    return [table.captions[place] for place in places[columns]]

@@ -9,11 +9,9 @@ from densecue.config.decoding import Decoding
 
 # Tried in this order, one setting at a time.
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "min_events": (1, 2),
     "count_prior": (0.0, 0.5, 1.0),
     "span_prior": (0.0, 0.3, 0.7, 0.95),
     "precision_weight": (0.0, 1.0),
-    # Fewer events nearly always raise CIDEr, which does not count the true ones that are missed.
     "count_scale": (0.85, 1.0, 1.2),
     "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
     "caption_prior": (0.0, 0.5, 0.8, 0.95),
@@ -22,7 +20,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 Judge = Callable[[Decoding], np.ndarray]
-"""Each held-out video's objective under some settings."""
+"""Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
 
 
 def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
@@ -30,7 +28,9 @@ def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
 
     The result then meets the family's own search, and the higher mean wins.
     """
-    best = start.model_copy(update={"method": "consensus", "fit": False})
+    # Whichever method wins, a reader is spared repeats unless the recipe asks for them.
+    start = start.model_copy(update={"fit": False, "drop_repeats": start.drop_repeats is not False})
+    best = start.model_copy(update={"method": "consensus"})
     values = judge(best)
     for name, choices in _CHOICES.items():
         before, baseline, lead = best, values, 0.0
@@ -41,7 +41,7 @@ def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
             found = judge(tried)
             if (gain := _sure_gain(found - baseline)) > lead:
                 best, values, lead = tried, found, gain
-    native = start.model_copy(update={"method": "native", "fit": False})
+    native = start.model_copy(update={"method": "native"})
     return native if judge(native).mean() > values.mean() else best
 
 

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from densecue import DensecueError, Event
-from densecue.config.decoding import Decoding
+from densecue.config.decoding import Decoding, with_stored_decoding
 from densecue.decoding.candidates import SampledCandidates, span_iou
 from densecue.decoding.consensus import consensus
 from densecue.decoding.fitting import fit_decoding
 from densecue.decoding.ngrams import CaptionTable
 from densecue.decoding.prior import Prior
+from densecue.inference.decoder import finished
+from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS
 
 USUAL = Prior([[0.8, 1.0, 1.0]], count_factor=3.0, count_power=0.0, captions={"stir": 1.0})
@@ -89,10 +91,81 @@ def test_under_a_repeat_penalty_the_surer_span_keeps_the_caption():
 
 
 def test_expected_overlap_is_the_mean_cosine_of_the_ngrams():
-    table = CaptionTable(["a b c d", "A b x y."])
-    assert table.expected_overlap(np.array([[1.0, 0]]))[0] == pytest.approx(
-        [1, (2 / 4 + 1 / 3) / 4]
+    _, overlap = CaptionTable(["a b c d", "A b x y."]).expected_overlap(np.array([[1.0, 0]]))
+    assert overlap[0] == pytest.approx([1, (2 / 4 + 1 / 3) / 4], abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("less_likely", "likelier"),
+    [
+        ("लड़का दरवाज़ा", "लड़की दरवाज़ा"),
+        ("一个男孩打开门", "一个女孩打开门"),
+        ("Turn dial to +5", "Turn dial to -5"),
+        ("Code in C++", "Code in C#"),
+        ("👍", "👎"),
+        ("stop the car", "Stop the car!"),
+        ("pour in the milk", "Stir"),
+    ],
+)
+def test_of_two_captions_the_likelier_wins_in_any_script(less_likely, likelier):
+    drawn = [(0.0, 1.0, less_likely, 0.4), (0.0, 1.0, likelier, 0.6)]
+    assert decoded(drawn)[0].sentence == likelier
+
+
+def test_a_recipe_stored_without_a_version_decodes_as_it_did():
+    stored = Decoding(**with_stored_decoding({"decoding": {"method": "consensus"}})["decoding"])
+    drawn = [(0.0, 1.0, "to +5", 0.4), (0.0, 1.0, "to -5", 0.6)]
+    for settings in (stored, stored.at_defaults()):
+        assert consensus(SampledCandidates.of(1.0, drawn), settings, None)[0].sentence == "to +5"
+    assert not stored.drops_repeats
+    assert with_stored_decoding({"decoding": Decoding().to_json()})["decoding"]["version"] == 2
+
+
+@pytest.mark.parametrize("sharpness", [0, 2, 8])
+def test_a_large_table_is_searched_in_part_and_its_best_caption_is_nearly_found(sharpness):
+    rng = np.random.default_rng(0)
+    words = rng.zipf(1.4, size=(6000, 8)) % 500
+    table = CaptionTable(list(dict.fromkeys(" ".join(map(str, row)) for row in words)))
+    beliefs = np.exp(sharpness * rng.normal(size=(5, len(table.captions))))
+    beliefs /= beliefs.sum(axis=1, keepdims=True)
+    _, exact = table.expected_overlap(beliefs, version=1)
+    places, overlap = table.expected_overlap(beliefs)
+    assert len(places) < len(table.captions) / 4
+    assert (exact[range(5), places[overlap.argmax(axis=1)]] > 0.9 * exact.max(axis=1)).all()
+
+
+def test_no_sentence_comes_twice_over_overlapping_spans():
+    events = [
+        Event(0, 12, "Stir.", 0.3),
+        Event(5, 15, "stir", 0.9),
+        Event(6, 16, "pour", 0.1),
+        Event(7, 8, "stir", 0.2),
+        Event(14, 30, "stir", 0.5),
+        Event(40, 50, "stir", 0.4),
+    ]
+    kept = [Event(5, 15, "stir"), Event(6, 16, "pour"), Event(15, 30, "stir"), events[-1]]
+    assert finished(events, Decoding(method="consensus")) == kept
+    assert finished(events, Decoding(drop_repeats=True)) == kept
+    assert finished(events, Decoding()) == events
+    assert finished(events, Decoding(method="consensus", drop_repeats=False)) == events
+
+
+def test_fitting_keeps_one_event_where_videos_have_one():
+    steps = ["a boy opens the door", "a man cuts an onion", "a woman washes a plate"]
+    truth = {str(n): [Event(10, 40, steps[n % 3])] for n in range(9)}
+    beliefs = {
+        video: SampledCandidates.of(100.0, [(0.1, 0.4, e.sentence, 1.0), (0.6, 0.9, "no", 0.3)])
+        for video, (e,) in truth.items()
+    }
+    scorer = Scorer([truth], "activitynet", ["cider", "f1"], for_fitting=True)
+
+    def predictions(settings):
+        return {video: consensus(belief, settings, USUAL) for video, belief in beliefs.items()}
+
+    fitted = fit_decoding(
+        Decoding(), lambda s: scorer.score(predictions(s)).objective_by_video({"cider": 1, "f1": 1})
     )
+    assert predictions(fitted) == truth
 
 
 def test_no_sample_gives_no_event_and_a_diverged_model_an_error():
@@ -118,6 +191,8 @@ def test_fitting_takes_steady_gains_and_leaves_noise():
         steady = (settings.span_prior == 0.7) + (settings.method == "consensus")
         return np.full(20, float(steady)) + noise * (settings.temperature == 2)
 
-    assert fit_decoding(Decoding(fit=True), judge) == Decoding(method="consensus", span_prior=0.7)
+    assert fit_decoding(Decoding(fit=True), judge) == Decoding(
+        method="consensus", span_prior=0.7, drop_repeats=True
+    )
     native = fit_decoding(Decoding(), lambda s: np.full(5, float(s.method == "native")))
-    assert native.method == "native"
+    assert (native.method, native.drops_repeats) == ("native", True)

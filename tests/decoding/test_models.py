@@ -12,6 +12,7 @@ from densecue.families import NAMES, load_recipe
 from densecue.inference import evaluation
 from densecue.inference.bundle import Bundle
 from densecue.metrics import Scorer
+from tests.cases.toy_sets import write
 from tests.local import SMALL_DEMO, densecue_json, make_job, train
 
 FITTED = {
@@ -53,6 +54,14 @@ def test_a_video_gets_the_same_events_alone_and_in_a_batch(fitted, settings):
         assert [e.sentence for e in alone] == [e.sentence for e in together[video.id]]
         assert [e.end for e in alone] == pytest.approx([e.end for e in together[video.id]], 1e-4)
         assert all(0 <= event.confidence <= 1 for event in alone)
+
+
+@pytest.mark.slow
+def test_videos_with_one_event_get_one(tmp_path):
+    settings = {"dataset": str(write(tmp_path / "one_event", events=1)), "train.epochs": 25}
+    job = make_job("framewise-auto", tmp_path / "runs", settings)
+    found = evaluation.predict(load(train(job)[1]), Shards.open(job.shards).records("val"))
+    assert [len(events) for events in found.values()] == [1] * 20
 
 
 def test_evaluate_takes_decoding_settings(trained_mccl, tmp_path, capsys):
