@@ -15,6 +15,7 @@ CURVES = Path(__file__).parent / "curves"
 SETTINGS = {
     **SMALL_DEMO,
     "init_from": None,
+    "train.seed": 0,
     "train.epochs": 3,
     "train.batch_size": 5,
     "train.lr": 1e-3,
