@@ -13,7 +13,8 @@ NAME_UNIT = (
     "time_unit and frame_rate under annotation_format or speech_format)."
 )
 NAME_ENCODING = (
-    "name its encoding with --encoding (in a card: under annotation_format or speech_format)"
+    "save it as UTF-8, or name its encoding with --encoding (in a card: under annotation_format "
+    "or speech_format)"
 )
 
 

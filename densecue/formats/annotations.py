@@ -2,63 +2,42 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.formats.advice import NAME_UNIT, name_columns
-from densecue.formats.detection import open_events
-from densecue.formats.layouts import OPEN_END, require_subset
-from densecue.formats.plausibility import require_captions, require_inside
-from densecue.formats.speech_files import TRANSCRIPT_SUFFIXES, read_speech
-from densecue.formats.subtitles import read_subtitle_folder
-from densecue.formats.times import checked_event
-from densecue.schema import Annotation, Event
+from densecue.formats.advice import NAME_UNIT
+from densecue.formats.detection import AnnotationFile, open_events
+from densecue.formats.layouts import OPEN_END, layout_annotations, require_subset
+from densecue.formats.plausibility import require_inside
+from densecue.formats.speech_files import TRANSCRIPT_SUFFIXES as TRANSCRIPT_SUFFIXES
+from densecue.formats.speech_files import read_speech as read_speech
+from densecue.formats.subtitles import has_subtitles, read_subtitle_folder
+from densecue.formats.text import limited_json, read_text
+from densecue.schema import Annotation
 
-__all__ = [
-    "OPEN_END",
-    "READER_VERSION",
-    "TRANSCRIPT_SUFFIXES",
-    "AnnotationFile",
-    "annotations_to_json",
-    "checked_event",
-    "path_and_subset",
-    "read_annotation_file",
-    "read_annotation_sets",
-    "read_annotations",
-    "read_speech",
-    "with_duration",
-]
-
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise it when any file comes to be read otherwise, so that cached shards are written anew."""
-
-
-@dataclass(frozen=True)
-class AnnotationFile:
-    sets: list[dict[str, Annotation]]
-    columns: list[str]
-    """A line for each table that says which columns were taken."""
 
 
 def read_annotation_file(
     path: Path, subset: str | None = None, file_format: FileFormat = AS_FOUND
 ) -> AnnotationFile:
-    """Read any annotation file, or a folder of subtitles.
+    """Read any annotation file, or a folder of subtitles or of yt-dlp's `.info.json` files.
 
     The content decides the format. `subset` picks YouCook2's subset, or a table's split or sheet.
     """
-    if os.path.isdir(path):
-        require_subset(path, subset)
-        videos = read_subtitle_folder(path, file_format.encoding)
-        return AnnotationFile([{id_: Annotation(None, cues) for id_, cues in videos.items()}], [])
-    file = open_events(path, file_format)
-    sets = file.annotation_sets(subset)
-    events = (event for video in sets[0].values() for event in video.events)
-    require_captions(str(path), events, name_columns("caption"))
-    require_inside(str(path), sets[0], NAME_UNIT)
-    return AnnotationFile(sets, file.columns)
+    if not os.path.isdir(path):
+        file = open_events(path, file_format).read(subset)
+        require_inside(str(path), file.sets[0], NAME_UNIT)
+        return file
+    require_subset(path, subset)
+    if (downloads := sorted(path.glob("[!.]*.info.json"))) and not has_subtitles(path):
+        entries = [limited_json(read_text(download), str(download)) for download in downloads]
+        return AnnotationFile(layout_annotations(entries, path, None, file_format), [])
+    videos = read_subtitle_folder(path, file_format.encoding)
+    return AnnotationFile([{id_: Annotation(None, cues) for id_, cues in videos.items()}], [])
 
 
 def read_annotation_sets(
@@ -89,11 +68,9 @@ def with_duration(annotation: Annotation, duration: float) -> Annotation:
     """End an open event with its video. Any other annotation comes back as it is."""
     if all(event.end != OPEN_END for event in annotation.events):
         return annotation
-    events = (
-        Event(e.start, max(e.start, duration), e.sentence) if e.end == OPEN_END else e
-        for e in annotation.events
-    )
-    return Annotation(duration, tuple(events))
+    events = annotation.events
+    ended = (replace(e, end=max(e.start, duration)) if e.end == OPEN_END else e for e in events)
+    return Annotation(duration, tuple(ended))
 
 
 def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A table's cells, read as text or as times."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -35,6 +36,10 @@ MISSING = Unusable("missing")
 Cell = str | Number | timedelta | Unusable
 
 
+def cell_at(row: Sequence[Cell], place: int) -> Cell:
+    return row[place] if place < len(row) else ""
+
+
 def cell_text(cell: Cell, name: str) -> str:
     cell = cell.text if isinstance(cell, Number) else cell
     if isinstance(cell, timedelta):
@@ -49,10 +54,8 @@ def cell_text(cell: Cell, name: str) -> str:
 def cell_id(cell: Cell) -> str:
     text = cell_text(cell, "the video")
     if _ROUNDED_NUMBER.fullmatch(text):
-        raise InputError(
-            f"the video is {text}: Excel has rounded a long id, so several may have become one; "
-            + RETYPE
-        )
+        cause = "Excel has rounded a long id, so several may have become one"
+        raise InputError(f"the video is {text}: {cause}; {RETYPE}")
     if valid_text(text) != text:
         raise InputError("the video is not valid Unicode")
     return text

@@ -27,13 +27,11 @@ def charades_annotations(text: str, path: Path, unit: Decimal = SECOND) -> dict[
         is_title = not events and not mark and not re.search(r"\s[\d.]+\s+[\d.]+(\s|#|$)", line)
         if not line.strip() or line.lstrip().startswith("#") or is_title:
             continue
-        fields = head.strip().rsplit(maxsplit=2)
         with problems.at(f"line {number}"):
-            if not mark or len(fields) != 3:
+            if not mark or len(fields := head.strip().rsplit(maxsplit=2)) != 3:
                 raise InputError(f"expected ID START END##sentence, not {shown(line)}")
-            event = checked_event(fields[1], fields[2], sentence.strip(), "the event", unit)
-            events[fields[0]].append(event)
-        if fields and fields[0] in events:
-            check_event_count(len(events[fields[0]]), f"{path}: video {fields[0]}")
+            video_id, start, end = fields
+            events[video_id].append(checked_event(start, end, sentence.strip(), "the event", unit))
+            check_event_count(len(events[video_id]), f"video {video_id}")
     problems.raise_any()
     return {video_id: Annotation(None, tuple(found)) for video_id, found in events.items()}

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
-from densecue.config.file_format import NO_COLUMN, UNNAMED, Columns
+from densecue.config.file_format import NO_COLUMN, Columns
 from densecue.errors import InputError
 from densecue.formats.advice import name_columns
-from densecue.formats.problems import shown
 from densecue.formats.times import UNITS
 from densecue.formats.units import FRAME_COUNT_NAMES, RATE_NAMES
 
@@ -32,19 +31,14 @@ SYNONYMS = {
         "description text narration",
         "annotation label tag event action query subtitle",
     ),
-    "duration": ("videoduration videolength", "duration", "length"),
-    "subset": ("split subset",),
+    "duration": ("videoduration videolength", "duration dur", "length"),
+    "split": ("split subset",),
 }
-_OF_FRAMES = {"rate": RATE_NAMES, "frames": FRAME_COUNT_NAMES}
 _RANKS = {
-    name: (role, rank)
-    for role, ranks in SYNONYMS.items()
+    name.replace("_", ""): (role, rank)
+    for role, ranks in (SYNONYMS | {"rate": RATE_NAMES, "frames": FRAME_COUNT_NAMES}).items()
     for rank, names in enumerate(ranks)
     for name in names.split()
-} | {
-    name.replace("_", ""): (role, rank)
-    for role, names in _OF_FRAMES.items()
-    for rank, name in enumerate(names)
 }
 # Words that add nothing, as in `start_time` or `event_description`. They differ by role, since
 # `caption_time` is no caption, and `event_id` and `clip_duration` are not the video's.
@@ -60,23 +54,29 @@ _UNIT_WORDS = UNITS | {"frame": FRAME, "frames": FRAME}
 _FRAME_RANK = 10
 
 
-@dataclass(frozen=True)
-class Column:
-    index: int
+class Column(NamedTuple):
+    place: int
+    title: str
     unit: Decimal | None = None
-    """Of its bare numbers, where its name gives one."""
+    """Of its bare numbers, where its title gives one."""
     is_named: bool = False
     """By the user."""
 
+    @property
+    def is_length(self) -> bool:
+        """Whether, as the end of an event, it counts from the event's start."""
+        words = set(_words(self.title))
+        return bool(words & {"duration", "dur", "length", "len"}) and not words & {"video", "end"}
 
-def _words(cell: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()
+
+def _words(title: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title[:_LONGEST_NAME]).lower()
     return re.findall(r"[^\W_]+", _CLOCK_HINT.sub("", spaced))
 
 
-def plain_name(cell: object) -> str:
+def plain_name(title: str) -> str:
     """Without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", cell.lower()) if isinstance(cell, str) else ""
+    return re.sub(r"[\W_]+", "", title.lower())
 
 
 def _unit(words: Sequence[str]) -> Decimal | None:
@@ -84,10 +84,9 @@ def _unit(words: Sequence[str]) -> Decimal | None:
     return _UNIT_WORDS.get(words[-1]) if len(words) > 1 and words[-2] != "ss" else None
 
 
-def _meaning(cell: object) -> tuple[str, int, Decimal | None] | None:
-    if not isinstance(cell, str) or len(cell) > _LONGEST_NAME:
-        return None
-    words = _words(cell)
+def _meaning(title: str) -> tuple[str, int, Decimal | None]:
+    """The role, which is empty for none, with its rank and unit."""
+    words = _words(title)
     if "".join(words) in _RANKS:
         return *_RANKS["".join(words)], None
     if len(words) > 1 and words[0] == "frame":
@@ -100,66 +99,51 @@ def _meaning(cell: object) -> tuple[str, int, Decimal | None] | None:
         if name not in _RANKS and core and _RANKS.get(core[1], ("",))[0] == role:
             name = core[1]
     role, rank = _RANKS.get(name, ("", 0))
-    if not role or (unit is not None and role not in (TIMES[:2] if unit is FRAME else TIMES)):
-        return None
-    return role, rank + _FRAME_RANK * (unit is FRAME), unit
+    fits = unit is None or role in (TIMES[:2] if unit is FRAME else TIMES)
+    return role if fits else "", rank + _FRAME_RANK * (unit is FRAME), unit
 
 
-def named_roles(columns: Columns) -> dict[str, str | int]:
-    given = {role: name for role, name in columns if name is not None}
-    return {role.replace("split", "subset"): name for role, name in given.items()}
-
-
-def is_positional(columns: Columns) -> bool:
+def is_positional(named: Columns) -> bool:
     """Whether the columns are all given by number, so that the table needs no header."""
-    given = [getattr(columns, role) for role in REQUIRED]
-    return all(isinstance(name, int) or name == NO_COLUMN for name in given)
+    return all(isinstance(n, int) or n == NO_COLUMN for role, n in named if role in REQUIRED)
 
 
-def _places(name: str | int, row: Sequence[object]) -> list[int]:
-    if isinstance(name, int):
-        return [name - 1] if name <= len(row) and row[name - 1] != "" else []
-    exact = [index for index, cell in enumerate(row) if cell == name]
-    plain = plain_name(name)
-    return exact or [index for index, cell in enumerate(row) if plain and plain_name(cell) == plain]
-
-
-def roles_named(row: Sequence[object], columns: Columns = UNNAMED) -> set[str]:
-    """Which of the required columns the row names."""
-    named = named_roles(columns)
-    places = {role: _places(name, row) for role, name in named.items() if name != NO_COLUMN}
-    taken = {index for found in places.values() for index in found}
-    meanings = (_meaning(cell) for index, cell in enumerate(row) if index not in taken)
-    roles = {meaning[0] for meaning in meanings if meaning} - set(named)
-    roles |= {role for role in named if places.get(role, True)}
-    return roles & set(REQUIRED)
-
-
-def find_columns(header: Sequence[object], named: Columns = UNNAMED) -> dict[str, Column]:
-    given, columns = named_roles(named), {}
+def _candidates(row: Sequence[object], named: Columns) -> dict[str, list[Column]]:
+    """The columns that fit each role best. An end may be given as the event's duration."""
+    titles = {i: cell if isinstance(cell, str) else "" for i, cell in enumerate(row) if cell != ""}
+    given = {role: name for role, name in named if name is not None}
+    found: dict[str, list[Column]] = {}
     for role, name in given.items():
-        if name == NO_COLUMN:
-            continue
-        places = [name - 1] if isinstance(name, int) else _places(name, header)
-        if len(places) != 1:
-            raise InputError(f"{len(places)} columns are named {shown(name)}; give its number")
-        title = header[places[0]] if places[0] < len(header) else ""
-        unit = _unit(_words(title)) if isinstance(title, str) else None
-        columns[role] = Column(places[0], unit, is_named=True)
-    taken = {column.index for column in columns.values()}
-    meanings = [
-        (meaning, index)
-        for index, cell in enumerate(header)
-        if index not in taken and (meaning := _meaning(cell))
-    ]
-    for role in (role for role in (*SYNONYMS, *_OF_FRAMES) if role not in given):
-        found = sorted((rank, index, unit) for (of, rank, unit), index in meanings if of == role)
-        if len(found) > 1 and found[0][0] == found[1][0] and role in SYNONYMS:
-            first, second = (header[index] for _, index, _ in found[:2])
-            raise InputError(
-                f"both {first!r} and {second!r} could be the {role} column. "
-                + name_columns(role.replace("subset", "split"))
-            )
-        if found:
-            columns[role] = Column(*found[0][1:])
-    return columns
+        if isinstance(name, int):
+            places = [name - 1] if name - 1 in titles or role not in REQUIRED else []
+        elif not (places := [i for i, title in titles.items() if title == name]):
+            places = [i for i, title in titles.items() if plain_name(title) == plain_name(name)]
+        if name != NO_COLUMN:
+            chosen = ((place, titles.get(place, "")) for place in places)
+            found[role] = [Column(i, title, _unit(_words(title)), True) for i, title in chosen]
+    taken = {column.place for columns in found.values() for column in columns}
+    meanings = [(*_meaning(title), i) for i, title in titles.items() if i not in taken]
+    best: dict[str, int] = {}
+    for role, rank, unit, place in sorted(meanings, key=lambda meaning: meaning[1]):
+        if role and role not in given and best.setdefault(role, rank) == rank:
+            found.setdefault(role, []).append(Column(place, titles[place], unit))
+    if "end" not in found and "duration" in best and found["duration"][0].is_length:
+        found["end"] = found.pop("duration")
+    return found
+
+
+def roles_named(row: Sequence[object], named: Columns) -> set[str]:
+    """Which of the required columns the row names."""
+    found = _candidates(row, named)
+    return {role for role in REQUIRED if found.get(role) or getattr(named, role) == NO_COLUMN}
+
+
+def find_columns(header: Sequence[object], named: Columns) -> dict[str, Column]:
+    found = _candidates(header, named)
+    for role, columns in found.items():
+        if len(columns) != 1 and (name := getattr(named, role, None)):
+            raise InputError(f"{len(columns)} columns are named {name!r}; give its number")
+        if len(columns) > 1 and role in SYNONYMS:
+            both = f"both {columns[0].title!r} and {columns[1].title!r}"
+            raise InputError(f"{both} could be the {role} column. {name_columns(role)}")
+    return {role: columns[0] for role, columns in found.items()}

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from densecue.config.file_format import UNNAMED, Columns
 from densecue.errors import InputError
 from densecue.formats.advice import SIMPLEST_TABLE, name_columns, unknown_layout
 from densecue.formats.cells import Cell
-from densecue.formats.columns import REQUIRED, is_positional, named_roles, roles_named
+from densecue.formats.columns import REQUIRED, is_positional, roles_named
 from densecue.formats.problems import shown
 
 HEADER_SEARCH_ROWS = 50
@@ -18,8 +18,7 @@ HEADER_SEARCH_ROWS = 50
 Rows = Iterator[tuple[int, Sequence[Cell]]]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     header: Sequence[Cell]
     rows: Rows
     """Those below the header, each with its number."""
@@ -57,7 +56,7 @@ def with_first_row(table: Table, named: Columns) -> Table:
         return table
     numbers = [str(number) for number in range(1, len(table.header) + 1)]
     rows = chain([(table.header_number, table.header)], table.rows)
-    return replace(table, header=numbers, rows=rows)
+    return table._replace(header=numbers, rows=rows)
 
 
 def missing_columns(path: Path, tables: Sequence[Table], named: Columns) -> InputError:
@@ -67,8 +66,7 @@ def missing_columns(path: Path, tables: Sequence[Table], named: Columns) -> Inpu
     missing = [role for role in REQUIRED if role not in found]
     if closest is None or (len(found) < 2 and sum(map(bool, closest.header)) < 3):
         return unknown_layout(path)
-    given = named_roles(named)
-    wanted = (f"{role} ({given[role]!r})" if role in given else role for role in missing)
+    wanted = (f"{role} ({name!r})" if (name := getattr(named, role)) else role for role in missing)
     names = ", ".join(shown(cell) for cell in closest.header[:20] if cell and isinstance(cell, str))
     lack = f"has no {' or '.join(wanted)} column. Its header is {names}. {name_columns(*missing)} "
     if len(found) < 2 or closest.is_json:

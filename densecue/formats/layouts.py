@@ -1,6 +1,7 @@
-"""The published JSON layouts: ActivityNet's, YouCook2's, ViTT's, and that of transcripts."""
+"""The published JSON layouts: ActivityNet's, YouCook2's, ViTT's, chapters and transcripts."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
@@ -36,9 +37,15 @@ OPEN_END = math.inf
 """The end of an event that lasts to the end of a video whose duration the file does not give."""
 
 _Record = TypeVar("_Record")
-_VITT = "{id, annotations: [{timestamp, tag}]}"
 _STEP_LISTS = ("annotations", "annotation")
-CAPTION_KEYS = ("sentence", "caption", "description", "text", "label")
+# Where VTG-LLM's and TimeChat's captions give an event's times before its sentence.
+_TIME_IN_CAPTION = re.compile(r"(?:<time_token_\d+>\s*)+|(?<![\d.])[\d.]+ - [\d.]+ seconds,")
+
+
+def caption_keys(file_format: FileFormat) -> list[str]:
+    named = file_format.columns.caption
+    usual = ["sentence", "caption", "description", "text", "label"]
+    return [named] if isinstance(named, str) else usual
 
 
 def require_subset(path: Path, subset: str | None, known: Collection[str] = ()) -> None:
@@ -48,52 +55,49 @@ def require_subset(path: Path, subset: str | None, known: Collection[str] = ()) 
         raise InputError(f"{path} has no subset {subset}. {suggest(subset, sorted(known))}")
 
 
-def parse_json_or_lines(text: str, path: Path) -> tuple[Any, list[str]]:
-    """The content, and where each of its entries is if it is a list. JSON lines become a list."""
-    # ViTT's own file has the suffix .json, though it holds one object a line.
+def parse_json_or_lines(text: str, path: Path) -> Any:
+    """JSON lines become a list. ViTT's own file is one, though it has the suffix `.json`."""
     if not is_json_lines(text):
-        content = limited_json(text, str(path))
-        count = len(content) if isinstance(content, list) else 1
-        return content, [f"entry {number}" for number in range(1, count + 1)]
-    entries, problems = {}, Problems(path)
+        return limited_json(text, str(path))
+    entries, problems = [], Problems(path)
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            with problems.at(place := f"line {number}"):
-                entries[place] = limited_json(line, "it")
+        with problems.at(f"line {number}"):
+            entries += [limited_json(line, "it")] if line.strip() else []
     problems.raise_any()
-    return list(entries.values()), list(entries)
+    return entries
 
 
-def is_vitt(content: Any) -> bool:
-    entries = list(filter(_is_vitt, content if isinstance(content, list) else [content]))
-    tags = [tag for entry in entries for tag in entry["annotations"]]
-    return bool(entries) and (not tags or any(first_key(t, ("timestamp", "tag")) for t in tags))
+def is_listed_layout(content: Any) -> bool:
+    """Whether the file has an entry for each video, so that it is no table of events."""
+    return any(is_kind(e) for e in _entries(content) for is_kind in (_is_vitt, _is_ytdlp, _is_vtg))
+
+
+def _entries(content: Any) -> list[Any]:
+    """yt-dlp wraps those of a playlist, and VTG-LLM's files wrap theirs as COCO's do."""
+    key = None if _is_vitt(content) else first_key(content, ("entries", "annotations"))
+    content = content[key] if key and isinstance(content[key], list) else content
+    return content if isinstance(content, list) else [content]
 
 
 def layout_annotations(
-    content: Any, places: list[str], path: Path, subset: str | None, file_format: FileFormat
+    content: Any, path: Path, subset: str | None, file_format: FileFormat
 ) -> list[dict[str, Annotation]]:
-    if is_vitt(content):
-        require_subset(path, subset)
-        entries = content if isinstance(content, list) else [content]
-        unit = named_unit(file_format) if file_format.time_unit else MILLISECOND
-        return _vitt(path, zip(places, entries, strict=True), unit)
-
     database = content.get("database") if isinstance(content, dict) else None
-    if not isinstance(database, dict) or "timestamps" in database:
-        require_subset(path, subset)
-        results = content.get("results") if isinstance(content, dict) else None
-        if isinstance(results, dict) and "timestamps" not in results:
-            raise InputError(f"{path} holds predictions, not annotations")
-        _require_layout(path, content, ("timestamps", "sentences"))
-        layout = "{id: {duration, timestamps, sentences}}"
-        return [_videos(path, content, _activitynet, layout, file_format)]
-    _require_layout(path, database, _STEP_LISTS)
-    if subset is not None:
+    if isinstance(database, dict) and "timestamps" not in database:
+        _require_layout(path, database, _STEP_LISTS)
         subsets = {id_: str(v.get("subset")) for id_, v in database.items() if isinstance(v, dict)}
         require_subset(path, subset, set(subsets.values()))
-        database = {id_: v for id_, v in database.items() if subsets.get(id_, subset) == subset}
-    return [_videos(path, database, _youcook2, "{id: {duration, annotations}}", file_format)]
+        chosen = {i: v for i, v in database.items() if subset in (None, subsets.get(i, subset))}
+        return [_videos(path, chosen, _youcook2, "{id: {duration, annotations}}", file_format)]
+    require_subset(path, subset)
+    if is_listed_layout(content):
+        return _listed(path, _entries(content), file_format)
+    results = content.get("results") if isinstance(content, dict) else None
+    if isinstance(results, dict) and "timestamps" not in results:
+        raise InputError(f"{path} holds predictions, not annotations")
+    _require_layout(path, content, ("timestamps", "sentences", "chapters"))
+    layout = "{id: {duration, timestamps, sentences}}"
+    return [_videos(path, content, _activitynet, layout, file_format)]
 
 
 def first_key(entry: Any, keys: Iterable[str]) -> str | None:
@@ -102,11 +106,10 @@ def first_key(entry: Any, keys: Iterable[str]) -> str | None:
 
 def _require_layout(path: Path, content: Any, keys: Collection[str]) -> None:
     """A file of another layout has one fault, not one for each entry."""
-    if isinstance(content, list) and content:
-        raise unknown_layout(path)
     entries = content.values() if isinstance(content, dict) else ()
     has_structure = any(isinstance(entry, dict | list | str) for entry in entries)
-    if has_structure and not any(first_key(entry, keys) for entry in entries):
+    is_other = has_structure and not any(first_key(entry, keys) for entry in entries)
+    if is_other or (isinstance(content, list) and content):
         raise unknown_layout(path)
 
 
@@ -117,9 +120,6 @@ def _videos(
     layout: str,
     file_format: FileFormat,
 ) -> dict[str, Annotation]:
-    if file_format.time_unit and isinstance(content, dict):
-        # Asked once, so that a missing frame rate is one fault.
-        named_unit(file_format, next(filter(None, map(_rate, content.values())), None))
     videos = by_video(path, content, lambda entry: parse(entry, file_format), layout)
     if file_format.time_unit:
         return videos
@@ -139,7 +139,13 @@ def _rate(entry: Any) -> float | None:
     return _number(entry, RATE_NAMES)
 
 
+def is_transcript(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get("start"), list)
+
+
 def transcripts(content: Any, path: Path, unit: Decimal = SECOND) -> dict[str, tuple[Event, ...]]:
+    """A file that holds one transcript with no id goes by its own name."""
+    content = {path.stem: content} if is_transcript(content) else content
     _require_layout(path, content, ("start", "end", "text"))
     return by_video(path, content, partial(_transcript, unit=unit), "{id: {start, end, text}}")
 
@@ -172,6 +178,8 @@ def _checked_id(video_id: Any) -> str:
 
 
 def _activitynet(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
+    if "chapters" in entry and "timestamps" not in entry:
+        return _chapters(entry, named_unit(file_format))
     spans, sentences = _parallel_lists(entry, "timestamps", "sentences")
     unit = named_unit(file_format, _rate(entry))
     duration, events = _duration(entry, min(unit, SECOND)), []
@@ -190,10 +198,11 @@ def _activitynet(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
 
 def _youcook2(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
     """COIN's file and ActivityNet's own differ from it only in their keys."""
-    steps = _annotations(entry, "a segment and a sentence", first_key(entry, _STEP_LISTS))
-    named = file_format.columns.caption
-    keys = [named] if isinstance(named, str) else CAPTION_KEYS
-    key = next((key for key in keys if any(key in step for step in steps)), "")
+    key = first_key(entry, _STEP_LISTS) or "annotations"
+    steps = _annotations(entry, key, "a segment and a sentence")
+    if steps and not any("segment" in step for step in steps):
+        raise InputError('no annotation has a "segment", so the file has no times')
+    key = next((key for key in caption_keys(file_format) if any(key in step for step in steps)), "")
     spans, sentences = ([step.get(name) for step in steps] for name in ("segment", key))
     return _activitynet(entry | {"timestamps": spans, "sentences": sentences}, file_format)
 
@@ -209,36 +218,79 @@ def is_json_lines(text: str) -> bool:
 
 
 def _is_vitt(entry: Any) -> bool:
-    return isinstance(entry, dict) and "id" in entry and isinstance(entry.get("annotations"), list)
+    tags = entry.get("annotations") if first_key(entry, ["id"]) else None
+    if not isinstance(tags, list):
+        return False
+    is_timed = any(first_key(tag, ("timestamp", "tag")) for tag in tags)
+    return is_timed or not tags
 
 
-def _vitt(
-    path: Path, entries: Iterable[tuple[str, Any]], unit: Decimal
-) -> list[dict[str, Annotation]]:
+def _is_ytdlp(entry: Any) -> bool:
+    keys = ("chapters", "extractor", "formats")
+    return bool(first_key(entry, keys)) and isinstance(entry.get("id"), str)
+
+
+def _is_vtg(entry: Any) -> bool:
+    return isinstance(entry, dict) and {"image_id", "segments", "caption"} <= entry.keys()
+
+
+def _listed(path: Path, entries: list[Any], file_format: FileFormat) -> list[dict[str, Annotation]]:
     """A video's first entry goes to the first set, its second to the second, and so on."""
     sets: list[dict[str, Annotation]] = []
     seen: Counter[str] = Counter()
     problems = Problems(path)
-    for place, entry in entries:
-        with problems.at(place):
-            if not _is_vitt(entry):
-                raise InputError(f"expected ViTT's layout {_VITT}")
-            video_id, annotation = _checked_id(entry["id"]), _timeline(entry, unit)
+    for number, entry in enumerate(entries, 1):
+        with problems.at(f"entry {number}"):
+            if _is_vtg(entry):
+                video_id, annotation = _checked_id(entry["image_id"]), _vtg(entry, file_format)
+            elif _is_ytdlp(entry):
+                if entry.get("_type") == "playlist":
+                    continue
+                video_id, annotation = _checked_id(entry["id"]), _chapters(entry, SECOND)
+            elif first_key(entry, ["id"]):
+                video_id, annotation = _checked_id(entry["id"]), _vitt(entry, file_format)
+            else:
+                raise InputError("expected ViTT's layout {id, annotations: [{timestamp, tag}]}")
             if seen[video_id] == len(sets):
                 sets.append({})
             sets[seen[video_id]][video_id] = annotation
             seen[video_id] += 1
     problems.raise_any()
+    if not any(video.events for videos in sets for video in videos.values()):
+        raise InputError(f"{path} holds no chapters or other events")
     return sets
 
 
-def _timeline(entry: dict[str, Any], unit: Decimal) -> Annotation:
+def _vitt(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
+    tags = _annotations(entry, "annotations", "a timestamp and a tag")
+    unit = named_unit(file_format) if file_format.time_unit else MILLISECOND
+    return _timeline([(tag.get("timestamp"), tag.get("tag")) for tag in tags], entry, unit)
+
+
+def _vtg(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
+    parts = _TIME_IN_CAPTION.split(checked_text(entry["caption"], "the video"))
+    lists = {"timestamps": entry["segments"], "sentences": [p.strip() for p in parts if p.strip()]}
+    return _activitynet(entry | lists, file_format)
+
+
+def _chapters(entry: dict[str, Any], unit: Decimal) -> Annotation:
+    """Chapter-Llama's `{start: title}`, or yt-dlp's list, which is null for a video with none."""
+    if isinstance(chapters := entry.get("chapters") or {}, dict):
+        return _timeline(list(chapters.items()), entry, unit)
+    events = (
+        checked_event(c.get("start_time"), c.get("end_time"), c.get("title"), f"chapter {n}", unit)
+        for n, c in enumerate(_annotations(entry, "chapters", "times and a title"), 1)
+    )
+    # yt-dlp fills a gap before the first chapter with one that has no title.
+    titled = (event for event in events if not event.sentence.startswith("<Untitled Chapter"))
+    return Annotation(_duration(entry), tuple(titled))
+
+
+def _timeline(written: list[tuple[Any, Any]], entry: dict[str, Any], unit: Decimal) -> Annotation:
+    """From starts and texts. Each event ends where the next starts."""
     tags = [
-        (
-            video_time(tag.get("timestamp"), f"timestamp {number}", unit),
-            checked_text(tag.get("tag"), f"tag {number}"),
-        )
-        for number, tag in enumerate(_annotations(entry, "a timestamp and a tag"), 1)
+        (video_time(start, f"timestamp {number}", unit), checked_text(text, f"tag {number}"))
+        for number, (start, text) in enumerate(written, 1)
     ]
     tags.sort(key=lambda tag: tag[0])
     duration = _duration(entry)
@@ -260,10 +312,10 @@ def _duration(entry: dict[str, Any], unit: Decimal = SECOND) -> float | None:
     return None if written is None else video_time(written, "duration", unit)
 
 
-def _annotations(entry: dict[str, Any], needs: str, key: str | None = None) -> list[dict[str, Any]]:
-    (items,) = _parallel_lists(entry, key or "annotations")
+def _annotations(entry: dict[str, Any], key: str, needs: str) -> list[dict[str, Any]]:
+    (items,) = _parallel_lists(entry, key)
     if not all(isinstance(item, dict) for item in items):
-        raise InputError(f'each of "annotations" needs {needs}')
+        raise InputError(f'each of "{key}" needs {needs}')
     return items
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from densecue.errors import InputError
-from densecue.formats.problems import shown
+from densecue.formats.problems import reading, shown
 
 
 class _Dtype:
@@ -107,14 +107,17 @@ class _PlainUnpickler(pickle._Unpickler):
         return _STAND_INS[f"{module}.{name}"]
 
 
-def load_plain_data(content: bytes, path: Path) -> Any:
+def load_transcripts(content: bytes, path: Path) -> Any:
     """Dictionaries, lists, text and numbers. Tuples and NumPy's vectors come back as lists."""
-    try:
-        return _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
-    except InputError as error:
-        raise InputError(
-            f"{path}: {error}. Only plain data is loaded from a pickle, since anything else could "
-            "run code."
-        ) from None
-    except Exception as error:  # A damaged pickle can raise almost anything.
-        raise InputError(f"{path} is not a readable pickle ({type(error).__name__})") from None
+    with reading(path, "pickle"):
+        try:
+            data = _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
+        except InputError as error:
+            reason = "Only plain data is loaded from a pickle, since anything else could run code"
+            raise InputError(f"{path}: {error}. {reason}.") from None
+    # A pickle can name one long list many times over, and so unpack to any size.
+    entries = data.values() if isinstance(data, dict) else ()
+    texts = (entry.get("text") for entry in entries if isinstance(entry, dict))
+    if sum(len(lines) for lines in texts if isinstance(lines, list)) > len(content):
+        raise InputError(f"{path} repeats its transcripts: it has more lines than bytes")
+    return data

@@ -58,3 +58,13 @@ def require_captions(subject: str, events: Iterable[Event], advice: str) -> None
             f"{subject}: {len(times)} of {len(captions)} captions look like times, such as "
             f"{times[0][:40]!r}. A column of times was probably taken for the captions. {advice}"
         )
+
+
+def require_forward(subject: str, events: Sequence[Event]) -> None:
+    backward = [event for event in events if event.end < event.start]
+    if 2 * len(backward) > max(2, len(events)):
+        raise InputError(
+            f"{subject}: {len(backward)} of {len(events)} events end before they start, such as "
+            f"{backward[0].start:g} to {backward[0].end:g} s. The two times may be swapped, or the "
+            "second may be the event's length: in a table, call that column duration."
+        )

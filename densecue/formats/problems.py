@@ -23,15 +23,26 @@ def shown(value: object) -> str:
         return "a huge number"
 
 
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """A library that reads a damaged file can raise almost anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is not a readable {kind}: {error}") from None
+
+
 class Problems:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._found: list[str] = []
+        self._found: list[tuple[str, str]] = []
 
     def add(self, place: str, cause: object) -> None:
-        self._found.append(valid_text(f"{place}: {cause}"))
+        self._found.append((valid_text(place), valid_text(str(cause))))
         if len(self._found) == _MOST_PROBLEMS:
-            raise_problems(f"{self.path}, read as far as {valid_text(place)}", self._found)
+            self.raise_any(f", read as far as {valid_text(place)}")
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -41,5 +52,9 @@ class Problems:
         except InputError as error:
             self.add(place, error)
 
-    def raise_any(self) -> None:
-        raise_problems(str(self.path), self._found)
+    def raise_any(self, remark: str = "") -> None:
+        """A cause that all the faults share is said once."""
+        lines = [f"{place}: {cause}" for place, cause in self._found]
+        if len(lines) > 1 and len({cause for _, cause in self._found}) == 1:
+            lines = [f"{len(lines)} problems of one kind, first at {lines[0]}"]
+        raise_problems(f"{self.path}{remark}", lines)

@@ -1,8 +1,8 @@
 """What the tags in a name such as `clip.en.sdh.srt` say, and which language a code means."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from iso639 import Lang, is_language
 
@@ -21,25 +21,26 @@ def language_code(tag: str) -> str | None:
     return _OTHER_CODES.get(word) or (is_language(name) and Lang(name).pt1) or None
 
 
-@dataclass(frozen=True)
-class Tags:
+class Tags(NamedTuple):
     language: str | None = None
     is_forced: bool = False
     """Forced subtitles hold only signs and foreign lines."""
 
 
 def readings(stem: str) -> dict[str, Tags]:
-    """Each id that a subtitle file may serve, the longest first, and what the rest then says."""
+    """Each id that a subtitle file may serve, the longest first, and what the rest then says.
+
+    The tags are flags and at most one language, in any order.
+    """
     found, words = {stem: Tags()}, stem.split(".")
     for cut in range(len(words) - 1, 0, -1):
-        first, *flags = words[cut:]
-        if not _FLAGS.issuperset(flag.lower() for flag in flags):
+        tags = [word.lower() for word in words[cut:]]
+        others = [word for word in words[cut:] if word.lower() not in _FLAGS]
+        if len(others) > 1 or not all(language_code(w) or _CODE_LIKE.fullmatch(w) for w in others):
             break
-        # `hi` alone is Hindi. After a language, it marks a file for the hard of hearing.
-        language = language_code(first)
-        if language or first.lower() in _FLAGS or _CODE_LIKE.fullmatch(first):
-            is_forced = not _FORCED.isdisjoint(word.lower() for word in words[cut:])
-            found[".".join(words[:cut])] = Tags(language, is_forced)
+        # `hi` alone is Hindi. Beside a language, it marks a file for the hard of hearing.
+        language = language_code(others[0]) if others else "hi" if "hi" in tags else None
+        found[".".join(words[:cut])] = Tags(language, not _FORCED.isdisjoint(tags))
     return found
 
 
@@ -47,7 +48,8 @@ def untagged(stem: str) -> str:
     """The id, where no list of videos can tell: only a known language or flag is taken off."""
     ids = (
         video_id
-        for video_id, tags in readings(stem).items()
-        if tags.language or stem[len(video_id) + 1 :].split(".")[0].lower() in _FLAGS
+        for video_id in readings(stem)
+        if (first := stem[len(video_id) + 1 :].split(".")[0]).lower() in _FLAGS
+        or language_code(first)
     )
     return min(ids, key=len, default=stem)

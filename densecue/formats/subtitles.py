@@ -1,10 +1,16 @@
-"""Read SRT and WebVTT: each cue is an event, and its text has no markup."""
+"""Subtitles, as pysubs2 reads them: each cue is an event, and its text has no markup."""
 
 import html
+import io
 import re
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from pysubs2 import SSAEvent, SSAFile
+from pysubs2.formats.subrip import SubripFormat
+from pysubs2.formats.substation import parse_tags
 
 from densecue.errors import InputError, raise_problems
 from densecue.formats.problems import Problems, shown
@@ -15,33 +21,40 @@ from densecue.formats.times import check_event_count, video_time
 from densecue.identifiers import VIDEO_SUFFIXES
 from densecue.schema import Event
 
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
+UNREAD_SUBTITLE_SUFFIXES = (".ttml", ".dfxp", ".sbv", ".smi", ".sub", ".scc", ".srv3", ".json3")
 
-_TIME = r"\d+:\d+[\d:.,]*"
-_ARROW = r"[-–—=]*[>→]"
-# Also matches a timing with a damaged arrow or time, which must not pass for text.
-_TIMING_LIKE = re.compile(
-    rf"(?:-?\d[\d:.,]*\s*)?-->|\S*:\S*\s*-->|{_TIME}\s*{_ARROW}|\d+:\d+:\d+[.,]\d"
+_TIME = r"\d+:\d[\w:.,]*"
+# Words may follow two times only if they are a cue's settings, or if the times have fractions.
+_START = rf"^(?=.{{,200}}$)(?=.*\d[.,]\d|.*:\S*\s*$)\s*{_TIME}(?=\s*-->\s*{_TIME})"
+_TIMING_LIKE = re.compile(rf"\S*\s*-->|-?{_TIME}\s*[-–—=]*[>→]|\d+:\d+:\d+[.,]\d")
+# No caption looks like this: two times with fractions, and a damaged arrow or none between them.
+_DAMAGED_TIMING = re.compile(
+    r"(?=.*\d[.,]\d)\S*\d:\S*\s*[-–—=]*[>→]\s*\S*\d:|(\d+:\d+:\d+[.,]\d+[-–—\s]*){2}$"
 )
-# No caption looks like this: two times, which are all of the line or have fractions of a second.
-_SURE_TIMING = re.compile(
-    rf"{_TIME}\s*-->\s*({_TIME})?$|(?=.*\d[.,]\d)\S*\d:\S*\s*{_ARROW}\s*\S*\d:"
-    rf"|(\d+:\d+:\d+[.,]\d+[-–—\s]*){{2}}$"
-)
-_TIMING = re.compile(r"(\S+?)\s*-->\s*(\S+)")
-_NO_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
+_VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 _WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
 _MARKUP = re.compile(
     r"<rt>[^<]*|</?(?:[biucvs]|font|lang|ruby|rt|span|em|strong)(?:[.\s][^<>]*)?>|\{\\[^{}]*\}",
     re.IGNORECASE,
 )
-_LINE_BREAK = re.compile(r"<br ?/?>|\\N")
-_LONGEST_TIMING = 200
+
+_ASS = re.compile(r"^ *(\[Script Info\] *$|Dialogue: *[\w=]*, *\d+:\d)", re.MULTILINE)
+_ASS_FIELDS = "Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"
+_ASS_FORMAT = re.compile(r"Format: *\w+, *Start, *End,(?: *\w+,){6} *Text", re.IGNORECASE)
+# Characters that Unicode keeps for a program's own use, which stand in for escaped braces.
+_OPENING, _CLOSING = "\ufdd0", "\ufdd1"
+# ASS counts hundredths of a second.
+_TICK_SECONDS = 0.011
 
 
 def read_subtitles(path: Path, encoding: str | None = None) -> tuple[Event, ...]:
     """The cues of one file, in its order. A silent video's file may have none."""
     return parse_subtitles(read_text(path, encoding), path)
+
+
+def has_subtitles(folder: Path) -> bool:
+    return any(file.suffix.lower() in SUBTITLE_SUFFIXES for file in folder.glob("[!.]*"))
 
 
 def read_subtitle_folder(
@@ -50,7 +63,7 @@ def read_subtitle_folder(
     """The cues of each video in a folder. `with_tagged` gives `clip.en` as well as `clip`."""
     files = _files_by_id(folder)
     if not files:
-        raise InputError(f"{folder} holds no .srt or .vtt file, other than forced subtitles")
+        raise InputError(f"{folder} holds no .srt, .vtt or .ass file, other than forced subtitles")
     videos, problems = {}, []
     for video_id, candidates in files.items():
         try:
@@ -59,11 +72,12 @@ def read_subtitle_folder(
                 raise InputError(
                     f"there are subtitles for {video_id} in {len(languages)} languages; keep one"
                 )
-            first = min(candidates, key=lambda file: len(file.stem))
+            # ASS rounds its times and adds signs, so a plain file is preferred.
+            plain = [file for file in candidates if file.suffix.lower() in (".srt", ".vtt")]
+            first, *others = sorted(plain or candidates, key=lambda file: len(file.stem))
             videos[video_id] = cues = read_subtitles(first, encoding)
-            for other in candidates:
-                is_twin = other != first and other.stem == first.stem
-                if is_twin and read_subtitles(other, encoding) != cues:
+            for other in others:
+                if other.stem == first.stem and read_subtitles(other, encoding) != cues:
                     raise InputError(f"{first.name} and {other.name} differ; keep one")
             if with_tagged:
                 videos[first.stem] = cues
@@ -74,8 +88,7 @@ def read_subtitle_folder(
 
 
 def _files_by_id(folder: Path) -> dict[str, list[Path]]:
-    # macOS leaves a `._` file beside each one that it copies.
-    listed = [file for file in sorted(folder.iterdir()) if not file.name.startswith("._")]
+    listed = sorted(folder.glob("[!.]*"))  # macOS leaves a `._` file beside each one it copies.
     subtitles = [file for file in listed if file.suffix.lower() in SUBTITLE_SUFFIXES]
     videos = {file.stem for file in listed if file.suffix.lower() in VIDEO_SUFFIXES}
     unclaimed = {file.stem for file in subtitles} - videos
@@ -87,97 +100,157 @@ def _files_by_id(folder: Path) -> dict[str, list[Path]]:
         if not tags[video_id].is_forced:
             # Beside `clip.srt`, `clip.en.srt` may be another video's.
             files[file.stem if video_id in unclaimed else video_id].append(file)
-    return {
-        video_id: [file for file in found if file.stem == video_id] or found
-        for video_id, found in files.items()
-    }
+    for file in listed:
+        if file.suffix.lower() in UNREAD_SUBTITLE_SUFFIXES and untagged(file.stem) not in files:
+            raise InputError(f"{file} is in a form that is not read; convert it to SRT")
+    return {id_: [f for f in found if f.stem == id_] or found for id_, found in files.items()}
+
+
+def is_ass(head: str) -> bool:
+    return bool(_ASS.search(head))
 
 
 def is_subtitles(head: str) -> bool:
     """Judged by the start of a file."""
-    return bool(re.search(rf"^ *(WEBVTT|{_TIME} *-->)", head, re.MULTILINE))
+    return is_ass(head) or bool(re.search(rf"^ *(WEBVTT|{_TIME} *-->)", head, re.MULTILINE))
 
 
 def parse_subtitles(text: str, path: Path) -> tuple[Event, ...]:
     is_vtt = text.lstrip().startswith("WEBVTT")
-    problems = Problems(path)
-    cues: list[Cue] = []
-    count = 0
-    for count, (number, timing, written) in enumerate(_cues(text, is_vtt, problems), 1):
-        check_event_count(count, str(path))
-        lines = [plain for line in written if (plain := _plain(line))]
-        with problems.at(f"line {number}"):
-            times = _TIMING.match(timing[:_LONGEST_TIMING])
-            if not times or not all(":" in time for time in times.groups()):
-                raise InputError(f"expected 00:01:30,500 --> 00:01:32,000, not {shown(timing)}")
-            start, end = (time.rstrip(",.") for time in times.groups())
-            cues.append(Cue(video_time(start, "the start"), video_time(end, "the end"), lines))
-    problems.raise_any()
-    if not count and not is_vtt and text.strip():
-        raise InputError(f"{path} is neither SRT nor WebVTT: no line is START --> END")
+    # pysubs2 warns of fields that are not read here, such as margins.
+    with warnings.catch_warnings(action="ignore"):
+        if is_ass(text):
+            events = _spoken(_ass_dialogue(text, path))
+            check_event_count(len(events), str(path))
+            return events
+        subtitles, cues_alone = SSAFile(), "\n".join(_cue_lines(text, is_vtt, path))
+        _CueFormat.from_file(subtitles, io.StringIO(cues_alone), "srt", keep_html_tags=True)
+    check_event_count(len(subtitles), str(path))
+    if not subtitles and not is_vtt and text.strip():
+        raise InputError(f"{path} is neither SRT nor WebVTT nor ASS: no line is START --> END")
+    cues = [
+        Cue(cue.start / 1000, cue.end / 1000, _filled(map(_plain, cue.text.split(r"\N"))))
+        for cue in subtitles
+    ]
     # YouTube's automatic captions time each word.
     return cue_events(cues, is_vtt and "<c>" in text and bool(_WORD_TIME.search(text)))
 
 
-def _cues(text: str, is_vtt: bool, problems: Problems) -> Iterator[tuple[int, str, list[str]]]:
-    """Each cue's line number, timing and lines. Blank lines may be missing, or within a cue."""
-    written = ["", "", *text.split("\n"), ""]
-    lines = [line.strip() for line in written]
-    is_timing = _timings(lines, is_vtt)
-    cue: tuple[int, str, list[str]] | None = None
-    in_note = False
-    for index, line in enumerate(lines[:-1]):
+def track_events(packets: Iterable[tuple[float, float, str]]) -> tuple[Event, ...]:
+    """The speech of a video's text track, from each packet's start, end and ASS event.
+
+    FFmpeg decodes every kind of text track to ASS events, whose text follows eight other fields.
+    """
+    return _spoken(
+        SSAEvent(round(1000 * start), round(1000 * end), event.split(",", 8)[-1])
+        for start, end, event in packets
+    )
+
+
+class _CueFormat(SubripFormat):
+    """SRT and WebVTT. The stock formats take any line that holds two times for a timing."""
+
+    TIMESTAMP = re.compile(rf"{_START}|(?<=-->)\s*{_TIME}")
+
+    @staticmethod
+    def timestamp_to_ms(groups: Sequence[str]) -> int:
+        return round(1000 * _seconds(str(groups), "a time"))
+
+
+def _seconds(time: str, name: str) -> float:
+    return video_time(time.strip().rstrip(",."), name)
+
+
+def _cue_lines(text: str, is_vtt: bool, path: Path) -> Iterator[str]:
+    """Timings and text alone. pysubs2 would add a note or a damaged cue to the cue before it."""
+    lines, problems = ["", *text.split("\n")], Problems(path)
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    timings = {number for number in filled if re.match(_START, lines[number])}
+    in_note = is_timing_due = False
+    for before, number, after in zip([0, *filled], filled, [*filled[1:], 0], strict=False):
+        line, above, is_first = lines[number].strip(), lines[number - 1], before in timings
         # YouTube opens a cue with a line of one space, which does not end it.
-        is_padded = is_timing[index - 2] and bool(written[index - 1].strip("\r"))
-        opens_block = not lines[index - 1] and not is_padded
-        if is_timing[index] and (not in_note or "-->" in line):
-            if cue:
-                yield cue
-            cue, in_note = (index - 1, line, []), False
-        elif not line:
-            in_note = False
-        elif in_note or (is_vtt and opens_block and _NO_CUE.match(line)):
-            in_note = True
-        elif not _is_cue_name(lines, is_timing, index, is_vtt):
-            # Other text after a blank line is SRT's title, or more of the cue before it.
-            if opens_block and (not cue or cue[2]) and (is_vtt or line.isdecimal()):
-                problems.add(f"line {index - 1}", f"the cue {shown(line)} has no START --> END")
-            if cue:
-                cue[2].append(line)
-    if cue:
-        yield cue
-
-
-def _timings(lines: list[str], is_vtt: bool) -> list[bool]:
-    """Which lines are timings. One that only resembles them is text, unless a timing is due."""
-    is_timing = [False] * len(lines)
-    previous = 0
-    for index, line in enumerate(lines):
-        if not line:
-            continue
-        if _TIMING_LIKE.match(head := line[:_LONGEST_TIMING]):
-            # The line before may be a cue's number or name, unless it is its first text.
-            opens_block = not lines[previous - 1]
-            has_name = lines[previous].isdecimal() or (is_vtt and opens_block)
-            is_text = is_timing[previous - 2 if opens_block else previous - 1]
-            is_due = not is_timing[previous] and (
-                not lines[index - 1] or (has_name and not is_text)
-            )
-            is_timing[index] = is_due or bool(_SURE_TIMING.match(head))
-        previous = index
-    return is_timing
-
-
-def _is_cue_name(lines: list[str], is_timing: list[bool], index: int, is_vtt: bool) -> bool:
-    is_number, opens_block = lines[index].isdecimal(), not lines[index - 1]
-    if is_timing[index + 1]:
-        return is_number or (is_vtt and opens_block)
-    # Double spacing puts a blank line between a cue's number and its timing.
-    spaced = not lines[index + 1] and is_timing[index + 2 : index + 3] == [True]
-    return is_number and opens_block and spaced and not is_timing[index - 2]
+        opens_block = not above or (above.isspace() and not is_first)
+        may_be_name = line.isdecimal() or (is_vtt and opens_block)
+        in_note = is_vtt and bool(_VTT_BLOCK.match(line) if opens_block else in_note)
+        is_timing_due |= opens_block and not is_first
+        with problems.at(f"line {number}"):
+            if number in timings:
+                in_note, times = False, _CueFormat.TIMESTAMP.findall(line)
+                _seconds(times[0], "the start")
+                _seconds(times[1], "the end")
+                yield " --> ".join(times[:2])
+            elif in_note:
+                pass
+            elif _DAMAGED_TIMING.match(line[:200]) or (is_timing_due and _TIMING_LIKE.match(line)):
+                raise InputError(f"expected 00:01:30,500 --> 00:01:32,000, not {shown(line)}")
+            elif may_be_name and after in timings and (after == number + 1 or is_timing_due):
+                pass
+            elif may_be_name and is_timing_due and not _TIMING_LIKE.match(lines[after].strip()):
+                raise InputError(f"the cue {shown(line)} has no START --> END")
+            else:
+                # Without a tag, pysubs2 would take a last line of digits for the next cue's number.
+                yield f"<c>{line}"
+        is_timing_due = line.isdecimal() and not is_first and not in_note
+    problems.raise_any()
 
 
 def _plain(line: str) -> str:
-    line = _MARKUP.sub("", _WORD_TIME.sub("", _LINE_BREAK.sub(" ", line)))
+    line = _MARKUP.sub("", _WORD_TIME.sub("", re.sub("<br ?/?>", " ", line)))
     # Only whole entities: `html.unescape` would also change `R&notes`.
-    return " ".join(re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), line).split())
+    return re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), line)
+
+
+def _filled(lines: Iterable[str]) -> list[str]:
+    return [" ".join(words) for line in lines if (words := line.split())]
+
+
+def _ass_dialogue(text: str, path: Path) -> Iterator[SSAEvent]:
+    """Line by line, so that a fault has a place, and one in a style stops nothing."""
+    problems = Problems(path)
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        with problems.at(f"line {number}"):
+            # pysubs2 assumes these fields, and gives no text for a line with fewer.
+            if line.startswith("Format:") and "Start" in line and not _ASS_FORMAT.fullmatch(line):
+                raise InputError(f"the fields of ASS events should be {_ASS_FIELDS}")
+            if not line.startswith("Dialogue:"):
+                continue
+            if line.count(",") < _ASS_FIELDS.count(","):
+                raise InputError(f"expected ASS's fields {_ASS_FIELDS}, not {shown(line)}")
+            try:
+                (event,) = SSAFile.from_string(line, "ass")
+            except ValueError:
+                raise InputError(f"expected times such as 0:01:30.50 in {shown(line)}") from None
+            video_time(max(event.start, event.end, key=abs) / 1000, "a time")
+            yield event
+    problems.raise_any()
+
+
+def _spoken(events: Iterable[SSAEvent]) -> tuple[Event, ...]:
+    """ASS draws one line several times: in layers, or word by word in changing colours."""
+    cues: list[Cue] = []
+    latest: dict[str, tuple[int, str]] = {}
+    for event in sorted(events, key=lambda event: event.start):
+        if not (lines := _ass_lines(event)):
+            continue
+        cue, words = Cue(event.start / 1000, event.end / 1000, lines), " ".join(lines)
+        if words in latest:
+            index, written = latest[words]
+            is_restyled = written != event.text and "{" in written + event.text
+            if cue.start < cues[index].end + _TICK_SECONDS * is_restyled:
+                cues[index] = cues[index]._replace(end=max(cue.end, cues[index].end))
+                latest[words] = index, event.text
+                continue
+        latest[words] = len(cues), event.text
+        cues.append(cue)
+    return cue_events(cues)
+
+
+def _ass_lines(event: SSAEvent) -> list[str]:
+    """Without tags, comments in braces, and drawings."""
+    # FFmpeg writes a brace of the text as `\{` or `\{{}`, and a word joiner after a backslash.
+    text = event.text.replace(r"\{", _OPENING).replace(r"\}", _CLOSING)
+    if re.search(r"\\p[1-9]", text):
+        text = "".join(part for part, style in parse_tags(text) if not style.drawing)
+    plain = SSAEvent(text=text).plaintext.replace("\\\u2060", "\\")
+    return _filled(plain.replace(_OPENING, "{").replace(_CLOSING, "}").split("\n"))

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from densecue.config.file_format import FileFormat
 from densecue.errors import InputError
@@ -26,16 +25,12 @@ def positive_number(value: Any) -> float | None:
     return None
 
 
-def frame_length(rate: float) -> Decimal:
-    return SECOND / Decimal(str(rate))
-
-
 def named_unit(file_format: FileFormat, own_rate: float | None = None) -> Decimal:
     """In seconds. `own_rate` is the frame rate that the file gives."""
     if file_format.time_unit != "frames":
         return UNITS[file_format.time_unit or "seconds"]
     if rate := file_format.frame_rate or own_rate:
-        return frame_length(rate)
+        return SECOND / Decimal(str(rate))
     raise InputError(f"the times are in frames, but no frame rate is given. {NAME_UNIT}")
 
 
@@ -59,8 +54,7 @@ def _scaled(seconds: float, factor: Decimal) -> float:
     return float(Decimal(str(seconds)) * factor)
 
 
-@dataclass(frozen=True)
-class Frames:
+class Frames(NamedTuple):
     """What a file says of one video's frames."""
 
     rate: float
@@ -71,35 +65,27 @@ def frames_resolved(
     videos: dict[str, Annotation], frames: Mapping[str, Frames], path: Path
 ) -> dict[str, Annotation]:
     """Events read as seconds from a file that gives frame rates, converted if they count frames."""
-    events = [(e, frames[id_].rate) for id_ in frames for e in videos[id_].events]
-    if not events:
-        return videos
     converted = {id_: _from_frames(videos[id_], frames[id_]) for id_ in frames}
-    timed = [
-        (is_outside(as_seconds, after.duration), is_outside(as_frames, after.duration))
+    events = [
+        (as_seconds, as_frames, after.duration)
         for id_, after in converted.items()
-        if after.duration
         for as_seconds, as_frames in zip(videos[id_].events, after.events, strict=True)
     ]
-    are_whole = all(e.start % 1 == 0 and e.end % 1 == 0 for e, _ in events)
+    are_whole = all(event.start % 1 == 0 and event.end % 1 == 0 for event, _, _ in events)
+    timed = [(is_outside(s, length), is_outside(f, length)) for s, f, length in events if length]
     if timed:
-        seconds_fail, frames_fail = (
-            2 * sum(side) > len(timed) for side in zip(*timed, strict=True)
-        )
-        if seconds_fail and are_whole and not frames_fail:
-            return videos | converted
-        if not seconds_fail:
+        if 2 * sum(seconds_fail for seconds_fail, _ in timed) <= len(timed):
             return videos
-    elif not are_whole or median((e.end - e.start) / rate for e, rate in events) < 1:
+        if are_whole and 2 * sum(frames_fail for _, frames_fail in timed) <= len(timed):
+            return videos | converted
+    elif not events or not are_whole or median(e.end - e.start for _, e, _ in events) < 1:
         return videos
-    raise InputError(
-        f"{path} gives a frame rate, but it is not clear whether its times are seconds or frames. "
-        + NAME_UNIT
-    )
+    doubt = "it is not clear whether its times are seconds or frames"
+    raise InputError(f"{path} gives a frame rate, but {doubt}. {NAME_UNIT}")
 
 
 def _from_frames(annotation: Annotation, frames: Frames) -> Annotation:
-    unit = frame_length(frames.rate)
+    unit = SECOND / Decimal(str(frames.rate))
     events = tuple(
         Event(_scaled(e.start, unit), _scaled(e.end, unit), e.sentence) for e in annotation.events
     )

@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from datetime import date, time, timedelta
+from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from densecue.errors import InputError
 from densecue.formats.cells import RETYPE, Cell, Number, Unusable
 from densecue.formats.header import Rows, Table, find_header, is_header
 from densecue.formats.limits import MAX_WORKBOOK_BYTES
+from densecue.formats.problems import reading
 
 _EXCEL_ROWS = 2**20
 _EXCEL_DIGITS = 15
@@ -25,27 +27,16 @@ def workbook_tables(content: bytes, path: Path, named: Columns = UNNAMED) -> lis
     """One table for each visible sheet. A formula gives the value that was last saved with it."""
     import openpyxl
 
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise InputError(
-                    f"{path} unpacks to more than {MAX_WORKBOOK_BYTES // 2**20} MiB, the limit for "
-                    "a workbook; save it as CSV"
-                )
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it drops.
-            # A cell shows either its value or its formula, so the book is opened both ways.
-            values, formulas = (
-                openpyxl.load_workbook(
-                    io.BytesIO(content), read_only=True, data_only=data_only, keep_links=False
-                ).worksheets
-                for data_only in (True, False)
-            )
-            sheets = zip(values, formulas, strict=True)
-            return [_table(pair, named) for pair in sheets if pair[0].sheet_state == "visible"]
-    except InputError:
-        raise
-    except Exception as error:  # A damaged archive can raise almost anything.
-        raise InputError(f"{path} is not a readable xlsx workbook: {error}") from None
+    # openpyxl warns of the styles and extensions that it drops.
+    with reading(path, "xlsx workbook"), warnings.catch_warnings(action="ignore"):
+        stream = io.BytesIO(content)
+        if sum(m.file_size for m in zipfile.ZipFile(stream).infolist()) > MAX_WORKBOOK_BYTES:
+            limit = f"{MAX_WORKBOOK_BYTES // 2**20} MiB, the limit for a workbook"
+            raise InputError(f"{path} unpacks to more than {limit}; save it as CSV")
+        # A cell shows either its value or its formula, so the book is opened both ways.
+        load = partial(openpyxl.load_workbook, stream, read_only=True, keep_links=False)
+        sheets = zip(load(data_only=True).worksheets, load().worksheets, strict=True)
+        return [_table(pair, named) for pair in sheets if pair[0].sheet_state == "visible"]
 
 
 def _table(sheets: tuple[Any, Any], named: Columns) -> Table:

@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pysubs2.formats.subrip import SubripFormat
+
 from densecue.files import atomic_file, fingerprint
 from densecue.formats.predictions import write_predictions
 from densecue.schema import Event, valid_text
@@ -72,25 +74,20 @@ def _cell(text: str) -> str:
 
 
 def webvtt(events: Sequence[Event]) -> str:
-    cues = (f"{span}\n{html.escape(text, quote=False)}\n" for span, text in _cues(events, "."))
-    return "\n".join(["WEBVTT\n", *cues])
+    cues = ((span.replace(",", "."), html.escape(text, False)) for span, text in _cues(events))
+    return "WEBVTT\n" + "".join(f"\n{span}\n{text}\n" for span, text in cues)
 
 
 def srt(events: Sequence[Event]) -> str:
-    cues = enumerate(_cues(events, ","), 1)
+    cues = enumerate(_cues(events), 1)
     return "".join(f"{n}\n{span}\n{text.translate(_SRT_SAFE)}\n\n" for n, (span, text) in cues)
 
 
-def _cues(events: Sequence[Event], point: str) -> Iterator[tuple[str, str]]:
+def _cues(events: Sequence[Event]) -> Iterator[tuple[str, str]]:
     for event in sorted(events, key=lambda event: (event.start, event.end)):
         # One line, since a blank one would end the cue.
         text = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", valid_text(event.sentence)).split())
         start = max(0, round(event.start * 1000))
         end = max(start + 1, round(event.end * 1000))
         if text:
-            yield f"{_clock(start, point)} --> {_clock(end, point)}", text
-
-
-def _clock(milliseconds: int, point: str) -> str:
-    seconds, rest = divmod(milliseconds, 1000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{rest:03}"
+            yield " --> ".join(map(SubripFormat.ms_to_timestamp, (start, end))), text

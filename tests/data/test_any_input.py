@@ -16,7 +16,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from densecue import InputError
-from densecue.data.features import read_feature_file
 from densecue.formats.annotations import OPEN_END, read_annotation_sets, read_speech
 from densecue.formats.caption_files import read_captions
 from densecue.formats.limits import MAX_VIDEO_SECONDS
@@ -24,8 +23,9 @@ from densecue.formats.predictions import read_predictions
 from densecue.formats.subtitles import read_subtitles
 from densecue.formats.times import to_seconds
 from tests.data import formats
+from tests.data.commands import CASES
 from tests.data.formats import HEADER, ROWS, by_video, clock, table, workbook
-from tests.data.test_features import VIDEOS, A, save
+from tests.data.test_features import VIDEOS, A, read_feature_file, save
 from tests.data.test_speech import FULL_VTT, TAGGED_SRT
 
 SPEECH = {"a": {"start": [0, 1.5], "end": [1, 2], "text": ["x", "é"]}}
@@ -40,6 +40,10 @@ TEXTS = {
     "a.tsv": table(time=clock, delimiter="\t"),
     "a.srt": TAGGED_SRT,
     "a.vtt": FULL_VTT,
+    "a.ass": (CASES / "speakers.ass").read_text(),
+    "chapters.txt": (CASES / "chapters_clock_title.txt").read_text(),
+    "a.info.json": (CASES / "ytdlp.info.json").read_text(),
+    "vtg.json": (CASES / "vtg_references.json").read_text(),
 }
 PIECES = [
     *"\n\r\t,;\"'.:-#{}[]<>&\\ 09\0\x1a\ufeffé²٣",
@@ -206,7 +210,8 @@ def test_a_table_gives_back_what_was_written(tmp_path, for_any):
     words = st.text("ab07E-é漢,;|\t\"'#=: ", min_size=1).filter(lambda t: t == t.strip())
     words = words.filter(lambda text: not text.startswith('="'))
     times = st.integers(0, 1000 * MAX_VIDEO_SECONDS).map(lambda milliseconds: milliseconds / 1000)
-    rows = st.lists(st.tuples(words, times, times, words), min_size=1, max_size=4)
+    row = st.tuples(words, times, times, words).map(lambda r: (r[0], *sorted(r[1:3]), r[3]))
+    rows = st.lists(row, min_size=1, max_size=4)
 
     @for_any(60, rows, st.sampled_from(",;\t"), st.sampled_from([clock, "{:.4f}".format]))
     def check(rows, delimiter, time):

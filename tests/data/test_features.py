@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from densecue import InputError
-from densecue.data.features import matching_id, open_features, read_feature_file
+from densecue.data.features import open_features
+from densecue.identifiers import IdIndex
 
 A, B = np.arange(6, dtype=np.float16).reshape(3, 2), np.ones((1, 2), np.float32)
 VIDEOS = {"00607": A, "-abc": B}
@@ -29,6 +30,11 @@ def save(path, arrays):
     else:
         torch.save(torch.as_tensor(arrays), path)
     return path
+
+
+def read_feature_file(path):
+    source = open_features(path)
+    return {video: source.read(video) for video in source.ids}
 
 
 def assert_same(found, expected):
@@ -78,10 +84,10 @@ def test_a_choice_of_arrays_or_of_files_is_not_guessed(tmp_path):
 @pytest.mark.parametrize("name", ["all.npz", "all.pth", "all.h5"])
 def test_every_bad_video_of_a_file_is_named(tmp_path, name):
     path = save(tmp_path / name, {"a": A, "b": A * np.nan, "c": A[0], "d": A > 0})
-    with pytest.raises(InputError, match="3 problems") as error:
-        read_feature_file(path)
-    for problem in ("b: the features hold NaN", "c: the features have shape (2,)", "type bool"):
-        assert problem in str(error.value)
+    np.testing.assert_array_equal(open_features(path).read("a"), A)
+    for video, problem in {"b": "hold NaN", "c": r"have shape \(2,\)", "d": "type bool"}.items():
+        with pytest.raises(InputError, match=problem):
+            open_features(path).read(video)
 
 
 def test_hdf5_never_reads_another_file(tmp_path):
@@ -147,9 +153,9 @@ def test_a_small_file_cannot_claim_a_huge_array(tmp_path):
     ],
 )
 def test_ids_match_across_spellings(video, known, expected):
-    assert matching_id(video, known) == expected
+    assert IdIndex(known).match(video) == expected
 
 
 def test_an_id_that_fits_two_videos_is_refused():
     with pytest.raises(InputError, match=r"could be clip\.mov or clip\.mp4"):
-        matching_id("clip", ["clip.mp4", "clip.mov"])
+        IdIndex(["clip.mp4", "clip.mov"]).match("clip")

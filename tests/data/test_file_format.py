@@ -140,18 +140,29 @@ def test_a_named_encoding_is_taken_without_a_warning(write, capsys):
     assert "Warning" not in error
 
 
-@pytest.mark.parametrize("caption", ["città è così", "naïve piñata", "180°C", "5€", "œuf à côté"])
+@pytest.mark.parametrize("caption", ["naïve piñata", "180°C", "5€", "œuf à côté"])
 def test_a_few_accents_are_western(tmp_path, caption):
     rows = [("a", 0, 1, caption)]
-    assert read(tmp_path, table(rows).encode("cp1252") + b"\x1a") == by_video(rows)
+    assert read(tmp_path, table(rows).encode("cp1252")) == by_video(rows)
 
 
-def test_whole_minutes_in_a_workbook_are_doubted(write, capsys):
+def test_the_end_mark_of_dos_is_dropped(tmp_path):
+    assert read(tmp_path, table().encode("cp1252") + b"\x1a") == by_video()
+
+
+def test_an_unsure_code_page_is_refused_until_named(write, capsys):
+    rows = [("a", 0, 1, "città è così")]
+    name = write(table(rows).encode("cp1252"))
+    assert "or Western Europe's cp1252" in refusal(capsys, "inspect", name)
+    assert densecue_json(capsys, "inspect", name, "--encoding=cp1252") == by_video(rows)
+
+
+def test_whole_minutes_in_a_workbook_are_refused_until_confirmed(write, capsys):
     row = ["a", (time(0, 5), "h:mm:ss"), (time(1, 30), "h:mm:ss"), "x"]
-    assert (
-        "every time is a whole minute"
-        in run(capsys, "inspect", write(workbook(x=[HEADER, row])))[2]
-    )
+    name = write(workbook(x=[HEADER, row]))
+    assert "every time is a whole minute" in refusal(capsys, "inspect", name)
+    found = densecue_json(capsys, "inspect", name, "--time-unit=seconds")
+    assert found == by_video([("a", 300, 5400, "x")])
 
 
 def test_inspect_says_which_columns_it_took(write, capsys):
@@ -210,7 +221,7 @@ def test_a_new_reader_does_not_reuse_shards(write, tmp_path, monkeypatch):
 def test_score_names_the_format_of_each_side(write, capsys):
     files = [write(table(MILLISECONDS), "p.csv"), "--references", write(table(FRAMES, GERMAN))]
     flags = [*IN_GERMAN, *AT_25, "--metrics=f1"]
-    assert "may not be seconds" in densecue_json(capsys, "score", *files, *flags)["notes"][0]
+    assert "may not be seconds" in refusal(capsys, "score", *files, *flags)
     scores = densecue_json(capsys, "score", *files, *flags, "--prediction-time-unit=milliseconds")
     assert (scores["f1"], scores["notes"]) == (100, [])
 
@@ -250,5 +261,5 @@ def test_a_small_file_takes_little_memory(write, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
 def test_a_stray_control_character_does_not_hide_the_encoding(tmp_path, encoding):
-    text = "video,start,end,caption\na,1,2,café\x07\x01\n"
+    text = table(ROWS * 10) + "a,1,2,café\x07\x01\n"
     assert decode(text.encode(encoding), tmp_path) == text

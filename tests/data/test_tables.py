@@ -183,9 +183,7 @@ def test_the_manual_lists_each_name_of_a_column_in_its_rank():
     page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
     rows = re.findall(r"^\| (\w+)(?:, optional)? \| (`.*`) \|$", page, re.MULTILINE)
     listed = {
-        role.replace("split", "subset"): tuple(
-            re.sub("[ `]", "", group).replace(",", " ") for group in names.split(";")
-        )
+        role: tuple(re.sub("[ `]", "", group).replace(",", " ") for group in names.split(";"))
         for role, names in rows
     }
     assert {role: listed[role] for role in SYNONYMS} == SYNONYMS
