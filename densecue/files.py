@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -42,6 +43,10 @@ def atomic_file(path: Path) -> Iterator[Path]:
         yield scratch
         _flush(scratch)
         os.replace(scratch, path)
+    except OSError as error:
+        if error.errno and not error.filename:  # A failed write does not say of which file.
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -101,11 +106,8 @@ def parse_json(content: str | bytes, subject: str) -> Any:
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
         if len(mapping) < len(pairs):
-            seen: set[str] = set()
-            for key, _ in pairs:
-                if key in seen:
-                    raise InputError(f"{subject}: the key {key!r} appears twice")
-                seen.add(key)
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{subject}: the key {key!r} appears twice")
         return mapping
 
     try:

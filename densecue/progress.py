@@ -1,85 +1,84 @@
-"""How far the long steps are. They say so here, and the command line chooses how it is shown."""
+"""How far the long steps are: bars on a terminal, and elsewhere a line in the log now and then."""
 
 import logging
-import time
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from math import inf
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
 
 
-@dataclass(frozen=True)
-class Standing:
-    done: int
-    total: int
-    unit: str
-    seconds_left: float | None
-
-    @property
-    def time_left(self) -> str:
-        left = self.seconds_left
-        return f"about {timedelta(seconds=round(left))} left" if left and left >= 1 else ""
-
-    def __str__(self) -> str:
-        count = f"{self.done} of {self.total} {self.unit}"
-        return ", ".join(filter(None, (count, self.time_left)))
+def printable(text: str) -> str:
+    """With control characters spelled out, so that text from a file cannot command a terminal."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
-Display = Callable[[str, Standing | None], None]
-"""Shows a task's standing. None means that the task is over."""
+@cache
+def _bars() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
 
-
-class PlainLines:
-    """For a log: a line now and then for each task, and none for one that is soon over."""
-
-    def __init__(self) -> None:
-        self._shown: dict[str, float] = {}
-
-    def __call__(self, task: str, standing: Standing | None) -> None:
-        now = time.monotonic()
-        if standing is None:
-            self._shown.pop(task, None)
-        elif now - self._shown.setdefault(task, now) >= _SECONDS_BETWEEN_LINES:
-            self._shown[task] = now
-            logger.info("%s: %s", task, standing)
-
-
-_displays: list[Display] = [PlainLines()]
-_first_seen: dict[str, tuple[float, int]] = {}
+    return Progress(
+        TextColumn("{task.fields[title]}", markup=False),
+        BarColumn(bar_width=24),
+        TextColumn("{task.fields[text]}", markup=False),
+        console=Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False),
+        transient=True,
+        refresh_per_second=2,
+        speed_estimate_period=inf,
+        disable=True,
+    )
 
 
 @contextmanager
-def shown_by(display: Display) -> Iterator[None]:
-    _displays.append(display)
+def on_terminal() -> Iterator[None]:
+    """Draw bars on standard error. What is written to `sys.stderr` meanwhile appears above them."""
+    _bars().disable = False
     try:
         yield
     finally:
-        _displays.pop()
-        _first_seen.clear()
+        _bars().stop()
+        _bars.cache_clear()
 
 
-def advance(task: str, done: int, total: int, unit: str, deadline: float | None = None) -> Standing:
-    """The pace is timed from the first call, so a start-up or an earlier run does not count.
+def advance(task: str, done: int, total: int, unit: str, deadline: float | None = None) -> str:
+    """Gives the count and the time left as text. A start-up or an earlier run does not count.
 
     `deadline` is the seconds after which the task ends anyway.
     """
-    now = time.monotonic()
-    began, done_before = _first_seen.setdefault(task, (now, done))
-    left = (now - began) / (done - done_before) * (total - done) if done > done_before else None
-    if deadline is not None:
-        left = max(0.0, min(deadline, left or deadline))
-    standing = Standing(done, total, unit, left)
-    if done < total:
-        _displays[-1](task, standing)
-    else:
+    bars = _bars()
+    if not any(each.description == task for each in bars.tasks):
+        bars.add_task(task, completed=done, title=printable(task), text="", logged=bars.get_time())
+    state = next(each for each in bars.tasks if each.description == task)
+    bars.update(state.id, completed=done, total=total)
+    left = min(state.time_remaining or inf, inf if deadline is None else deadline)
+    text = f"{done} of {total} {unit}"
+    if 1 <= left < inf and done < total:
+        text += f", about {timedelta(seconds=round(left))} left"
+    bars.update(state.id, text=text)
+    if done >= total:
         end(task)
-    return standing
+    elif not bars.disable:
+        bars.start()
+    elif bars.get_time() - state.fields["logged"] >= _SECONDS_BETWEEN_LINES:
+        bars.update(state.id, logged=bars.get_time())
+        logger.info("%s: %s", task, text)
+    return text
 
 
 def end(task: str) -> None:
-    _first_seen.pop(task, None)
-    _displays[-1](task, None)
+    bars = _bars()
+    for state in bars.tasks:
+        if state.description == task:
+            bars.remove_task(state.id)
+    if not bars.tasks and not bars.disable:
+        bars.stop()  # The cursor is hidden only while there is a bar.

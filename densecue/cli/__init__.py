@@ -2,20 +2,23 @@
 
 import argparse
 import json
-import logging
+import os
+import signal
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
-from densecue import __version__, stopping
+from densecue import progress, stopping
 from densecue.cli.result import Result
-from densecue.cli.terminal import LogHandler, printable
+from densecue.cli.terminal import say, showing_log
 from densecue.errors import DensecueError, InputError, without_secrets
 from densecue.tracking import keep_mlflow_quiet
 from densecue.tracking.provenance import started_by
+from densecue.version import __version__
 
 # Each is a module here with `EXAMPLES`, `add_arguments(parser)` and `run(args) -> Result`.
 COMMANDS = {
@@ -44,33 +47,52 @@ densecue COMMAND --help
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        try:
+            return _main(argv)
+        finally:
+            sys.stdout.flush()  # Help and short results fail only here.
+    except OSError as error:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        say(f"densecue: error: cannot write to standard output: {error.strerror}")
+        return 1
+
+
+def _main(argv: list[str]) -> int:
     command, args = _parse(argv)
     try:
-        # Libraries print; standard output is kept for the result.
-        with redirect_stdout(sys.stderr), _handler() as handler, logging_to(handler):
-            result = _run(command, args, argv)
+        result = _run(command, args, argv)
     except (DensecueError, OSError) as error:
-        message = printable(without_secrets(str(error)))
-        print(f"densecue {command}: error: {message}", file=sys.stderr)
+        say(f"densecue {command}: error: {without_secrets(str(error))}")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print(f"densecue {command}: interrupted", file=sys.stderr)
+        say(f"densecue {command}: interrupted")
         return 128 + stopping.signal_received()
-    text = json.dumps(result.data, indent=1) if args.json else printable(result.text)
+    text = json.dumps(result.data, indent=1) if args.json else progress.printable(result.text)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 
-def run_command(argv: list[str]) -> Result:
-    return _run(*_parse(argv), argv)
-
-
 def _run(command: str, args: argparse.Namespace, argv: list[str]) -> Result:
     keep_mlflow_quiet()
-    with started_by(["densecue", *argv]):
-        result: Result = _module(command).run(args)
-    return result
+    bars = progress.on_terminal() if sys.stderr.isatty() else nullcontext()
+    try:
+        # Libraries print; standard output is kept for the result.
+        with redirect_stdout(sys.stderr), bars, showing_log(), started_by(["densecue", *argv]):
+            return _module(command).run(args)
+    except (DensecueError, OSError):
+        raise
+    except Exception as error:
+        from densecue.training.faults import named_fault
+
+        # SQLite, safetensors and torch each report a full disk in a way of their own.
+        if named := named_fault(error, Path(getattr(args, "output", "."))):
+            raise named from None
+        raise
 
 
 def _module(command: str) -> ModuleType:
@@ -83,8 +105,7 @@ def _parser(name: str, description: str, examples: str) -> argparse.ArgumentPars
         description=description,
         epilog=f"examples:{textwrap.indent(examples, '  ')}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        # `densecue --vers` has always worked.
-        allow_abbrev=name == "densecue",
+        allow_abbrev=False,
     )
 
 
@@ -101,24 +122,3 @@ def _parse(argv: list[str]) -> tuple[str, argparse.Namespace]:
     _module(command).add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
     return command, parser.parse_intermixed_args(argv[1:])
-
-
-def _handler() -> AbstractContextManager[logging.Handler]:
-    if not sys.stderr.isatty():
-        return nullcontext(LogHandler(sys.stderr))
-    from densecue.cli.live import live_progress
-
-    return live_progress(sys.stderr)
-
-
-@contextmanager
-def logging_to(handler: logging.Handler) -> Iterator[None]:
-    logger = logging.getLogger("densecue")
-    before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.handlers, level, logger.propagate = before
-        logger.setLevel(level)

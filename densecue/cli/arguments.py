@@ -1,18 +1,12 @@
 """Arguments that several commands share."""
 
 import argparse
-import logging
-import os
-from pathlib import Path
 from typing import Any, get_args
 
-from densecue import storage
 from densecue.config.file_format import Columns, FileFormat, TimeUnit
 from densecue.config.recipe import PredictionPrecision
 from densecue.errors import InputError
 from densecue.schema import ScoringTokenizer
-
-logger = logging.getLogger(__name__)
 
 
 def add_settings(parser: argparse.ArgumentParser, example: str) -> None:
@@ -23,8 +17,9 @@ def add_tokenizer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tokenizer",
         choices=get_args(ScoringTokenizer),
-        default="nltk",
-        help="stanford is the reference scorers' own and needs Java (default: %(default)s)",
+        default="auto",
+        help="auto is nltk for English references and else unicode; stanford is the reference "
+        "scorers' own and needs Java (default: %(default)s)",
     )
 
 
@@ -77,28 +72,3 @@ def add_output(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder or s3://BUCKET/PREFIX for everything that is written (default: runs)",
     )
-
-
-def output_path(args: argparse.Namespace) -> Path:
-    output = storage.local_path(args.output)
-    if not output.is_absolute() and "working_dir_files" in Path.cwd().parts:
-        output = Path.home() / "densecue" / output
-        logger.info("Ray deletes a job's working directory, so the output goes to %s", output)
-    return output.resolve()
-
-
-def require_local_output(args: argparse.Namespace, what: str) -> None:
-    if storage.is_remote(storage.local_path(args.output)):
-        raise InputError(f"{what} go to a folder, so --output cannot be in a bucket here")
-
-
-def output_folder(args: argparse.Namespace) -> Path:
-    """The output folder, made and known to be writable."""
-    output = output_path(args)
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot use {output} as --output: {error.strerror}") from None
-    if not os.access(output, os.W_OK):
-        raise InputError(f"cannot use {output} as --output: it is not writable")
-    return output

@@ -5,12 +5,8 @@ import logging
 
 from densecue.cli import arguments
 from densecue.cli.result import Result
-from densecue.formats.annotations import (
-    OPEN_END,
-    annotations_to_json,
-    path_and_subset,
-    read_annotation_file,
-)
+from densecue.formats.annotations import annotations_to_json, path_and_subset, read_annotation_file
+from densecue.formats.layouts import OPEN_END
 from densecue.schema import Event
 
 logger = logging.getLogger(__name__)
@@ -34,11 +30,8 @@ def run(args: argparse.Namespace) -> Result:
     for line in file.columns if args.json else ():
         logger.info("%s", line)
     if others:
-        logger.info(
-            "%d videos have several annotation sets, up to %d. The first of each is shown.",
-            len(others[0]),
-            1 + len(others),
-        )
+        note = "%d videos have several annotation sets, up to %d. The first of each is shown."
+        logger.info(note, len(others[0]), len(file.sets))
     events = sum(len(annotation.events) for annotation in annotations.values())
     lines = [f"{args.file}: {len(annotations)} videos, {events} events", *file.columns]
     for video_id, annotation in list(annotations.items())[:_VIDEOS_SHOWN]:

@@ -1,8 +1,13 @@
 """What a command hands back, and the table that most of them print."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from densecue.progress import printable
+
+_RULE_BELOW_HEADER = "    \n    \n -  \n" + "    \n" * 5
 
 
 @dataclass(frozen=True)
@@ -14,9 +19,17 @@ class Result:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-        for line in lines
-    )
+    """Cells are plain text, and are never cut or wrapped."""
+    from rich.box import Box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    titles, *cells = ([Text(printable(cell)) for cell in row] for row in (header, *rows))
+    drawn = Table(box=Box(_RULE_BELOW_HEADER), show_edge=False, padding=(0, 1, 0, 0))
+    for title in titles:
+        drawn.add_column(title)
+    for row in cells:
+        drawn.add_row(*row)
+    lines = Console(width=sys.maxsize).render_lines(drawn, pad=False)
+    return "\n".join("".join(part.text for part in line).rstrip() for line in lines)

@@ -1,33 +1,43 @@
-"""Ids and captions come from files, and must not be able to command a terminal."""
+"""What a command writes on standard error."""
 
 import logging
-import re
-from typing import TextIO
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-_CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """With each control character but line breaks and tabs spelled out."""
-    return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+from densecue import storage
+from densecue.progress import printable
 
 
-class LogHandler(logging.StreamHandler):
-    """Shows a command's progress. A warning about data is shown once, though read many times."""
+def say(message: str) -> None:
+    """A log that is closed or full must not stop the work."""
+    with suppress(OSError):
+        print(printable(storage.with_addresses(message)), file=sys.stderr, flush=True)
 
-    def __init__(self, stream: TextIO) -> None:
-        super().__init__(stream)
+
+class _Handler(logging.Handler):
+    """A warning about data is shown once, though the data is read many times."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self._shown: set[str] = set()
 
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
-
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.WARNING and record.name.startswith("densecue.data."):
-            if record.getMessage() in self._shown:
-                return
-            self._shown.add(record.getMessage())
-        self.show(record)
+        if (message := self.format(record)) not in self._shown:
+            say(message)
+        is_of_data = record.name.startswith(("densecue.data.", "densecue.formats."))
+        if is_of_data and record.levelno == logging.WARNING:
+            self._shown.add(message)
 
-    def show(self, record: logging.LogRecord) -> None:
-        super().emit(record)
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    logger = logging.getLogger("densecue")
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)
