@@ -112,20 +112,12 @@ class IdIndex:
                 return sorted(by_distance[min(by_distance)])
         return []
 
-    def match(self, video_id: str) -> str | None:
+    def match(self, video_id: str, any_suffix: bool = False) -> str | None:
         """The id as it is known."""
-        found = self.candidates(video_id)
+        found = self.candidates(video_id, any_suffix)
         if len(found) > 1:
             raise InputError(f"the id {video_id} could be {' or '.join(found)}; write it in full")
         return found[0] if found else None
-
-
-def matching_id(video_id: str, known: Collection[str]) -> str | None:
-    """One id as `known` spells it. For many, an `IdIndex` is quicker."""
-    if video_id in known:
-        return video_id
-    core = min(_other_names(_parts(video_id).name), key=len)
-    return IdIndex(id_ for id_ in known if core in id_ or not id_.isascii()).match(video_id)
 
 
 def pair_ids(ids: Collection[str], known: Collection[str]) -> dict[str, str]:
@@ -138,11 +130,6 @@ def pair_ids(ids: Collection[str], known: Collection[str]) -> dict[str, str]:
         taken = set(pairs.values())
         index = IdIndex(known_id for known_id in known if known_id not in taken)
         for video_id in ids:
-            found = [] if video_id in pairs else index.candidates(video_id, any_suffix)
-            if len(found) > 1:
-                raise InputError(
-                    f"the id {video_id} could mean {' or '.join(found)}; write it in full"
-                )
-            if found:
-                pairs[video_id] = found[0]
+            if video_id not in pairs and (found := index.match(video_id, any_suffix)) is not None:
+                pairs[video_id] = found
     return pairs

@@ -321,7 +321,10 @@ class Sources:
     ) -> tuple[tuple[Event, ...], str | None]:
         """The lines, and their language."""
         card = self.card
-        if card.speech or extracted is None:
+        # The record of a video that is not at hand may be from a source that is now switched off.
+        source = extracted and extracted.speech_source
+        is_off = source and card.videos and source not in card.videos.speech
+        if card.speech or extracted is None or is_off:
             extracted = Extracted(None, None, speech=self._speech.get(video_id, ()))
         is_copy = any(
             repeats_annotations(extracted.speech, e) for e in self.splits.answers(video_id)

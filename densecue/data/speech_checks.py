@@ -24,6 +24,7 @@ _CORRECTED = 0.7
 _VERBATIM = 0.9
 _ALIKE_IN_LETTERS = 0.75
 _SAME_TIME_SECONDS = 0.5
+_FEWEST_WORDS = 3
 
 _HOUR = 3600
 _SAMPLE_CHARACTERS = 1000
@@ -80,6 +81,9 @@ def _overlap(first: Event, second: Event) -> bool:
 
 
 def _share_at_least(share: float, first: Sequence[str], second: Sequence[str]) -> bool:
+    # A word or two in common is no sign of a copy.
+    if min(len(first), len(second)) < _FEWEST_WORDS:
+        return first == second
     # A cheap bound settles nearly every pair.
     known = set(second)
     if 2 * sum(item in known for item in first) < share * (len(first) + len(second)):

@@ -214,6 +214,13 @@ def test_features_outlast_videos_that_are_briefly_unreadable(prepare, folder, ca
     assert result["fingerprint"] == first["fingerprint"]
 
 
+def test_speech_can_be_switched_off_while_the_videos_are_away(prepare, folder, tmp_path):
+    card = load_card(prepare()[0]["card"], {"videos.speech": "none"})
+    for file in folder.rglob("*.mp4"):
+        file.unlink()
+    assert not prepare_shards(card, tmp_path).feature_recipe["trained_with_speech"]
+
+
 def test_another_folder_does_not_take_over_from_one_that_is_unplugged(prepare, folder, capsys):
     prepare()
     moved = folder.rename(folder.parent / "unplugged")
