@@ -1,5 +1,5 @@
 # From the root of the checkout, with TARGET one of cpu, gpu and mlflow:
-#   docker build -f cluster/Dockerfile --target TARGET -t densecue-TARGET:0.1.0 .
+#   docker build -f cluster/Dockerfile --target TARGET -t densecue-TARGET:0.2.0 .
 
 FROM python:3.11-slim-bookworm AS common
 RUN useradd --uid 1000 --user-group --create-home densecue
@@ -13,7 +13,7 @@ COPY constraints.txt ./
 
 
 FROM common AS mlflow
-RUN pip install --constraint constraints.txt mlflow psycopg2-binary==2.9.13
+RUN pip install --constraint constraints.txt "mlflow[auth]" psycopg2-binary==2.9.13
 USER 1000:1000
 
 
@@ -36,9 +36,9 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 
 
 FROM dependencies AS gpu
-# PyTorch builds some GPU kernels with Triton as it runs, which needs a C compiler.
+# PyTorch compiles as it runs: Triton's kernels need a C compiler, and train.compile one for C++.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && apt-get install -y --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*
 # Both packages install the same module. CUDA comes in wheels, and the driver from the node.
 RUN pip uninstall --yes faiss-cpu \

@@ -9,13 +9,17 @@ spec:
     - {name: http, port: 5000}
 ---
 apiVersion: v1
-kind: PersistentVolumeClaim
+kind: ConfigMap
 metadata:
-  name: mlflow-artifacts
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests: {storage: 50Gi}
+  name: mlflow-login
+data:
+  login.ini: |
+    [mlflow]
+    database_uri = postgresql+psycopg2://mlflow@postgres:5432/mlflow
+    admin_username = admin
+    default_permission = NO_PERMISSIONS
+    # Otherwise every request hashes the password again.
+    auth_cache_ttl_seconds = 60
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -46,6 +50,7 @@ spec:
           image: densecue-mlflow
           command: [mlflow, server]
           args:
+            - --app-name=basic-auth
             - --host=0.0.0.0
             - --port=5000
             - --workers=2
@@ -59,12 +64,20 @@ spec:
             - name: PGPASSWORD
               valueFrom:
                 secretKeyRef: {name: postgres, key: password}
+            # MLflow takes this password at its first start, and keeps it in the database.
+            - name: MLFLOW_AUTH_ADMIN_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: mlflow, key: password}
+            - name: MLFLOW_FLASK_SERVER_SECRET_KEY
+              valueFrom:
+                secretKeyRef: {name: mlflow, key: session-key}
+            - {name: MLFLOW_AUTH_CONFIG_PATH, value: /etc/mlflow/login.ini}
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
             - {name: MLFLOW_MODEL_CATALOG_URI, value: ""}
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
           ports:
             - {name: http, containerPort: 5000}
-          # /health is exempt from the host check, which would refuse the pod's address.
+          # /health is exempt from the login, and from the check that refuses the pod's address.
           readinessProbe:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5
@@ -76,6 +89,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: artifacts, mountPath: /artifacts}
+            - {name: login, mountPath: /etc/mlflow}
       volumes:
         - name: artifacts
           persistentVolumeClaim: {claimName: mlflow-artifacts}
+        - name: login
+          configMap: {name: mlflow-login}

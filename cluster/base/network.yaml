@@ -1,4 +1,3 @@
-# MLflow has no login, so these policies are all that keeps other namespaces out of it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

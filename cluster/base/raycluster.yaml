@@ -1,19 +1,10 @@
-# The data, --output and downloaded text models, at /shared on every Ray node.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: shared
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 200Gi}
----
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: ray-environment
 data:
   MLFLOW_TRACKING_URI: http://mlflow:5000
+  MLFLOW_TRACKING_USERNAME: admin
   MLFLOW_DISABLE_TELEMETRY: "true"
   RAY_USAGE_STATS_ENABLED: "0"
   HF_HOME: /shared/huggingface
@@ -55,6 +46,10 @@ spec:
             image: densecue-cpu
             # A job starts in the head's directory, and `python -m platform.tune` needs the source.
             workingDir: /opt/densecue
+            env:
+              - name: MLFLOW_TRACKING_PASSWORD
+                valueFrom:
+                  secretKeyRef: {name: mlflow, key: password}
             envFrom:
               - configMapRef: {name: ray-environment}
               - secretRef: {name: s3, optional: true}
@@ -94,6 +89,10 @@ spec:
             - name: ray-worker
               image: densecue-gpu
               workingDir: /opt/densecue
+              env:
+                - name: MLFLOW_TRACKING_PASSWORD
+                  valueFrom:
+                    secretKeyRef: {name: mlflow, key: password}
               envFrom:
                 - configMapRef: {name: ray-environment}
                 - secretRef: {name: s3, optional: true}

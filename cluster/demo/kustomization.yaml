@@ -1,13 +1,13 @@
-# kubectl apply -k cluster/demo
 # The demo search on the head alone, so that it needs neither a GPU nor storage that nodes share.
+# Apply storage/ and make the secrets first: see docs/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: densecue-demo
 resources:
   - ../base
 images:
-  - {name: densecue-cpu, newName: densecue-cpu, newTag: 0.1.0}
-  - {name: densecue-mlflow, newName: densecue-mlflow, newTag: 0.1.0}
+  - {name: densecue-cpu, newName: densecue-cpu, newTag: 0.2.0}
+  - {name: densecue-mlflow, newName: densecue-mlflow, newTag: 0.2.0}
 patches:
   - target: {kind: RayCluster}
     patch: |
@@ -20,9 +20,3 @@ patches:
         value:
           requests: {cpu: "2", memory: 10Gi}
           limits: {cpu: "2", memory: 10Gi}
-  - target: {kind: PersistentVolumeClaim, name: shared}
-    patch: |
-      - {op: replace, path: /spec/accessModes, value: [ReadWriteOnce]}
-  - target: {kind: PersistentVolumeClaim}
-    patch: |
-      - {op: replace, path: /spec/resources/requests/storage, value: 5Gi}

@@ -6,9 +6,9 @@ namespace: densecue-youcook2
 resources:
   - ../base
 images:
-  - {name: densecue-cpu, newName: densecue-cpu, newTag: 0.1.0}
-  - {name: densecue-gpu, newName: densecue-gpu, newTag: 0.1.0}
-  - {name: densecue-mlflow, newName: densecue-mlflow, newTag: 0.1.0}
+  - {name: densecue-cpu, newName: densecue-cpu, newTag: 0.2.0}
+  - {name: densecue-gpu, newName: densecue-gpu, newTag: 0.2.0}
+  - {name: densecue-mlflow, newName: densecue-mlflow, newTag: 0.2.0}
 patches:
   - target: {kind: RayJob}
     patch: |
@@ -23,7 +23,3 @@ patches:
           resources.cpus_per_worker=6
           resources.start_timeout=1800
           --output /shared/runs
-  # Name a class that offers ReadWriteMany, such as one on NFS or CephFS.
-  - target: {kind: PersistentVolumeClaim, name: shared}
-    patch: |
-      - {op: add, path: /spec/storageClassName, value: shared}

@@ -8,7 +8,7 @@ from tests.end_to_end.commands import ROOT
 OVERLAYS = sorted(
     path.parent.name
     for path in ROOT.glob("cluster/*/kustomization.yaml")
-    if path.parent.name != "base"
+    if path.parent.name not in ("base", "storage")
 )
 
 

@@ -2,20 +2,29 @@
 
 import re
 import shlex
+import tomllib
 from copy import deepcopy
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from densecue import __version__
 from densecue.cli import _parse
-from densecue.cli.tune import _DEMO_FAMILIES
 from densecue.config.catalog import parse_overrides
 from densecue.distributed.resources import Node, allocate
+from densecue.jobs.tune_job import _DEMO_SPACES
 from densecue.search.plan import plan_search
-from tests.cluster.manifests import containers, environment, one, pod_templates, ray_groups
+from tests.cluster.manifests import (
+    OVERLAYS,
+    containers,
+    environment,
+    one,
+    pod_templates,
+    ray_groups,
+)
 from tests.end_to_end.commands import ROOT
 
 DOCKERFILE = (ROOT / "cluster" / "Dockerfile").read_text()
@@ -67,6 +76,41 @@ def test_no_secret_is_written_down(objects):
             assert not re.search("PASSWORD|TOKEN|SECRET", " ".join(environment(objects, container)))
 
 
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_deleting_an_overlay_leaves_its_volumes_and_their_namespace(rendered, overlay):
+    """`kubectl delete -k` deletes what the overlay renders."""
+    deleted, kept = rendered[overlay], rendered[f"{overlay}/storage"]
+    assert not {"Namespace", "PersistentVolumeClaim"} & {item["kind"] for item in deleted}
+    namespace = one(kept, "Namespace")["metadata"]
+    assert namespace["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+    others = [item for item in deleted + kept if item["kind"] != "Namespace"]
+    assert {item["metadata"]["namespace"] for item in others} == {namespace["name"]}
+    claims = {i["metadata"]["name"] for i in kept if i["kind"] == "PersistentVolumeClaim"}
+    assert claims == set(re.findall(r"'claimName': '([\w-]+)'", str(deleted)))
+    database = one(deleted, "StatefulSet")["spec"]
+    assert database["volumeClaimTemplates"]
+    assert "persistentVolumeClaimRetentionPolicy" not in database
+
+
+def test_the_docs_make_every_secret_that_a_pod_needs(objects):
+    commands = (ROOT / "docs/cluster.md").read_text().replace("\\\n", "")
+    needed = re.findall(r"'secretKeyRef': {'key': '(.+?)', 'name': '(.+?)'}", str(objects))
+    assert len(set(needed)) == 3
+    for key, name in needed:
+        assert re.search(f"create secret generic {name} .*--from-literal={key}=", commands)
+
+
+def test_the_images_have_a_compiler_and_a_login():
+    assert "g++" in STAGES["gpu"].split()
+    assert "mlflow[auth]" in STAGES["mlflow"]
+
+
+def test_the_gpu_images_faiss_is_within_the_packages_own_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (faiss,) = [Requirement(text) for text in project["dependencies"] if text.startswith("faiss")]
+    assert re.search(r"faiss-gpu==(\S+)", STAGES["gpu"])[1] in faiss.specifier
+
+
 def test_pods_are_unprivileged(objects):
     for template in pod_templates(objects):
         pod = template["spec"]["securityContext"]
@@ -109,7 +153,7 @@ def searches(objects):
     words = shlex.split(one(objects, "RayJob")["spec"]["entrypoint"])
     assert words[:3] == ["python", "-m", "platform.tune"]
     _, args = _parse(["tune", *words[3:]])
-    spaces = [args.space] if args.space else [f"{family}-demo" for family in _DEMO_FAMILIES]
+    spaces = [args.space] if args.space else _DEMO_SPACES
     return Path(args.output), [
         plan_search(space, parse_overrides(args.settings)) for space in spaces
     ]
@@ -142,7 +186,7 @@ def test_youcook2_trains_on_several_gpu_workers_that_share_its_files(rendered):
     allocation = allocate(plan.recipe.resources, ray_nodes(objects, "minReplicas"))
     assert (plan.recipe.dataset.name, allocation.workers, allocation.gpus) == ("youcook2", 2, 1)
     assert one(objects, "RayCluster")["spec"]["enableInTreeAutoscaling"]
-    claim = one(objects, "PersistentVolumeClaim", "shared")
+    claim = one(rendered["youcook2/storage"], "PersistentVolumeClaim", "shared")
     assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
     for group in ray_groups(objects):
         (volume,) = group["template"]["spec"]["volumes"]
