@@ -14,8 +14,8 @@ import ray
 import ray.data
 
 from densecue.config.recipe import Resources
+from densecue.distributed.cluster import configure_ray_data
 from densecue.distributed.failures import as_worker, explained
-from densecue.distributed.ingest import configure_ray_data
 from densecue.distributed.preflight import check_nodes
 from densecue.distributed.resources import Allocation, Node, allocate, live_nodes, wait_until_free
 

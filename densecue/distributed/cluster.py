@@ -12,6 +12,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ from densecue.errors import HaltError, InputError
 # Ray's default, 30% of memory, is far more than the streams ever hold.
 _EMBEDDED_OBJECT_STORE_BYTES = 2**30
 _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
-# At Python's default of 700, a new process spends a third of its imports looking for garbage.
+# At Python's default of 700, a new process spends a quarter of its imports looking for garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 TRAIN_ENVIRONMENT = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     # One process less to start: a job saves every epoch, and has no use for a warning.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     # The dashboard then lists the runs.
@@ -56,8 +57,11 @@ def ray_session(
         stack.enter_context(stopping.on_termination())
         is_embedded = address in ("", "local")
         stack.enter_context(environment(_settings_for_import(is_embedded)))
-        # Ray Data sets its log level when it is imported, so that must come before we do.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        # Ray's libraries set their log levels when they are imported, so that must come first.
         import ray.data
+        import ray.tune
 
         if is_embedded:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -77,7 +81,21 @@ def ray_session(
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             for name in ("ray", "ray.data", "ray.train", "ray.tune", "optuna"):
                 logging.getLogger(name).setLevel(logging.FATAL)
+        # The first Dataset to run starts actors that all share, and a trial's would end with the
+        # trial. They start now, while the driver opens its job.
+        configure_ray_data()
+        thread = stack.enter_context(ThreadPoolExecutor(1))
+        thread.submit(lambda: ray.data.from_items([0]).take_all())
         yield
+
+
+def configure_ray_data(in_order: bool = True) -> None:
+    import ray.data
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = in_order
+    context.raise_original_map_exception = True
 
 
 def _settings_for_import(is_embedded: bool) -> dict[str, str]:
@@ -148,7 +166,7 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # Ray runs its workers at a low priority, where any other busy program would starve training.
     os.environ.setdefault("RAY_worker_niceness", "0")
     # By default a process that has imported Ray Data is ended after one idle second.
-    os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "60000")
+    os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "600000")
     # Those that Ray starts ahead lack our runtime environment, and would never be used.
     os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
     os.environ.setdefault("RAY_enable_worker_prestart", "0")

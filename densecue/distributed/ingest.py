@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 import ray.train
-from ray.data import DataContext, DataIterator, Dataset, Datasource, ReadTask, TaskPoolStrategy
+from ray.data import DataIterator, Dataset, Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
 from densecue.config.recipe import Train
+from densecue.distributed.cluster import configure_ray_data
 from densecue.distributed.failures import as_worker, explained
 from densecue.distributed.resources import on_node
 from densecue.distributed.tasks import RETRIES
@@ -34,13 +35,6 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 16 * 2**20
 _BLOCK_ROWS = 1024
 WINDOW_BYTES = 8 * _BLOCK_BYTES
-
-
-def configure_ray_data(in_order: bool = True) -> None:
-    context = DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_options.preserve_order = in_order
-    context.raise_original_map_exception = True
 
 
 class EpochWindows(ray.train.DataConfig):

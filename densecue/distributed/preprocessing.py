@@ -1,6 +1,7 @@
 """Prepare a recipe's examples with Ray Data: a pool of actors maps over the feature shards."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,8 +12,8 @@ import ray.data
 
 from densecue.config.recipe import Recipe
 from densecue.data.shards import Shards
+from densecue.distributed.cluster import configure_ray_data
 from densecue.distributed.failures import as_worker, explained
-from densecue.distributed.ingest import configure_ray_data
 from densecue.distributed.resources import Allocation
 from densecue.distributed.tasks import run_task
 from densecue.runs.messages import Activity, Message, Note
@@ -55,7 +56,8 @@ def _map_shards(
 ) -> list[dict[str, Any]]:
     configure_ray_data()
     cpus = min(1, allocation.cpus)
-    actors = min(len(shards), allocation.workers * int(allocation.cpus / cpus))
+    # An actor takes longer to start than a shard takes to prepare.
+    actors = min(math.ceil(len(shards) / 2), allocation.workers * int(allocation.cpus / cpus))
     rows = [{"shard": str(path), "for_training": for_training} for path, for_training in shards]
     prepared = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
         PrepareShards,

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import ray
-import ray.data
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
@@ -19,7 +18,6 @@ from ray.tune.search import Searcher
 from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import environment
 from densecue.distributed.failures import our_error
-from densecue.distributed.ingest import configure_ray_data
 from densecue.distributed.mailbox import start_mailboxes
 from densecue.distributed.resources import on_node
 from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
@@ -63,9 +61,6 @@ def run_trials(
 ) -> None:
     mailboxes, allocation = start_mailboxes(on_node()), context.allocation
     restarts = Restarts(allocation.gpus, concurrent, allocation.runs_on_whole_gpus)
-    # The first Dataset to run starts an actor that all share. A trial's would end with the trial.
-    configure_ray_data()
-    ray.data.from_items([0]).take_all()
     # A trial's own process only waits, so it takes no CPU. It stays beside the driver.
     beside_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
     # Tune pickles what it is given, so no closure may hold the ledger and its claim.

@@ -10,7 +10,6 @@ from typing import Any
 
 import psutil
 import ray.train
-import ray.train.torch
 import torch
 from ray.train import Checkpoint, CheckpointUploadMode
 from ray.train.collective import barrier
@@ -34,9 +33,7 @@ def train_worker(
     job: Job, allocation: Allocation, read: Reader, say: Callable[[Message], None]
 ) -> None:
     torch.set_num_threads(max(1, int(allocation.cpus)))
-    device = ray.train.torch.get_device() if allocation.gpus else torch.device("cpu")
-    if device.type == "cuda":
-        _take_gpu(device, allocation.gpus)
+    device = _take_gpu(allocation.gpus) if allocation.gpus else torch.device("cpu")
     _fetch(job)
     monitor = _ActivitySender(say, device) if ranks.rank() == 0 else None
     loop = Loop(job, device, read, monitor, _broadcast)
@@ -67,7 +64,10 @@ def _fetch(job: Job) -> None:
         Examples(job.examples).require_undamaged()
 
 
-def _take_gpu(device: torch.device, share: float) -> None:
+def _take_gpu(share: float) -> torch.device:
+    from ray.train.torch import get_device
+
+    device: torch.device = get_device()
     # A node that an autoscaler has added was not asked when the job began.
     if failure := cuda_failure(device.index):
         raise HaltError(
@@ -77,6 +77,7 @@ def _take_gpu(device: torch.device, share: float) -> None:
     torch.cuda.set_device(device)
     # A trial that outgrows its share then runs out itself, and spares its neighbours.
     torch.cuda.set_per_process_memory_fraction(float(share), device)
+    return device
 
 
 def _broadcast(value: Any) -> Any:

@@ -14,7 +14,7 @@ from densecue.storage.mirror import fetch, is_remote, publish, remove
 logger = logging.getLogger(__name__)
 
 
-def cached(folder: Path, build: Callable[[Path], object], *_: object, **__: object) -> Path:
+def cached(folder: Path, build: Callable[[Path], object]) -> Path:
     """A folder that is named after its content, which `build` fills unless someone already has."""
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         is_published = fetch(folder)

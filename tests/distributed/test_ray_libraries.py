@@ -1,6 +1,7 @@
 """Ray Data, Train and Tune as we use them, each time on a real Ray in a process of its own."""
 
 import json
+import re
 import secrets
 import sys
 
@@ -44,7 +45,7 @@ with ray_session(), tempfile.TemporaryDirectory() as scratch:
     from ray.train import RunConfig
     from ray.train.torch import TorchTrainer
     from densecue.distributed.ingest import EpochWindows
-    from densecue.distributed.rendezvous import torch_config
+    from densecue.distributed.trainer import torch_config
 
     windows = EpochWindows(examples, settings, 1, window_bytes=int(12.5 * examples.mean_bytes))
     assert len(windows.datasets()) == 3 * 3
@@ -68,9 +69,45 @@ def test_the_stream_gives_the_rows_in_order_and_rests_while_it_waits(shared_outp
     assert found["idle_cpu"] <= 0.3
 
 
+STOCK_CALLBACK = """
+import faulthandler, sys, tempfile
+from densecue.distributed.cluster import ray_session
+
+def trial(config):
+    from ray.tune.integration.ray_train import TuneReportCallback
+
+    callback = TuneReportCallback()
+    with open(stacks, "w") as file:
+        for _ in range(100):
+            # If a round never ends, this writes down where each thread waits, and ends the trial.
+            faulthandler.dump_traceback_later(10, file=file, exit=True)
+            callback.after_report(None, [{"from": "the controller"}], None)
+            tune.report({"from": "the trial"})
+        faulthandler.cancel_dump_traceback_later()
+
+stacks = sys.argv[1]
+with ray_session(), tempfile.TemporaryDirectory() as scratch:
+    from ray import tune
+
+    tune.Tuner(trial, run_config=tune.RunConfig(storage_path=scratch, verbose=0)).fit()
+"""
+
+
+@pytest.mark.long
+def test_the_stock_callback_hangs_a_trial_that_also_reports_by_itself(tmp_path):
+    """It is why there is a mailbox. Tune's thread waits for room in a queue that it alone reads."""
+    result = run([sys.executable, "-c", STOCK_CALLBACK, tmp_path / "stacks"], ROOT)
+    assert result.returncode == 0, result.stderr
+    waiting = r"in _report_training_result\n.* in report\n.* in _get_result_from_queues"
+    assert re.search(waiting, (tmp_path / "stacks").read_text())
+
+
 PREPARE = """
-import json, sys
+import json, os, sys
+from dataclasses import replace
 from pathlib import Path
+import psutil
+from densecue.errors import HaltError, InputError
 from densecue.distributed.cluster import ray_session
 from densecue.data.prepare import locate, prepare_shards
 from densecue.families import load_recipe
@@ -80,32 +117,75 @@ recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
 with ray_session():
     import ray
     from densecue.distributed.preprocessing import prepare_on_ray
-    from densecue.distributed.resources import allocate, live_nodes
+    from densecue.distributed.resources import allocate, live_nodes, wait_until_free
     from densecue.distributed.tasks import run_task
 
-    allocation = allocate(recipe.resources, live_nodes())
-    given = run_task(ray.get_gpu_ids, allocation, output, with_gpu=True)
+    (node,) = live_nodes()
+    seen = {"default": allocate(recipe.resources, [node]).gpus}
+    try:
+        allocate(recipe.resources.model_copy(update={"gpus_per_worker": 1}), [node])
+    except InputError as error:
+        seen["refusal"] = str(error)
+
+    # From here on the GPUs are taken to work, and another node's are not.
+    working, other = replace(node, gpus=2, cuda_failure=None), replace(node, id="0" * 56)
+    allocation = allocate(recipe.resources, [working, other])
+    seen["allocation"] = [allocation.gpus, allocation.concurrent_runs]
+    wait_until_free(allocation, 120)
+    try:
+        wait_until_free(replace(allocation, unfit_nodes=(node.id,)), 1)
+    except HaltError:
+        seen["avoided"] = True
+
+    def place():
+        return psutil.Process().pid, len(ray.get_gpu_ids())
+
+    places = [run_task(place, allocation, output, with_gpu) for with_gpu in (False, True, True)]
+    seen["given"] = [gpus for _, gpus in places]
+    processes = [psutil.Process(pid) for pid, gpus in places if gpus and psutil.pid_exists(pid)]
+    seen["lingering"] = len(psutil.wait_procs(processes, timeout=30)[1])
     # As two trials' workers would. Preparation that asked for a GPU would never start.
     held = ray.util.placement_group([{"GPU": 1}] * 2)
     assert held.wait(60)
     examples = prepare_on_ray(recipe, prepare_shards(recipe.dataset, output), output, allocation)
-print(json.dumps([allocation.gpus, allocation.concurrent_runs, len(given), len(examples.ids)]))
+print(json.dumps(seen | {"examples": len(examples.ids)}))
 """
 
 
-@pytest.mark.slow
-def test_preparation_takes_no_gpu_on_a_ray_that_declares_two(tmp_path):
+@pytest.fixture(scope="module")
+def on_two_gpus(tmp_path_factory):
+    """What was seen on a Ray that counts two GPUs, neither of which torch can use."""
     settings = json.dumps(SMALL_DEMO | {"validation.tuning_share": 0})
-    result = run(
-        [sys.executable, "-c", PREPARE, tmp_path, settings], ROOT, RAY_OVERRIDE_RESOURCES=TWO_GPUS
-    )
+    command = [sys.executable, "-c", PREPARE, tmp_path_factory.mktemp("gpus"), settings]
+    result = run(command, ROOT, RAY_OVERRIDE_RESOURCES=TWO_GPUS, CUDA_VISIBLE_DEVICES="98,99")
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout.splitlines()[-1]) == [1, 2, 1, 28]
+    return json.loads(result.stdout.splitlines()[-1])
 
 
+@pytest.mark.slow
+def test_gpus_that_torch_cannot_use_are_left_alone_or_refused(on_two_gpus):
+    assert on_two_gpus["default"] == 0
+    assert re.search(r"CUDA does not work on the node at .*: \w+", on_two_gpus["refusal"])
+    assert on_two_gpus["avoided"]
+
+
+@pytest.mark.slow
+def test_the_process_of_a_gpu_task_ends_with_it(on_two_gpus):
+    assert (on_two_gpus["given"], on_two_gpus["lingering"]) == ([0, 1, 1], 0)
+
+
+@pytest.mark.slow
+def test_preparation_takes_no_gpu_on_a_ray_that_declares_two(on_two_gpus):
+    assert (on_two_gpus["allocation"], on_two_gpus["examples"]) == ([1, 2], 28)
+
+
+CUDA_WORKS = """
+def _try_gpus():
+    return None, 80 * 2**30
+"""
 # The GPUs do not exist. So each worker notes where Ray put it, waits for all, and uses the CPU.
 NOTE_THE_PLACE = """
-def _note_the_place():
+def _take_gpu(share):
     import json, os, pathlib, urllib.request
 
     places = pathlib.Path(os.environ["PLACES"])
@@ -119,23 +199,19 @@ def _note_the_place():
     share = ray.get_runtime_context().get_assigned_resources()["GPU"]
     (places / name).write_text(json.dumps([int(ray.get_gpu_ids()[0]), share, name in listed]))
     return torch.device("cpu")
-
-ray.train.torch.get_device = _note_the_place
 """
 SCORE_ON_THE_CPU = """
 _score_on = _score
 
-def _score(bundles, shards, threads, device):
-    return _score_on(bundles, shards, threads, "cpu")
+def _score(*arguments):
+    return _score_on(*("cpu" if value == "cuda" else value for value in arguments))
 """
+SIMULATED = {"distributed/resources.py": CUDA_WORKS, "jobs/reporting.py": SCORE_ON_THE_CPU}
 
 
 @pytest.mark.long
 def test_four_trials_share_two_gpus_at_once_and_the_dashboard_lists_them(tmp_path):
-    code = changed_release(
-        tmp_path / "code",
-        {"distributed/worker.py": NOTE_THE_PLACE, "jobs/reporting.py": SCORE_ON_THE_CPU},
-    )
+    code = changed_release(tmp_path / "code", SIMULATED | {"distributed/worker.py": NOTE_THE_PLACE})
     places = tmp_path / "places"
     places.mkdir()
     settings = SMALL_DEMO | {"train.epochs": 1, "search.trials": 4, "search.reruns.seeds": 0}
@@ -150,3 +226,29 @@ def test_four_trials_share_two_gpus_at_once_and_the_dashboard_lists_them(tmp_pat
     assert "up to 4 at a time, each on 1 worker with 1 CPU and 0.5 GPU" in progress
     found = sorted(json.loads(path.read_text()) for path in places.iterdir())
     assert found == [[gpu, 0.5, True] for gpu in (0, 0, 1, 1)]
+
+
+# Trial 0 needs a whole GPU, and trial 1 more than that.
+RUN_OUT = """
+def _take_gpu(share):
+    assert share == ray.get_runtime_context().get_assigned_resources()["GPU"]
+    if share < {"trial-000": 1, "trial-001": 2}[ray.train.get_context().get_experiment_name()]:
+        raise torch.OutOfMemoryError(f"CUDA out of memory on {share:g} GPU")
+    return torch.device("cpu")
+"""
+
+
+@pytest.mark.long
+def test_a_trial_that_runs_out_on_a_shared_gpu_is_tried_on_a_whole_one(tmp_path):
+    code = changed_release(tmp_path / "code", SIMULATED | {"distributed/worker.py": RUN_OUT})
+    settings = SMALL_DEMO | {"train.epochs": 1, "search.trials": 2, "search.max_concurrent": 2}
+    result, progress = run_json(
+        ["tune", "framewise-demo", *as_arguments(settings)],
+        tmp_path,
+        PYTHONPATH=str(code),
+        RAY_OVERRIDE_RESOURCES='{"CPU": 2, "GPU": 1}',
+    )
+    assert "up to 2 at a time, each on 1 worker with 1 CPU and 0.5 GPU" in progress
+    assert "trial 0: restarting after epoch 0: it ran out of memory on a shared GPU" in progress
+    assert [trial["status"] for trial in result["searches"][0]["trials"]] == ["finished", "failed"]
+    assert re.search("trial 1: failed: out of memory.* on 1 GPU", progress)

@@ -1,11 +1,19 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from densecue import InputError
 from densecue.config.recipe import Resources
 from densecue.distributed.actors import plan_actors
 from densecue.distributed.resources import Allocation, Node, allocate
+from densecue.errors import CrashError, TransientError
+from densecue.runs.retries import Restarts
+from densecue.training.faults import GpuMemoryError
 
 HEAD, LAPTOP, SERVER = Node(0, 0), Node(2, 0), Node(24, 4)
+OLD_DRIVER = Node(24, 0, cuda_failure="CUDA does not work: the driver is too old.", id="old")
 
 
 @pytest.mark.parametrize(
@@ -77,3 +85,59 @@ def test_requests_that_can_never_be_met(request_, nodes, setting):
 def test_actors_for_videos(workers, use_gpus, can_grow, expected):
     plan = plan_actors(workers, 100, [HEAD, SERVER], use_gpus, can_grow)
     assert (plan.workers, plan.cpus, plan.gpus) == expected
+
+
+@pytest.mark.parametrize(
+    ("gib", "share"), [(3, 1), (7.6, 1), (10.5, 0.5), (15, 0.3333), (79, 0.25)]
+)
+def test_a_gpu_is_shared_as_far_as_its_free_memory_allows(gib, share):
+    nodes = [SERVER, Node(24, 4, gpu_bytes=gib * 2**30)]
+    assert allocate(Resources(), nodes, 4, 100).gpus == share
+
+
+def test_gpus_without_cuda_are_passed_over():
+    assert allocate(Resources(), [OLD_DRIVER]) == Allocation(1, 8, 0, 3)
+    mixed = allocate(Resources(gpus_per_worker=1), [OLD_DRIVER, SERVER])
+    assert (mixed.concurrent_runs, mixed.labels) == (4, {"ray.io/node-id": "!in(old)"})
+
+
+@pytest.mark.parametrize("more", [{}, {"cpus_per_worker": 1, "autoscaled_workers": 8}])
+def test_asking_for_gpus_without_cuda_is_refused_with_the_cause(more):
+    with pytest.raises(InputError, match=r"gpus_per_worker=1 .* driver is too old.* set it to 0"):
+        allocate(Resources(gpus_per_worker=1, **more), [HEAD, OLD_DRIVER])
+
+
+@pytest.mark.slow
+def test_trains_controller_and_rays_readers_import_no_torch():
+    modules = "densecue.distributed.trainer, densecue.distributed.tasks"
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def run_of(key):
+    return SimpleNamespace(key=key, name=key, reports=[])
+
+
+def test_a_trial_that_outgrows_a_share_gets_a_whole_gpu_once():
+    allocation, bug, full = allocate(Resources(), [SERVER], 4, 40), CrashError(), GpuMemoryError()
+    restarts = Restarts(allocation.gpus, 16, allocation.runs_on_whole_gpus)
+    assert restarts.judge(run_of("a"), bug, gpus=0.25, allowed=0) is bug
+    assert (restarts.gpus, restarts.concurrent) == (0.25, 16)
+    assert restarts.judge(run_of("b"), full, gpus=0.25, allowed=0) is None
+    assert (restarts.gpus, restarts.concurrent) == (1, 4)
+    assert restarts.judge(run_of("c"), full, gpus=0.25, allowed=0) is None
+    assert restarts.judge(run_of("b"), full, gpus=1, allowed=0) is full
+
+
+def test_losses_are_counted_for_each_run_since_its_last_new_epoch():
+    restarts = Restarts(0, 1, 1)
+
+    def lose(key, *epochs_ended):
+        for ended in epochs_ended:
+            restarts.note_epoch(key, ended)
+        return restarts.judge(run_of(key), TransientError("a worker was lost"), gpus=0, allowed=2)
+
+    assert [lose("a"), lose("a"), lose("b")] == [None] * 3
+    assert repr(lose("a")) == repr(CrashError("a worker was lost\nIt was started 3 times."))
+    assert [lose("b", 1), lose("b", 1), lose("b", 1, 2), lose("b", 1, 2)] == [None] * 4
+    assert isinstance(lose("b", 1, 2), CrashError)

@@ -34,6 +34,13 @@ COMMAND = ["tune", "mccl-demo", *as_arguments(settings_of("mccl") | SETTINGS), "
 
 # The workers raise as soon as they begin a job.
 BUG = {"training/loop.py": "Loop.__init__ = lambda *arguments: [][0]\n"}
+FILL_THE_DISK = """
+def _fill_the_disk(self):
+    self.folder.mkdir(exist_ok=True)
+    (self.folder / "filler").write_bytes(bytes(2**25))
+
+Snapshot.save = _fill_the_disk
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +67,7 @@ def test_a_damaged_copy_retries_the_failed_trials_and_leaves_the_original(stoppe
         fingerprint_path(stopped.output),
         shutil.copytree(stopped.output, tmp_path / "runs"),
     )
-    for examples in copy.glob("cache/examples/*/training-*.parquet"):
+    for examples in copy.glob("cache/arrays/*/arrays.parquet"):
         examples.write_bytes(examples.read_bytes()[:-100])
     result, progress = run_json([*COMMAND, "search.trials=3", "--retry-failed"], tmp_path)
     (summary,) = result["searches"]
@@ -71,6 +78,20 @@ def test_a_damaged_copy_retries_the_failed_trials_and_leaves_the_original(stoppe
     champion = client.get_model_version_by_alias("mccl-demo", "champion")
     assert champion.run_id == summary["trials"][summary["best_trial"]]["run_id"]
     assert "error" not in client.get_run(champion.run_id).data.tags
+
+
+def test_a_disk_that_fills_during_a_search_is_named_once(tmp_path):
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=24m none "$0" && exec "$@"']
+    (disk := tmp_path / "disk").mkdir()
+    if run([*mounted, disk, "true"], tmp_path).returncode:
+        pytest.skip("needs a mount namespace")
+    code = changed_release(tmp_path / "code", {"training/checkpoint.py": FILL_THE_DISK})
+    command = [*mounted, disk, *DENSECUE, *COMMAND, "--output", disk]
+    result = run(command, tmp_path, PYTHONPATH=str(code))
+    assert result.returncode == 1, result.stderr
+    assert (result.stderr.count("is full"), result.stderr.count("Traceback")) == (1, 0), (
+        result.stderr
+    )
 
 
 def in_session_of(process):

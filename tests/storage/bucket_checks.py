@@ -83,14 +83,14 @@ def test_a_cache_that_is_damaged_in_the_store_is_built_again(nodes, damage):
 
 def test_examples_reach_another_node_and_damage_there_has_them_rebuilt(nodes):
     ours = Examples(make_job("mccl-demo", nodes[0], SMALL_DEMO).examples)
-    theirs = Examples(nodes[1] / ours.folder.relative_to(nodes[0])).fetched()
+    theirs = Examples(nodes[1] / ours.folder.relative_to(nodes[0]))
     assert theirs.is_prepared
     (theirs.assets / "words.json").write_text("{")
     with pytest.raises(HaltError, match=r"assets/\w+ is damaged \(words\.json has changed"):
-        theirs.fetched()
+        theirs.require_undamaged()
     assert not ours.is_prepared
     make_job("mccl-demo", nodes[0], SMALL_DEMO)
-    assert theirs.fetched().is_prepared
+    assert theirs.is_prepared
 
 
 def test_a_model_is_loaded_from_the_bucket(nodes):
@@ -127,6 +127,24 @@ def test_a_claim_excludes_other_machines_until_its_holder_dies(nodes, monkeypatc
         storage.write(nodes[0] / ".search.claim", "a later driver's")
         with pytest.raises(HaltError, match="taken over"):
             check()
+
+
+@only_s3
+def test_a_lease_outlasts_the_lost_replies_to_its_writes(nodes):
+    place, statuses = remote_of(nodes[0] / ".search.claim"), []
+
+    def send_twice(attempts, response, **_):
+        """As boto3 does when the store has taken a write, and its reply does not arrive."""
+        statuses.append(response[0].status_code)
+        return 0 if attempts == 1 else None
+
+    ours = lease.Lease(place)
+    ours._client.meta.events.register_first("needs-retry.s3.PutObject", send_twice)
+    assert ours.take()
+    ours.check()
+    ours.release()
+    assert statuses[:4] == [200, 412] * 2
+    assert place.read() is None
 
 
 @only_s3

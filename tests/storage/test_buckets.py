@@ -30,6 +30,12 @@ def test_wrong_addresses_are_refused_without_being_repeated(url):
     assert "hunter2" not in str(error.value)
 
 
+def test_a_message_names_the_address_and_not_its_mirror(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my caches"))
+    message = f"{storage.local_path('s3://b/runs/x')} is not {tmp_path}"
+    assert storage.with_addresses(message) == f"s3://b/runs/x is not {tmp_path}"
+
+
 def test_a_job_refuses_an_output_that_has_no_lease(capsys, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert main(["train", "mccl-demo", "--output", "gs://bucket/runs"]) == 2

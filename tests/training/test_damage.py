@@ -1,6 +1,5 @@
 """Every kind of cache, cut short, changed or missing, is built again or stops the job."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,17 +7,17 @@ import pytest
 
 from densecue import storage
 from densecue.data.prepare import prepare_shards
-from densecue.data.shards import Shards, matches_manifest
-from densecue.errors import DamageError, DensecueError, HaltError, InputError
+from densecue.data.shards import Shards
+from densecue.errors import HaltError
 from densecue.families import load_recipe
 from densecue.files import fingerprint_path
-from densecue.training.damage import blame_damage, finished_stage, record_stage
+from densecue.storage import checksums
+from densecue.training.damage import blame_damage, bundle_damage, finished_stage, record_stage
 from densecue.training.examples import Examples
 from tests.local import densecue_json, make_job
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"
 DATA = {"dataset.generator.train_videos": 14, "dataset.generator.val_videos": 2}
-CACHES = ["cache/generated", "cache/text", "cache/stores", "shards"]
 FILES = [
     "cache/generated/*/words.json",
     "cache/generated/*/features/*train-0001.npy",
@@ -28,7 +27,6 @@ FILES = [
     "shards/*-tuning-*/val-references-0.json",
     "cache/text/*/text_space.safetensors",
     "cache/stores/*/store.safetensors",
-    "cache/examples/*/training-*.parquet",
     "cache/examples/*/examples.json",
     "cache/assets/*/store.safetensors",
     "cache/assets/*/.checksums.json",
@@ -78,12 +76,6 @@ def prepare(prepared):
     return prepared[1]
 
 
-def without_checksums(folder):
-    """As the first release wrote it."""
-    for file in list(folder.rglob(storage.CHECKSUMS)):
-        file.unlink()
-
-
 def rebuilt_after(damage, pattern, output, prepare):
     file = min(output.glob(pattern))
     sound = file.read_bytes()
@@ -102,45 +94,24 @@ def test_a_damaged_file_is_rebuilt_as_it_was(output, prepare, pattern, damage):
     assert rebuilt_after(damage, pattern, output, prepare)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "damage"),
-    [
-        *((FILES[2], damage) for damage in DAMAGES),
-        (FILES[3], cut_short),
-        (FILES[5], change_a_bit),
-        (FILES[6], cut_short),
-        *((FILES[8], damage) for damage in DAMAGES),
-        (FILES[10], cut_short),
-    ],
-)
-def test_damage_is_found_without_checksums_too(output, prepare, pattern, damage):
-    for cache in (*CACHES[1:], "cache/examples", "cache/assets"):
-        without_checksums(output / cache)
+@pytest.mark.parametrize("pattern", [FILES[2], FILES[6], *FILES[8:10], FILES[11]])
+def test_a_cache_without_checksums_is_not_trusted(output, prepare, pattern):
+    def damage(file):
+        (file.parent / storage.CHECKSUMS).unlink()
+        change_a_bit(file)
+
     assert rebuilt_after(damage, pattern, output, prepare)
 
 
-def test_sound_caches_without_checksums_are_kept_and_get_some(output, prepare):
-    for cache in CACHES[1:]:
-        without_checksums(output / cache)
-    files = [file for pattern in FILES[2:] for file in output.glob(pattern)]
-    written = [file.stat().st_mtime_ns for file in files]
-    job = prepare()
-    assert [file.stat().st_mtime_ns for file in files] == written
-    assert storage.has_checksums(job.examples)
-    assert storage.has_checksums(job.shards)
-    assert matches_manifest(STORED / "shards")
-
-
-def test_examples_in_the_first_releases_layout_are_replaced(output, prepare):
-    examples = Examples(prepare().examples)
-    index = json.loads((examples.folder / "examples.json").read_text())
-    older = {name: index[name] for name in ("files", "training_rows", "counts")}
-    (examples.folder / "examples.json").write_text(json.dumps(older))
-    (examples.folder / "assets").mkdir()
-    storage.write_checksums(examples.folder)
-    assert not examples.is_prepared
-    assert Examples(prepare().examples).is_prepared
-    assert not (examples.folder / "assets").exists()
+def test_a_process_reads_each_cached_file_through_once(output, prepare, monkeypatch):
+    read = []
+    monkeypatch.setattr(
+        checksums, "fingerprint_path", lambda f: read.append(f) or fingerprint_path(f)
+    )
+    for _ in range(3):
+        prepare()
+    assert {file.parent.parent.name for file in read} >= {"shards", "examples", "arrays", "assets"}
+    assert len(read) == len(set(read))
 
 
 def test_the_prepare_command_rebuilds_a_damaged_shard_and_says_so(tmp_path, capsys, caplog):
@@ -158,28 +129,17 @@ def test_the_prepare_command_rebuilds_a_damaged_shard_and_says_so(tmp_path, caps
 
 def test_damage_in_the_middle_of_a_run_halts_the_job(output, prepare):
     job = prepare()
-    failure, inputs = DensecueError("some failure"), (job.shards, Examples(job.examples))
-    blame_damage(failure, output, *inputs)
-    cut_short(min(job.examples.glob("training-*")))
+    inputs = job.shards, job.examples
+    blame_damage(*inputs)
+    for file in output.glob("cache/arrays/*/arrays.parquet"):
+        cut_short(file)
     with pytest.raises(HaltError, match="Repeat the command to have it rebuilt"):
         list(Examples(job.examples).read([0]))
-    with pytest.raises(HaltError, match=r"training-train-00000\.parquet has changed"):
-        blame_damage(failure, output, *inputs)
+    with pytest.raises(HaltError, match=r"arrays\.parquet has changed"):
+        blame_damage(*inputs)
     cut_short(job.shards / "val-00000.parquet")
     with pytest.raises(HaltError, match="is damaged"):
         list(Shards.open(job.shards).records("val"))
-
-
-def test_a_file_that_an_older_cache_lacks_halts_the_job_once(output, prepare):
-    without_checksums(output / "cache/text")
-    next(output.glob("cache/text/*/text_space.json")).unlink()
-    for cache in ("examples", "stores"):
-        shutil.rmtree(output / "cache" / cache)
-    with pytest.raises(InputError) as failure:
-        prepare()
-    with pytest.raises(DamageError, match=r"lacked text_space\.json"):
-        blame_damage(failure.value, output, output / "none", Examples(output / "none"))
-    assert Examples(prepare().examples).is_prepared
 
 
 @pytest.fixture
@@ -200,9 +160,8 @@ def test_a_damaged_stage_is_not_reused(stage, name, damage):
     assert finished_stage(stage.parent) is None
 
 
-def test_an_older_stage_is_reused_while_it_reads(stage):
-    (stage.parent / "finished.json").write_text('{"bundle": "model-epoch-1"}')
-    assert finished_stage(stage.parent) == stage
-    cut_short(stage / "model.safetensors")
-    assert finished_stage(stage.parent) is None
-    assert list(stage.parent.iterdir()) == []
+@pytest.mark.parametrize("name", ["bundle.json", "model.safetensors", "assets/tokenizer.json"])
+def test_a_model_without_checksums_is_sound_while_it_reads(stage, name):
+    assert bundle_damage(stage) is None
+    cut_short(stage / name)
+    assert bundle_damage(stage) == f"{name} cannot be read"

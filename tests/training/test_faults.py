@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ import torch
 
 from densecue.errors import CrashError, HaltError, InputError, TransientError, without_secrets
 from densecue.files import fingerprint_path
-from densecue.training.faults import named_fault, trial_fault, worker_fault
+from densecue.training.faults import GpuMemoryError, named_fault, worker_fault
 from densecue.training.job import CHECKPOINT
 from densecue.training.loop import Loop
 from tests.end_to_end.commands import ROOT
@@ -64,6 +66,28 @@ def test_a_full_disk_is_named_and_loses_no_epoch(shared_output, tmp_path):
     assert loss == pytest.approx(reports[-1].losses["total"])
 
 
+def fill_a_database(folder):
+    database = sqlite3.connect(folder / "full.db")
+    database.execute("pragma max_page_count = 1")
+    database.execute("create table runs (name)")
+
+
+def copy_to_a_full_disk(folder):
+    (folder / "from").mkdir()
+    (folder / "from/file").write_text("text")
+    shutil.copytree(
+        folder / "from", folder / "to", copy_function=lambda a, _: shutil.copyfile(a, "/dev/full")
+    )
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("write", [fill_a_database, copy_to_a_full_disk])
+def test_a_full_disk_is_known_without_an_error_number_too(tmp_path, write):
+    with pytest.raises((sqlite3.Error, shutil.Error)) as error:
+        write(tmp_path)
+    assert f"the disk that holds {tmp_path} is full" in str(named_fault(error.value, tmp_path))
+
+
 def test_no_memory_fails_the_run_without_a_restart_or_a_halt(tmp_path):
     with pytest.raises(RuntimeError) as error:
         torch.empty(2**50)
@@ -71,6 +95,13 @@ def test_no_memory_fails_the_run_without_a_restart_or_a_halt(tmp_path):
     assert str(fault).startswith("out of memory. Raise train.accumulation")
     assert not isinstance(fault, TransientError | HaltError)
     assert named_fault(RuntimeError("Connection closed by peer"), tmp_path) is None
+
+
+def cuda_error(number):
+    """As PyTorch's C++ makes it."""
+    error = torch.AcceleratorError("CUDA error")
+    error.error_code = number
+    return error
 
 
 @pytest.mark.parametrize(
@@ -84,7 +115,17 @@ def test_no_memory_fails_the_run_without_a_restart_or_a_halt(tmp_path):
             TransientError,
         ),
         (torch.distributed.DistNetworkError("failed to recv, got 0 bytes"), TransientError),
+        (torch.distributed.DistBackendError("NCCL error: remote process exited"), TransientError),
         (ConnectionRefusedError(), TransientError),
+        (torch.OutOfMemoryError("CUDA out of memory"), GpuMemoryError),
+        (cuda_error(2), GpuMemoryError),
+        (cuda_error(214), TransientError),
+        (cuda_error(710), CrashError),
+        # Captions and file names may say anything.
+        (KeyError("NCCL"), CrashError),
+        (ValueError("no token for 'No such file or directory'"), CrashError),
+        (RuntimeError("no token for 'she is out of memory' or 'the disk is full'"), CrashError),
+        (InputError("the caption 'Permission denied' is too long"), InputError),
         *(
             (OSError(code, os.strerror(code), "file"), HaltError)
             for code in (errno.EACCES, errno.EIO, errno.EROFS, errno.EMFILE)
@@ -98,8 +139,8 @@ def test_only_what_can_pass_is_restarted(tmp_path, error, kind):
 def test_a_users_file_that_goes_missing_is_no_fault_of_the_trial(tmp_path):
     with pytest.raises(InputError) as error:
         fingerprint_path(tmp_path / "captions.txt")
-    assert isinstance(trial_fault(error.value, tmp_path), HaltError)
-    assert not isinstance(trial_fault(InputError("k exceeds the store"), tmp_path), HaltError)
+    assert isinstance(worker_fault(error.value, tmp_path), HaltError)
+    assert not isinstance(worker_fault(InputError("k exceeds the store"), tmp_path), HaltError)
 
 
 def test_a_damaged_checkpoint_is_named(shared_output):

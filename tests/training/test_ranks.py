@@ -44,6 +44,7 @@ def run_rank(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/ranks", rank=rank, world_size=2)
     jobs = pickle.loads((folder / "jobs").read_bytes())
     seen = {family: observe(job, accumulation=2) for family, job in jobs.items()}
+    seen["broadcast"] = ranks.from_rank_zero(None if rank else list(range(5000)))
     (folder / f"rank{rank}").write_bytes(pickle.dumps(seen))
     dist.destroy_process_group()
 
@@ -120,6 +121,10 @@ def test_an_odd_number_of_videos_are_each_predicted_once(jobs, two_ranks):
         for video_id, events in expected.items():
             assert [e.sentence for e in found[video_id]] == [e.sentence for e in events]
             assert [e.end for e in found[video_id]] == pytest.approx([e.end for e in events], 1e-4)
+
+
+def test_rank_zero_can_send_a_score_for_each_of_many_videos(two_ranks):
+    assert [seen["broadcast"] for seen in two_ranks] == [list(range(5000))] * 2
 
 
 def test_two_workers_fit_the_decoding_that_one_does(jobs, two_ranks):
