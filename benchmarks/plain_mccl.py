@@ -77,9 +77,9 @@ class _Speaker:
         feature = (scores.softmax(dim=1) * samples).sum(dim=1)
         gates = own.word_gates(own.embedding(words)) + own.query_gates(subjects.query)
         gates = gates + own.feature_gates(feature) + own.state_gates(state)
-        admit, keep, candidate, reveal = gates.chunk(4, dim=-1)
-        self._cell = keep.sigmoid() * self._cell + admit.sigmoid() * candidate.tanh()
-        self._state = reveal.sigmoid() * self._cell.tanh()
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=-1)
+        self._cell = forget_gate.sigmoid() * self._cell + input_gate.sigmoid() * candidate.tanh()
+        self._state = output_gate.sigmoid() * self._cell.tanh()
         return own.output(own.dropout(self._state))
 
 

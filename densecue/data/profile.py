@@ -12,6 +12,7 @@ from densecue.config.card import NO_FEATURES, TRAIN_SPLIT
 from densecue.data.cleaning import training_events
 from densecue.data.shards import Shards, read_rows
 from densecue.schema import Event
+from densecue.words import segments, split_words
 
 Labels = Mapping[str, tuple[float, Sequence[Event]]]
 """Each video's duration and events."""
@@ -46,7 +47,8 @@ class Profile:
     event_share: Quantiles
     """An event's length as a share of its video's."""
     words_per_caption: Quantiles
-    caption_words_per_video: Quantiles
+    """Punctuation counts, and so does each character of a script without spaces."""
+    caption_bytes_per_video: Quantiles
     speech_words_per_video: Quantiles
 
     @classmethod
@@ -57,12 +59,12 @@ class Profile:
         rows, speech = [], []
         for row in _rows(shards, TRAIN_SPLIT, ["frames", "speech"]):
             rows.append(row["frames"])
-            speech.append(sum(len(line["sentence"].split()) for line in row["speech"]))
+            speech.append(sum(len(split_words(line["sentence"])) for line in row["speech"]))
         return cls(
             videos=len(labels),
             events=len(events),
             distinct_captions=len(captions),
-            distinct_words=len({word for text in captions for word in text.lower().split()}),
+            distinct_words=len({word for text in captions for word in split_words(text)}),
             overlapping_events=sum(b.start < a.end for _, own in labels for a, b in pairwise(own)),
             videos_with_speech=sum(map(bool, speech)),
             has_features=shards.feature_recipe["encoder"] != NO_FEATURES,
@@ -71,9 +73,9 @@ class Profile:
             events_per_video=Quantiles.of([len(own) for _, own in labels]),
             event_seconds=Quantiles.of([e.end - e.start for e, _ in events]),
             event_share=Quantiles.of([(e.end - e.start) / duration for e, duration in events]),
-            words_per_caption=Quantiles.of([len(e.sentence.split()) for e, _ in events]),
-            caption_words_per_video=Quantiles.of(
-                [sum(len(e.sentence.split()) for e in own) for _, own in labels]
+            words_per_caption=Quantiles.of([len(pieces(e.sentence)) for e, _ in events]),
+            caption_bytes_per_video=Quantiles.of(
+                [sum(len(e.sentence.encode()) for e in own) for _, own in labels]
             ),
             speech_words_per_video=Quantiles.of(speech),
         )
@@ -95,6 +97,45 @@ class Profile:
                 cells = (f"{x:.0f}" if x >= 10 else f"{x:.2g}" for x in vars(value).values())
                 lines.append(f"  {name.replace('_', ' '):<24}" + "".join(f"{c:>9}" for c in cells))
         return "\n".join(lines)
+
+
+def pieces(text: str) -> list[str]:
+    """What a model writes one at a time: the segments, each with the space before it.
+
+    The first has a space too, so that a word is the same piece anywhere in a sentence.
+    """
+    found, space = [], " "
+    for segment in segments(text):
+        if segment.isspace():
+            space += segment
+        else:
+            found.append(space + segment)
+            space = ""
+    return found
+
+
+def too_few_frames(shards: Shards) -> str | None:
+    """The problem and its remedy, if most training events are too short for the features."""
+    if shards.feature_recipe["encoder"] == NO_FEATURES:
+        return None
+    frames = {row["id"]: row["frames"] for row in _rows(shards, TRAIN_SPLIT, ["id", "frames"])}
+    events = [
+        (event.end - event.start, frames[id_] / duration)
+        for id_, (duration, own) in training_labels(shards).items()
+        for event in own
+    ]
+    seconds, rates = np.array(events).T
+    # A whole frame overlaps a shorter event too little to count as finding it.
+    share = np.mean(seconds * rates < 0.5)
+    if share <= 0.5:
+        return None
+    usual, rate = np.median(seconds), np.median(rates)
+    return (
+        f"{share:.0%} of the training events last less than half a frame, so no model can find "
+        f"them: the median event lasts {usual:.2g} s, and the features' frame rate is {rate:.2g} a "
+        f"second. Use features of {2 / usual:.2g} frames a second or more "
+        "(dataset.features.fps, where densecue extracts them), or lengthen the events."
+    )
 
 
 def published_labels(shards: Shards, split: str) -> Labels:

@@ -88,7 +88,8 @@ def stages(recipe: Recipe) -> list[Recipe]:
         if values.get("family") != later.family:
             raise InputError(f"init_from={later.init_from} is not a {later.family} recipe")
         own = later.to_json()
-        shared = ("resources", "validation.split", "validation.tuning_share", *later.INHERITED)
+        splits = ("validation.split", "validation.tuning_share", "validation.select_on_report")
+        shared = ("resources", "allow", *splits, *later.INHERITED)
         inherited = {name: lookup(own, name) for name in shared}
         values = recipe_values(later.init_from, inherited, later.init_settings)
         chain.insert(0, parse_recipe({**values, "dataset": own["dataset"]}, later.init_from))

@@ -12,6 +12,7 @@ from densecue.data.cleaning import training_events
 from densecue.data.features import checked_features
 from densecue.data.shards import Shards
 from densecue.errors import InputError
+from densecue.families.standardising import Moments
 from densecue.files import fingerprint, fingerprint_path
 from densecue.formats.caption_files import read_captions
 from densecue.identifiers import IdIndex
@@ -19,6 +20,9 @@ from densecue.retrieval.settings import StoreSettings
 from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Event, Video
+
+# Raise it when the same data gives other embeddings, to retire cached ones.
+_TEXT_VERSION = 2
 
 
 def local_text_encoder(card: Card) -> Path | None:
@@ -58,8 +62,17 @@ class TrainingCorpus:
         return {video.id: [e.sentence for e in events] for video, events in self.examples()}
 
     @cached_property
-    def _key(self) -> list[str]:
-        return [self._shards.split(TRAIN_SPLIT)["fingerprint"], text_encoder_key(self._card)]
+    def moments(self) -> Moments:
+        """Of all frames."""
+        moments = Moments(self.feature_width)
+        for video, _ in self.examples():
+            moments.add(video.features)
+        return moments
+
+    @cached_property
+    def _key(self) -> list[object]:
+        data = self._shards.split(TRAIN_SPLIT)["fingerprint"]
+        return [_TEXT_VERSION, data, text_encoder_key(self._card)]
 
     @property
     def _text_folder(self) -> Path:
@@ -82,7 +95,8 @@ class TrainingCorpus:
         def fit(folder: Path) -> None:
             encoder = self._card.text_encoder
             words = self._card.path(encoder.word_vectors)
-            TextSpace.fit(encoder, self.examples(), words, self._device).save(folder)
+            scales = self.moments.scales()
+            TextSpace.fit(encoder, self.examples(), words, self._device, scales).save(folder)
 
         return TextSpace.load(storage.cached(self._text_folder, fit), self._device)
 
@@ -114,7 +128,7 @@ class TrainingCorpus:
         if ready is not None:
             return CaptionStore(captions, owners, ready[rows], np.zeros(self.feature_width))
         space = self.text_space
-        return CaptionStore(captions, owners, space.embed(captions), space.centre)
+        return CaptionStore(captions, owners, space.embed(captions), space.centre, space.scales)
 
     def _chosen_rows(self, owners: list[str], settings: StoreSettings) -> np.ndarray:
         held_out: set[str] = set()

@@ -66,6 +66,10 @@ class Preparer(ABC):
         """The inputs as they are cached. The family's `expander` turns these into `inputs`."""
         return self.inputs(video)
 
+    def speech_read(self, video: Video) -> float:
+        """The share of the video's transcript that `inputs` keeps."""
+        return 1.0
+
     def caption_store(self) -> CaptionStore | None:
         """The store that `inputs` searches, if any."""
         return None

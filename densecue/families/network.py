@@ -117,6 +117,18 @@ def padded_to(values: Tensor, size: int, axis: int = 1) -> Tensor:
     return nn.functional.pad(values, (*later_axes, 0, size - values.shape[axis]))
 
 
+def length_mask(lengths: Tensor, size: int) -> Tensor:
+    """(B, size): which places of a padded axis lie within each of the lengths (B,)."""
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def xavier_linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> Batch:
     """Stack examples, padding each array with zeros to the largest size along every axis."""
     batch = {}

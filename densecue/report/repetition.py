@@ -1,11 +1,11 @@
 """How much a set of captions repeats itself."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from densecue.schema import Event
+from densecue.words import split_words
 
 _COMMONEST = 3
 
@@ -18,22 +18,23 @@ class Repetition:
     distinct: int
     """Different captions, over all videos."""
     commonest: list[tuple[str, float]]
-    """Captions, each with its share of all events."""
+    """Captions as first written, each with its share of all events."""
 
 
 def repetition(videos: Sequence[Sequence[Event]]) -> Repetition:
     captions = [[_plain(event.sentence) for event in events] for events in videos]
     counts = Counter(caption for video in captions for caption in video)
+    written = {_plain(e.sentence): e.sentence for events in videos[::-1] for e in events[::-1]}
     events = counts.total()
     repeats = events - sum(len(set(video)) for video in captions)
     return Repetition(
         events_per_video=events / len(videos),
         rate=repeats / max(events, 1),
         distinct=len(counts),
-        commonest=[(text, count / events) for text, count in counts.most_common(_COMMONEST)],
+        commonest=[(written[key], n / events) for key, n in counts.most_common(_COMMONEST)],
     )
 
 
-def _plain(sentence: str) -> str:
-    """Without case, spacing or closing punctuation, which a model may write unlike its data."""
-    return re.sub(r" ?[.!?]$", "", " ".join(sentence.casefold().split()))
+def _plain(sentence: str) -> tuple[str, ...]:
+    """Without case, spacing or punctuation: to a reader, such variants are repeats."""
+    return tuple(split_words(sentence))

@@ -45,16 +45,24 @@ def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Enc
     return _batched(lambda captions: model.encode_text(tokenizer(captions).to(device)))
 
 
-def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
+def _load_pretrained(name: str, what: str) -> tuple[Any, Any]:
+    """A tokenizer and a model. The code that a model's repository may hold is never run."""
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     try:
-        tokenizer: Any = AutoTokenizer.from_pretrained(model_name)
-        tower = AutoModel.from_pretrained(model_name).text_model.to(device).eval()
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return tokenizer, AutoModel.from_pretrained(name, trust_remote_code=False).eval()
     except Exception as error:  # Network, hub and checkpoint errors share no base class.
-        raise InputError(f"cannot load the text tower of {model_name}: {error}") from None
+        raise InputError(f"cannot load {what}: {error}") from None
+
+
+def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
+    tokenizer, model = _load_pretrained(model_name, f"the text tower of {model_name}")
+    if not hasattr(model, "text_model"):
+        raise InputError(f"cannot load the text tower of {model_name}: it has none")
+    tower = model.text_model.to(device)
     length = tower.config.max_position_embeddings
 
     def encode(captions: list[str]) -> torch.Tensor:
@@ -70,17 +78,9 @@ def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
 
 def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
     """The mean of a transformer's token states, as sentence-transformers' models are trained."""
-    from transformers import AutoModel, AutoTokenizer
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    try:
-        tokenizer: Any = AutoTokenizer.from_pretrained(model_name)
-        model = AutoModel.from_pretrained(model_name).to(device).eval()
-    except Exception as error:  # Network, hub and checkpoint errors share no base class.
-        raise InputError(
-            f"cannot load dataset.text_encoder.sentence_model={model_name}: {error}"
-        ) from None
+    setting = f"dataset.text_encoder.sentence_model={model_name}"
+    tokenizer, model = _load_pretrained(model_name, setting)
+    model.to(device)
 
     def encode(captions: list[str]) -> torch.Tensor:
         tokens = tokenizer(

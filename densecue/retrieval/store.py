@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 def unit_length(vectors: np.ndarray) -> np.ndarray:
     """Vectors of length 1 along the last axis, in float32. A zero vector stays zero."""
     vectors = np.asarray(vectors, np.float32)
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-18)
 
 
 class CaptionStore:
-    """`owners` names each caption's video, or is empty. `centre` is taken from every query."""
+    """`owners` names each caption's video, or is empty.
+
+    `centre` is taken from every query, which is then divided by `scales`.
+    """
 
     def __init__(
         self,
@@ -30,11 +33,13 @@ class CaptionStore:
         owners: Sequence[str],
         embeddings: np.ndarray,
         centre: np.ndarray,
+        scales: np.ndarray | None = None,
     ) -> None:
         self.captions = list(captions)
         self.gpu: int | None = None
         """The number of the GPU to search on. Set it before the first search."""
         self.centre = centre.astype(np.float32)
+        self.scales = np.ones_like(self.centre) if scales is None else scales
         self._owners = np.array(owners, dtype=object)
         self._owned = Counter(owners)
         # Kept as saved, so that a reloaded store finds exactly what this one does.
@@ -59,7 +64,7 @@ class CaptionStore:
                 f"every caption in the store belongs to the video {exclude}, which may not "
                 "retrieve its own. Add videos, or set exclude_own_captions=false."
             )
-        rows = self._index.search(unit_length(queries - self.centre), k + own)
+        rows = self._index.search(unit_length((queries - self.centre) / self.scales), k + own)
         if own:
             others_first = np.argsort(self._owners[rows] == exclude, axis=1, kind="stable")
             rows = np.take_along_axis(rows, others_first[:, : rows.shape[1] - own], axis=1)
@@ -74,11 +79,10 @@ class CaptionStore:
 
     def save(self, folder: Path) -> None:
         write_json(folder / "store.json", {"captions": self.captions, "owners": [*self._owners]})
-        write_arrays(
-            folder / "store.safetensors", {"embeddings": self._saved, "centre": self.centre}
-        )
+        arrays = {"embeddings": self._saved, "centre": self.centre, "scales": self.scales}
+        write_arrays(folder / "store.safetensors", arrays)
 
     @classmethod
     def load(cls, folder: Path) -> "CaptionStore":
         text, arrays = read_json(folder / "store.json"), read_arrays(folder / "store.safetensors")
-        return cls(text["captions"], text["owners"], arrays["embeddings"], arrays["centre"])
+        return cls(text["captions"], text["owners"], **arrays)

@@ -1,7 +1,8 @@
 """Place any caption in the space of the frame features."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,14 +13,20 @@ from densecue.errors import InputError
 from densecue.files import read_arrays, read_json, write_arrays, write_json
 from densecue.retrieval.store import unit_length
 from densecue.schema import Event, Video
+from densecue.words import split_words
+
+_MOST_FOREIGN_WORDS = 2000
+
+
+def event_rows(video: Video, event: Event, frames: int) -> slice:
+    """Those that the event touches, of `frames` equal parts of the video. There is at least one."""
+    first = min(max(int(event.start / video.duration * frames), 0), frames - 1)
+    return slice(first, max(math.ceil(event.end / video.duration * frames), first + 1))
 
 
 def event_mean(video: Video, event: Event) -> np.ndarray:
-    """The mean of the frames that an event touches."""
-    frames = len(video.features)
-    first = min(int(event.start / video.duration * frames), frames - 1)
-    last = max(int(np.ceil(event.end / video.duration * frames)), first + 1)
-    return np.asarray(video.features[first:last].mean(axis=0, dtype=np.float32))
+    frames = video.features[event_rows(video, event, len(video.features))]
+    return np.asarray(frames.mean(axis=0, dtype=np.float32))
 
 
 def fit_ridge(inputs: np.ndarray, outputs: np.ndarray, penalty: float) -> np.ndarray:
@@ -43,12 +50,17 @@ class TextSpace:
         self.settings = settings
         self._arrays, self._device = arrays, device
         self._known = {caption: row for row, caption in enumerate(known)}
-        self._words = {word: row for row, word in enumerate(words)}
+        self._words = list(words)
 
     @property
     def centre(self) -> np.ndarray:
         """The frame feature that the embeddings take as their origin."""
         return self._arrays["centre"]
+
+    @property
+    def scales(self) -> np.ndarray | None:
+        """What each dimension of a frame is divided by, to be in the embeddings' space."""
+        return self._arrays.get("scales")
 
     @classmethod
     def fit(
@@ -57,7 +69,9 @@ class TextSpace:
         examples: Iterable[tuple[Video, Sequence[Event]]],
         word_vectors: Path,
         device: str = "cpu",
+        scales: np.ndarray | None = None,
     ) -> "TextSpace":
+        """Only the `aligned` kind makes a space of its own, in which `scales` can apply."""
         pairs = [(e.sentence, event_mean(video, e)) for video, events in examples for e in events]
         frames = np.stack([frame for _, frame in pairs])
         width = frames.shape[1]
@@ -66,13 +80,18 @@ class TextSpace:
         if settings.kind == "word_vectors":
             words, arrays["word_vectors"] = _read_word_vectors(word_vectors)
         known = list(dict.fromkeys(text for text, _ in pairs))
+        if settings.kind == "aligned":
+            foreign = Counter(w for text in known for w in split_words(text) if not w.isascii())
+            words = [word for word, _ in foreign.most_common(_MOST_FOREIGN_WORDS)]
         space = cls(settings, arrays, known, words, device)
         encoded = space._encode(known)
         if settings.kind == "aligned":
             inputs = encoded[[space._known[text] for text, _ in pairs]]
             arrays["text_mean"], arrays["centre"] = inputs.mean(axis=0), frames.mean(axis=0)
+            arrays["scales"] = np.ones(width, np.float32) if scales is None else scales
+            outputs = (frames - arrays["centre"]) / arrays["scales"]
             arrays["projection"] = fit_ridge(
-                inputs - arrays["text_mean"], frames - arrays["centre"], settings.ridge_penalty
+                inputs - arrays["text_mean"], outputs, settings.ridge_penalty
             )
         elif encoded.shape[1] != width:
             raise InputError(
@@ -104,21 +123,46 @@ class TextSpace:
 
         settings = self.settings
         if settings.kind == "aligned":
-            return encoders.sentence_encoder(settings.sentence_model, self._device)
+            encode = encoders.sentence_encoder(settings.sentence_model, self._device)
+            # An English model reads emoji and other scripts as unknown, and drops accents. So each
+            # such word of the training captions gets a dimension of its own.
+            return lambda captions: np.hstack([encode(captions), self._count_words(captions)])
         if settings.kind == "siglip":
             return encoders.siglip_encoder(settings.clip_model, self._device)
         return encoders.open_clip_encoder(settings.clip_model, settings.clip_weights, self._device)
 
+    def _count_words(self, captions: Sequence[str]) -> np.ndarray:
+        counts = np.zeros((len(captions), len(self._words)), np.float32)
+        for row, caption in zip(counts, captions, strict=True):
+            np.add.at(row, list(self._rows_of(split_words(caption))), 1)
+        return unit_length(counts)
+
     def _sum_word_vectors(self, captions: Sequence[str]) -> np.ndarray:
-        split = (re.findall(r"\w+", caption.lower()) for caption in captions)
-        rows = ([self._words[word] for word in words if word in self._words] for words in split)
+        rows = (list(self._rows_of(split_words(caption))) for caption in captions)
         return np.stack([self._arrays["word_vectors"][found].sum(axis=0) for found in rows])
+
+    @cached_property
+    def _word_rows(self) -> dict[tuple[str, ...], int]:
+        """By the words of each entry, since one such as 洋葱 has several. The first entry wins."""
+        return {tuple(split_words(word)): row for row, word in [*enumerate(self._words)][::-1]}
+
+    @cached_property
+    def _longest_entry(self) -> int:
+        return max(map(len, self._word_rows), default=0)
+
+    def _rows_of(self, words: Sequence[str]) -> Iterator[int]:
+        """The longest entry that begins at each word, if there is one."""
+        for start in range(len(words)):
+            ends = range(min(start + self._longest_entry, len(words)), start, -1)
+            runs = (tuple(words[start:end]) for end in ends)
+            if entry := next((run for run in runs if run in self._word_rows), None):
+                yield self._word_rows[entry]
 
     def save(self, folder: Path) -> None:
         text = {
             "settings": self.settings.to_json(),
             "known": [*self._known],
-            "words": [*self._words],
+            "words": self._words,
         }
         write_json(folder / "text_space.json", text)
         write_arrays(folder / "text_space.safetensors", self._arrays)

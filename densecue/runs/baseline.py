@@ -14,6 +14,7 @@ from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS
 from densecue.runs.probe import Probe
 from densecue.schema import Event, ScoringTokenizer
+from densecue.words import split_words
 
 # Spans are shares of a video's duration, in steps of 5%.
 _SPANS = np.array(list(combinations(np.arange(21) / 20, 2)))
@@ -21,7 +22,7 @@ _VIDEOS_FOR_SPANS, _VIDEOS_FOR_CAPTION, _CAPTIONS_TRIED = 2000, 300, 12
 
 
 def baselines(
-    shards: Shards, recipe: Recipe, tokenizer: ScoringTokenizer = "nltk"
+    shards: Shards, recipe: Recipe, tokenizer: ScoringTokenizer = "auto"
 ) -> dict[str, Any]:
     """The blind guess and the linear probe, both fitted on the training split, with their scores on
     the splits that the job uses. Without features there is no probe."""
@@ -122,5 +123,5 @@ def _best_caption(training: Labels, spans: list[list[float]] | None, recipe: Rec
 
 
 def _terms(caption: str) -> set[str | tuple[str, str]]:
-    words = caption.lower().replace(".", " ").split()
+    words = split_words(caption)
     return {*words, *pairwise(words)}

@@ -17,11 +17,14 @@ from densecue.data.cleaning import training_events
 from densecue.data.profile import Labels
 from densecue.data.shards import Shards
 from densecue.families.pooling import average_into
+from densecue.retrieval.text_space import event_rows
 from densecue.schema import Event, Video
 
 _MOST_VIDEOS, _MOST_FRAMES, _MOST_CAPTIONS = 2000, 256, 1000
 # Against the sum of squares of one standardised dimension.
 _PENALTY = 0.03
+# Of a dimension's sum of squares: less scatter than this is float32's rounding.
+_ROUNDING = 1e-12
 # Of the median event's length: the window of the smoothing, and the shortest event kept.
 _SMOOTHING, _SHORTEST = 1.0, 0.5
 _HIGHEST_THRESHOLD = 0.6
@@ -31,9 +34,12 @@ def _frames(video: Video) -> np.ndarray:
     return average_into(video.features, min(len(video.features), _MOST_FRAMES))
 
 
-def _rows(event: Event, video: Video, frames: int) -> slice:
-    first = min(max(int(event.start / video.duration * frames), 0), frames - 1)
-    return slice(first, max(math.ceil(event.end / video.duration * frames), first + 1))
+def _ridge(scatter_FF: np.ndarray, cross_FC: np.ndarray, squares_F: np.ndarray) -> np.ndarray:
+    """Solved for standardised dimensions, so that no scale matters. A constant one gets 0."""
+    varies = scatter_FF.diagonal() > _ROUNDING * squares_F
+    gains_F1 = np.where(varies, scatter_FF.diagonal(), np.inf)[:, None] ** -0.5
+    penalised_FF = gains_F1 * scatter_FF * gains_F1.T + _PENALTY * np.eye(len(varies))
+    return np.asarray(gains_F1 * np.linalg.solve(penalised_FF, gains_F1 * cross_FC))
 
 
 @dataclass(frozen=True)
@@ -60,14 +66,13 @@ class Probe:
             gram += frames.T @ frames
             inside = np.zeros(len(frames), bool)
             for event in training_events(published, video.duration):
-                inside[rows := _rows(event, video, len(frames))] = True
+                inside[rows := event_rows(video, event, len(frames))] = True
                 if event.sentence in columns:
                     cross[:, columns[event.sentence]] += frames[rows].sum(axis=0)
             cross[:, -1] += frames[inside].sum(axis=0)
         mean, share = gram[-1, :-1] / gram[-1, -1], cross[-1] / gram[-1, -1]
         scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], mean)
-        penalty = np.diag(_PENALTY * scatter.diagonal().clip(0) + 1e-6)
-        weights = np.linalg.solve(scatter + penalty, cross[:-1] - np.outer(mean, cross[-1]))
+        weights = _ridge(scatter, cross[:-1] - np.outer(mean, cross[-1]), gram.diagonal()[:-1])
         seconds = float(np.median([event.end - event.start for event in events]))
         bias, threshold = share - mean @ weights, min(_HIGHEST_THRESHOLD, float(share[-1]))
         return cls(list(columns), weights.astype(np.float32), bias, threshold, seconds)
@@ -92,7 +97,8 @@ class Probe:
 
     def describe(self, video: Video, segments: Sequence[Event]) -> list[Event]:
         scores_TC = self._scores(video)[:, :-1]
-        best = (scores_TC[_rows(e, video, len(scores_TC))].sum(axis=0).argmax() for e in segments)
+        rows = (event_rows(video, event, len(scores_TC)) for event in segments)
+        best = (scores_TC[own].sum(axis=0).argmax() for own in rows)
         return [
             Event(e.start, e.end, self.captions[c]) for e, c in zip(segments, best, strict=True)
         ]

@@ -31,7 +31,7 @@ CASES = {
             "loss.denoising_weight": 0.0,
         },
     ),
-    # So few rivals that they are drawn.
+    # So few negative samples that they are drawn.
     "framewise": ("framewise-demo", {"model.members": 2, "model.layers": 1, "loss.rivals": 7}),
 }
 ROWS = [range(4), range(4, 8), range(8, 12), range(12, 16), range(16, 20)]

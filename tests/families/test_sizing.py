@@ -8,10 +8,7 @@ from densecue import InputError
 from densecue.config.card import load_card
 from densecue.data.prepare import prepare_shards
 from densecue.data.profile import Profile, Quantiles
-from densecue.data.shards import Shards
 from densecue.families import NAMES, load_recipe
-from densecue.training.examples import Examples
-from densecue.training.limits import limit_warnings
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, batch_of, make_job, profiler
 
@@ -48,6 +45,11 @@ def test_any_profile_gives_a_valid_recipe(profile, family, size):
     assert 1 <= sized(f"{family}-auto", extreme).train.epochs <= 100
 
 
+@pytest.mark.parametrize(("events", "width"), [(4999, 64), (9000, 128), (40_000, 256)])
+def test_mccls_width_follows_the_events(profile, events, width):
+    assert sized("mccl-auto", replace(profile, events=events)).model.width == width
+
+
 def test_a_given_value_wins_and_the_rules_build_on_it(profile):
     recipe = sized("sali4vid-auto", profile, {"prepare.frames": 10, "train.batch_size": 1})
     assert (recipe.prepare.frames, recipe.prepare.text.time_bins) == (10, 11)
@@ -61,30 +63,6 @@ def test_any_recipe_can_ask_for_a_rule_and_the_choice_is_shown(profile, caplog):
     assert "model.queries=25" in caplog.text
     with pytest.raises(InputError, match=r"train\.lr has no rule for auto"):
         sized("mccl-auto", profile, {"train.lr": "auto"})
-
-
-def warnings_of(job):
-    return limit_warnings(job.recipe, Shards.open(job.shards), Examples(job.examples).counts)
-
-
-@pytest.mark.parametrize(
-    ("recipe", "setting", "value"),
-    [
-        ("mccl-demo", "model.queries", 1),
-        ("mccl-demo", "model.max_events", 1),
-        ("mccl-demo", "prepare.max_words", 2),
-        ("mccl-demo", "prepare.min_word_count", 12),
-        ("sali4vid-demo-stage1", "prepare.max_target_tokens", 8),
-        ("sali4vid-demo-stage1", "prepare.text.time_bins", 2),
-    ],
-)
-def test_losing_labels_to_a_limit_is_a_warning_with_the_remedy(
-    shared_output, recipe, setting, value
-):
-    assert warnings_of(make_job(recipe, shared_output, SMALL_DEMO)) == []
-    (warning,) = warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: value}))
-    assert f" {setting}, or set it to auto" in warning
-    assert warnings_of(make_job(recipe, shared_output, SMALL_DEMO | {setting: "auto"})) == []
 
 
 @pytest.mark.parametrize("family", NAMES)

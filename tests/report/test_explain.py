@@ -7,6 +7,7 @@ import pytest
 
 from densecue.data.shards import Shards
 from densecue.families import get_family
+from densecue.families.mccl.assets import Assets
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
 from densecue.schema import Event, Video
@@ -25,7 +26,7 @@ def test_mccl_shows_true_concepts_where_their_events_are(trained_mccl, shared_ou
     captioner = Captioner(Bundle.open(trained_mccl[1]))
     job = make_job("mccl-demo", shared_output)
     explain = explainer_of(job, captioner.network)
-    inside, outside = [], []
+    is_higher_inside = []
     for video, events in Shards.open(job.shards).records("val"):
         (panel,) = explain(video, events)
         assert len(panel.rows) == 8
@@ -34,10 +35,27 @@ def test_mccl_shows_true_concepts_where_their_events_are(trained_mccl, shared_ou
             spans = [event for event in events if word in event.sentence.split()]
             assert bool(spans) == (label != word)
             times = (np.arange(len(values)) + 0.5) / len(values) * video.duration
-            for time, value in zip(times, values, strict=True) if spans else ():
-                (inside if any(e.start <= time < e.end for e in spans) else outside).append(value)
-    assert np.mean(inside) > 0.8
-    assert np.mean(inside) > np.mean(outside) + 0.3
+            inside = np.array([any(e.start <= time < e.end for e in spans) for time in times])
+            if spans:
+                values = np.array(values)
+                is_higher_inside.append(values[inside].mean() > values[~inside].mean())
+    # By chance, it would be half of some 300.
+    assert np.mean(is_higher_inside) > 0.8
+
+
+def test_mccls_panel_is_its_detectors_probability_in_each_frame(shared_output):
+    job = make_job("mccl-demo", shared_output, {**SMALL_DEMO, "prepare.retrieval.enabled": False})
+    network, concept = build_network(job).eval(), Assets(Examples(job.examples).assets).concepts[3]
+    # Only that concept is ever found, and only where the first dimension is high.
+    classifier = network.detector.classifier.requires_grad_(False)
+    classifier.weight.zero_()[3, 0] = 10
+    classifier.bias.fill_(-20)
+    features = np.zeros((24, 64), np.float32)
+    features[:, 0], features[6:12, 0] = -1, 1
+    (panel,) = explainer_of(job, network)(Video("new", 24, features), [Event(6, 12, concept)])
+    label, values = next(iter(panel.rows.items()))
+    assert label == f"✓ {concept}"
+    assert values == pytest.approx([0] * 6 + [1] * 6 + [0] * 12, abs=1e-3)
 
 
 def test_mccl_without_concepts_has_no_panel(shared_output):

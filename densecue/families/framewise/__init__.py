@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 class Framewise(Family[FramewiseRecipe, Preparation]):
     recipe_type = FramewiseRecipe
-    preparation_version = 2
     runs_per_gpu = 4
     limits: ClassVar[dict[str, Limit]] = {
         "events shorter than half a frame": Limit(

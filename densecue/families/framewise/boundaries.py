@@ -1,7 +1,7 @@
 """For a frame within an event, the distributions of that event's start and end.
 
-A boundary scores by how it looks, by its distance, and by how well the frames up to it go with the
-asking frame. Distributions, unlike a regressed span, stay honest where the features say little.
+A boundary's score depends on the features of its frame, on its distance, and on how much the
+frames on the way resemble the asking one. Where the features say little, the distributions widen.
 
 Shapes: B videos, T frames, A asking frames, D width, K a key's width.
 Start i lies before frame i, end i after it.

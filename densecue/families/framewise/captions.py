@@ -28,8 +28,8 @@ _EARSHOTS = (0.01, 0.05, 1.0)
 _ECHO_GAIN = 10.0
 
 
-class Rivals(NamedTuple):
-    """The captions that the true ones are set against in a step, with their words end to end."""
+class Negatives(NamedTuple):
+    """A step's negative samples: some of the captions, with their words end to end."""
 
     ids: Tensor
     words: Tensor
@@ -66,14 +66,14 @@ class CaptionBank(nn.Module):
         """The scores (R, C) of all captions, without their frequency."""
         return _caption_scores(words_RV, self.words, self.weights, self.starts)
 
-    def draw(self, rivals: int, same_shape: bool = False) -> Rivals:
-        """In training, a random stretch of at most `rivals` captions stands for all.
+    def draw(self, limit: int, same_shape: bool = False) -> Negatives:
+        """In training, a random stretch of at most `limit` captions stands for all.
 
         A fixed one would leave the words of the others to rise unchecked. With `same_shape`, every
         stretch is padded to the largest, with captions that never occur.
         """
         total = len(self.starts)
-        parts = math.ceil(total / rivals) if self.training else 1
+        parts = math.ceil(total / limit) if self.training else 1
         stretches = list(pairwise(total * part // parts for part in range(parts + 1)))
         first, end = stretches[int(torch.randint(parts, ())) if parts > 1 else 0]
         low, high = self._edges[first], self._edges[end]
@@ -86,16 +86,16 @@ class CaptionBank(nn.Module):
             starts = F.pad(starts, (0, spare_captions), value=high - low)
             log_counts = F.pad(log_counts, (0, spare_captions), value=-math.inf)
         ids = torch.arange(first, first + len(starts), device=starts.device)
-        return Rivals(ids, words, weights, starts, log_counts, parts)
+        return Negatives(ids, words, weights, starts, log_counts, parts)
 
-    def losses(self, words_RV: Tensor, true: Batch, rivals: Rivals) -> Tensor:
+    def losses(self, words_RV: Tensor, true: Batch, negatives: Negatives) -> Tensor:
         """The cross-entropy (R,) of each true caption."""
         ids_R = true["caption_ids"]
         own_R = (words_RV.float().gather(1, true["caption_words"]) * true["caption_weights"]).sum(1)
         own_R = own_R + self.log_counts[ids_R] * (ids_R >= 0)
-        others_RC = _caption_scores(words_RV, rivals.words, rivals.weights, rivals.starts)
-        others_RC = others_RC + rivals.log_counts + math.log(rivals.stretches)
-        is_own = ids_R[:, None] == rivals.ids
+        others_RC = _caption_scores(words_RV, negatives.words, negatives.weights, negatives.starts)
+        others_RC = others_RC + negatives.log_counts + math.log(negatives.stretches)
+        is_own = ids_R[:, None] == negatives.ids
         scores = torch.cat([own_R[:, None], others_RC.masked_fill(is_own, -torch.inf)], dim=1)
         return scores.logsumexp(dim=1) - own_R
 

@@ -10,17 +10,15 @@ from densecue.families.convolution import POSITION_WAVES, DilatedBlock, position
 from densecue.families.dropout import drop_channels, dropout
 from densecue.families.framewise.assets import Assets
 from densecue.families.framewise.settings import Model
-from densecue.families.network import Batch
+from densecue.families.network import Batch, length_mask
 
 
 def visible_frames(batch: Batch) -> Tensor:
-    frames = torch.arange(batch["frames"].shape[1], device=batch["frames"].device)
-    return frames < batch["frame_count"][:, None]
+    return length_mask(batch["frame_count"], batch["frames"].shape[1])
 
 
 def spoken_words(batch: Batch) -> Tensor:
-    words = torch.arange(batch["speech"].shape[1], device=batch["speech"].device)
-    return words < batch["speech_length"][:, None]
+    return length_mask(batch["speech_length"], batch["speech"].shape[1])
 
 
 class Encoder(nn.Module):

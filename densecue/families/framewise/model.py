@@ -10,13 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.config.decoding import Decoding
 from densecue.decoding.consensus import consensus
 from densecue.families.framewise.anchors import Anchors
 from densecue.families.framewise.assets import Assets
 from densecue.families.framewise.boundaries import Boundaries, boundary_targets
 from densecue.families.framewise.candidates import FrameCandidates, thinned
-from densecue.families.framewise.captions import CaptionBank, Rivals, WordScorer, heard_words
+from densecue.families.framewise.captions import CaptionBank, Negatives, WordScorer, heard_words
 from densecue.families.framewise.encoder import Encoder, visible_frames
 from densecue.families.framewise.settings import FramewiseRecipe, Model
 from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
@@ -74,6 +73,7 @@ class FramewiseNetwork(Network):
     def __init__(self, recipe: FramewiseRecipe, assets: Assets) -> None:
         super().__init__()
         self._loss, self._assets = recipe.loss, assets
+        self._decoding = recipe.decoding.at_defaults()
         self._members = [Member(recipe.model, assets) for _ in range(recipe.model.members)]
         self.members = nn.ModuleList(self._members)
         self.bank = CaptionBank(assets)
@@ -91,9 +91,9 @@ class FramewiseNetwork(Network):
         host, each = on_host(batch), self._loss.anchors
         if self._compiled_sums and self.training:
             padded = _bucketed(batch)
-            rivals = [self.bank.draw(self._loss.rivals, same_shape=True) for _ in self._members]
+            negatives = [self.bank.draw(self._loss.rivals, same_shape=True) for _ in self._members]
             anchors = Anchors.draw(padded, host, each, with_padding=True)
-            sums = self._compiled_sums(padded, anchors, rivals)
+            sums = self._compiled_sums(padded, anchors, negatives)
         else:
             sums = self._sums(batch, Anchors.draw(batch, host, each))
         return {
@@ -102,9 +102,9 @@ class FramewiseNetwork(Network):
         }
 
     def _sums(
-        self, batch: Batch, anchors: Anchors, drawn: Sequence[Rivals] = ()
+        self, batch: Batch, anchors: Anchors, drawn: Sequence[Negatives] = ()
     ) -> dict[str, Tensor]:
-        """Each term's mean over the members. A compiled step needs their rivals `drawn` before."""
+        """Each term's mean over the members. A compiled step is given their negative samples."""
         counts_B, each, frames = batch["frame_count"], self._loss.anchors, batch["frames"].shape[1]
         edges = boundary_targets(anchors, counts_B, frames, self._loss.boundary_blur)
         true = {
@@ -121,10 +121,10 @@ class FramewiseNetwork(Network):
             boundaries_R = -(found * edges).sum(dim=3).mean(dim=0)[anchors.rows]
             pooled = member.scorer.pooled(encoded, anchors.parts, counts_B)[anchors.rows]
             words_RV = member.scorer(pooled, heard)
-            rivals = drawn[number] if drawn else self.bank.draw(self._loss.rivals)
+            negatives = drawn[number] if drawn else self.bank.draw(self._loss.rivals)
             by_member.append(
                 {
-                    "caption": anchors.total(self.bank.losses(words_RV, true, rivals)) / each,
+                    "caption": anchors.total(self.bank.losses(words_RV, true, negatives)) / each,
                     "boundary": anchors.total(boundaries_R) / each,
                     **_presence_losses(*member.presence(states, counts_B), batch),
                 }
@@ -133,7 +133,7 @@ class FramewiseNetwork(Network):
 
     def predict(self, batch: Batch) -> list[list[Event]]:
         """This family has no search of its own: it is consensus decoding at its defaults."""
-        return [consensus(video, Decoding(), None) for video in self.candidates(batch, 1)]
+        return [consensus(video, self._decoding, None) for video in self.candidates(batch, 1)]
 
     def candidates(self, batch: Batch, samples: int) -> list[FrameCandidates]:
         """The distributions are known whole, so nothing is sampled."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densecue.decoding.ngrams import split_words
 from densecue.families.framewise.assets import Assets
 from densecue.families.framewise.settings import Preparation
 from densecue.families.interface import Preparer
@@ -35,7 +34,7 @@ class FramewisePreparer(Preparer):
         """Each known word with its time as a share. A line's words are spread evenly over it."""
         ids, times, known = [], [], self._assets.word_ids
         for line in video.speech:
-            words = split_words(line.sentence)
+            words = self._assets.split_words(line.sentence)
             for place, word in enumerate(words):
                 if word in known:
                     ids.append(known[word])

@@ -44,7 +44,7 @@ class Loss(Settings):
     boundary_blur: NonNegative = 0.05
     """The deviation of a boundary's target, as a share of the event's length."""
     rivals: Count = 2048
-    """The most captions that the true one is set against in one step."""
+    """The most captions that serve as negative samples in one step."""
 
 
 class FramewiseRecipe(Recipe):

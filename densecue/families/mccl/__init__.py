@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 class Mccl(Family[McclRecipe, Preparation]):
     recipe_type = McclRecipe
-    preparation_version = 1
     runs_per_gpu = 2
     limits: ClassVar[dict[str, Limit]] = {
         "events unmatched for lack of model.queries": Limit("events", "Raise model.queries"),

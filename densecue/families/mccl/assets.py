@@ -13,15 +13,17 @@ from densecue.families.corpus import TrainingCorpus
 from densecue.families.mccl.frames import retrieve, video_frames
 from densecue.families.mccl.settings import Preparation
 from densecue.families.mccl.words import (
+    LowerCaseVocabulary,
     Vocabulary,
+    by_frequency,
     choose_concepts,
-    split_words,
-    words_by_frequency,
+    choose_vocabulary,
 )
 from densecue.families.standardising import Moments, standardise
 from densecue.files import read_arrays, read_json, write_arrays, write_json
 from densecue.retrieval.store import CaptionStore
 from densecue.retrieval.text_space import TextSpace
+from densecue.words import split_words
 
 _WORDS = "words.json"
 _STATISTICS = "statistics.safetensors"
@@ -33,7 +35,8 @@ class Assets:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         words = read_json(folder / _WORDS)
-        self.vocabulary = Vocabulary(words["vocabulary"])
+        kind = Vocabulary if words.get("as_written") else LowerCaseVocabulary
+        self.vocabulary = kind(words["vocabulary"])
         self.concepts: list[str] = words["concepts"]
         self.concept_priors: list[float] = words["concept_priors"]
         self._statistics = read_arrays(folder / _STATISTICS)
@@ -71,8 +74,8 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
 
 
 def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[str, object]:
-    ranked = words_by_frequency(caption for video in captions.values() for caption in video)
-    vocabulary = [word for word, count in ranked if count >= settings.min_word_count]
+    texts = [caption for video in captions.values() for caption in video]
+    vocabulary = choose_vocabulary(texts, settings.min_word_count)
     if not vocabulary:
         raise InputError(
             f"no word of the training captions occurs prepare.min_word_count="
@@ -80,6 +83,7 @@ def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[st
         )
     concepts = []
     if settings.concepts.enabled:
+        ranked = by_frequency(word for text in texts for word in split_words(text))
         concepts = choose_concepts((word for word, _ in ranked), settings.concepts.count)
         if not concepts:
             raise InputError(
@@ -91,4 +95,9 @@ def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[st
     )
     # Smoothed, so that a concept in every video still has a finite logit.
     priors = [(videos_with[concept] + 0.5) / (len(captions) + 1) for concept in concepts]
-    return {"vocabulary": vocabulary, "concepts": concepts, "concept_priors": priors}
+    return {
+        "vocabulary": vocabulary,
+        "concepts": concepts,
+        "concept_priors": priors,
+        "as_written": True,
+    }

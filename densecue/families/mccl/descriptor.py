@@ -1,25 +1,25 @@
 """The LSTM that words an event, reading the memory through deformable soft attention.
 
-This file has its weights and its prediction. `teacher_forcing` has the same step for training.
+A GPU's time goes with the number of operator calls a word, so whatever does not depend on the
+previous word's state is computed before the loop.
 
 Shapes: B videos, S positions of all levels, D model width, E events of all videos, M words,
-L levels, P points, R descriptor width, V vocabulary.
+W words of all captions, L levels, P points, R descriptor width, V vocabulary.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.dropout import Dropout
 from densecue.families.mccl.sampling import Levels, blend_rows
 from densecue.families.mccl.settings import Model
-from densecue.families.mccl.words import END, UNKNOWN
-
-# A CPU's products are fastest for many events at once, but the samples of few fit in its cache.
-_CPU_EVENTS, _CPU_SAMPLED_EVENTS = 800, 48
+from densecue.families.mccl.words import END
+from densecue.families.network import to_device
 
 
 class Subjects(NamedTuple):
@@ -41,30 +41,67 @@ class Subjects(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """The memory as the descriptor reads it: two tables with a row for each of B·S positions."""
+    """What every step reads."""
 
     levels: Levels
-    positions: int
-    values: Tensor
-    keys: Tensor
+    table: Tensor
+    """(B·rows, R + D): the memory's keys beside its values."""
+    state_weight: Tensor
+    """(R, L·P + R + 4·R): one product of the state serves the offsets, the key and the gates."""
+    feature_weight: Tensor
 
 
 class Context(NamedTuple):
-    """All that stays the same for an event from word to word, computed once."""
+    """All that stays the same for an event from word to word."""
 
     first_row: Tensor
     centre: Tensor
     step: Tensor
-    query_offsets: Tensor
-    query_gates: Tensor
+    terms: Tensor
+    """(E, L·P + R + 4·R): the terms of the offsets, the key and the gates that need no state."""
 
     def of(self, events: Tensor) -> "Context":
-        return Context(*(column[events] for column in self))
+        return Context(*[column.index_select(0, events) for column in self])
+
+    def with_gates(self, word_gates: Tensor) -> "Context":
+        """With the previous words' terms (E, 4·R) added to those of the gates."""
+        padded = F.pad(word_gates, (self.terms.shape[1] - word_gates.shape[1], 0))
+        return Context(self.first_row, self.centre, self.step, self.terms + padded)
 
 
-def _tanh(values: Tensor) -> Tensor:
-    # On a CPU, torch's own can take several times as long.
-    return 2 * (2 * values).sigmoid() - 1
+class PackedWords(NamedTuple):
+    """All first words, then all second words and so on, each group from the longest caption."""
+
+    caption: Tensor
+    """(W,): the caption that each word is from."""
+    previous: Tensor
+    """(W,)."""
+    word: Tensor
+    """(W,)."""
+    share: Tensor
+    """(W,): of its caption's loss. Padding has none."""
+    group_sizes: list[int] | None
+    """None if padding was kept, so that every group has E words."""
+
+
+def pack_words(
+    words: np.ndarray, lengths: np.ndarray, keep_padding: bool, device: torch.device
+) -> PackedWords:
+    """From the host's captions (E, M), whose lengths (E,) include the END that ends them."""
+    order = np.argsort(-lengths, kind="stable")
+    present_ME = np.arange(words.shape[1])[:, None] < lengths[order]
+    position, rank = np.nonzero(present_ME | keep_padding)
+    caption = order[rank]
+    columns = {
+        "caption": caption,
+        "previous": np.where(position == 0, END, words[caption, position - 1]),
+        "word": words[caption, position],
+        "share": (present_ME[position, rank] / lengths[caption].clip(min=1)).astype(np.float32),
+    }
+    moved = to_device({name: torch.from_numpy(array) for name, array in columns.items()}, device)
+    return PackedWords(
+        **moved, group_sizes=None if keep_padding else np.bincount(position).tolist()
+    )
 
 
 class Descriptor(nn.Module):
@@ -103,56 +140,43 @@ class Descriptor(nn.Module):
 
     def read(self, memory: Tensor, levels: Levels) -> Source:
         # Sampling is linear, so the keys of samples are samples of the memory's keys.
-        values = self.values(memory).flatten(0, 1)
-        return Source(levels, memory.shape[1], values.float(), self.keys(values).float())
+        values = self.values(memory)
+        table = levels.table(torch.cat([self.keys(values), values], dim=2).float()).flatten(0, 1)
+        of_state = [self.state_offsets.weight, self.state_key.weight, self.state_gates.weight]
+        # Autocast would cast these two again at each word.
+        weights = [w.to(values.dtype).T for w in (torch.cat(of_state), self.feature_gates.weight)]
+        return Source(levels, table, *weights)
 
     def context(self, source: Source, subjects: Subjects) -> Context:
+        gates = self.query_gates(subjects.query)
+        key = self.state_key.bias.to(gates.dtype).expand(gates.shape[0], -1)
         return Context(
-            first_row=subjects.video[:, None, None] * source.positions,
+            first_row=subjects.video[:, None, None] * source.levels.rows,
             centre=subjects.centre[:, None, None],
             step=subjects.step,
-            query_offsets=self.query_offsets(subjects.query).float(),
-            query_gates=self.query_gates(subjects.query),
+            terms=torch.cat([self.query_offsets(subjects.query), key, gates], dim=1),
         )
 
-    def _step(
-        self, source: Source, context: Context, word_gates: Tensor, state: Tensor, cell: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Advance the events by one word. If they all have the same state, one row will do."""
-        offsets = self.state_offsets(state) + context.query_offsets
-        places = context.centre + offsets.unflatten(-1, self.grid) * context.step
-        positions, shares = source.levels.neighbours(places)
-        rows = positions + context.first_row
-        size = _CPU_SAMPLED_EVENTS if rows.is_cpu else len(rows)
-        key = self.state_key(state).expand(len(rows), -1)
-        parts = zip(*(x.split(size) for x in (rows, shares, key)), strict=True)
-        scores = torch.cat([self._sample_scores(source, *part) for part in parts])
-        weights = scores.float().softmax(dim=1)[..., None] * shares
-        feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
-
-        gates = self.feature_gates(feature).add_(self.state_gates(state))
-        gates = gates.add_(word_gates).add_(context.query_gates)
-        admit, keep, candidate, reveal = gates.float().chunk(4, dim=-1)
-        cell = keep.sigmoid() * cell + admit.sigmoid() * _tanh(candidate)
-        return reveal.sigmoid() * _tanh(cell), cell
-
-    def _sample_scores(self, source: Source, rows: Tensor, shares: Tensor, key: Tensor) -> Tensor:
-        """How well each event's samples (E, L·P) answer its state's key (E, R)."""
-        # This is `_tanh` in place, without the constant, which the softmax would cancel.
-        doubled = blend_rows(source.keys, rows, 2 * shares).add_(key[:, None], alpha=2)
-        return 2 * (doubled.sigmoid_() @ self.score.weight[0])
-
-    def blank(self, events: int) -> Tensor:
+    def initial_state(self, events: int) -> Tensor:
         return self.embedding.weight.new_zeros(events, self.embedding.embedding_dim)
 
-    def greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
-        """Each caption's words (E, M), padded with END, and their summed log-probability (E,)."""
-        events = torch.arange(len(subjects.video), device=subjects.video.device)
-        parts = events.chunk(math.ceil(len(events) / _CPU_EVENTS)) if events.is_cpu else [events]
-        words, totals = zip(
-            *(self._greedy(source, subjects.of(p), max_words) for p in parts), strict=True
-        )
-        return torch.cat(words), torch.cat(totals)
+    def _step(
+        self, source: Source, context: Context, state: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Advance the events by one word, whose gates `context` holds."""
+        own, samples = self.embedding.embedding_dim, self.state_offsets.out_features
+        terms = torch.addmm(context.terms, state, source.state_weight)
+        offsets, key, gates = terms.split([samples, own, 4 * own], dim=1)
+        places = torch.addcmul(context.centre, offsets.unflatten(1, self.grid), context.step)
+        rows, shares = source.levels.neighbours(places)
+        sampled = blend_rows(source.table, rows + context.first_row, shares)
+        keys, values = sampled.split([own, self.values.out_features], dim=2)
+        attention = self.score((keys + key[:, None]).tanh()).float().softmax(dim=1)
+        gates = torch.addmm(gates, (attention * values).sum(dim=1), source.feature_weight)
+        # This is the order of torch's LSTMCell.
+        input_gate, forget_gate, candidate, output_gate = gates.float().chunk(4, dim=1)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
 
     def advance(
         self, source: Source, context: Context, word: Tensor, state: Tensor, cell: Tensor
@@ -161,29 +185,22 @@ class Descriptor(nn.Module):
         # Many captions are at the same word.
         distinct, which = word.unique(return_inverse=True)
         gates = self.word_gates(self.embedding(distinct))[which]
-        state, cell = self._step(source, context, gates, state, cell)
-        log_probabilities = self.output(state).float().log_softmax(dim=-1)
-        # An unknown word says nothing.
-        log_probabilities[:, UNKNOWN] = -math.inf
-        return log_probabilities, state, cell
+        state, cell = self._step(source, context.with_gates(gates), state, cell)
+        return self.output(state).float().log_softmax(dim=-1), state, cell
 
-    def _greedy(self, source: Source, subjects: Subjects, max_words: int) -> tuple[Tensor, Tensor]:
-        context, word = self.context(source, subjects), torch.full_like(subjects.video, END)
-        state = cell = self.blank(1)
-        words, total = word[:, None].repeat(1, max_words), state.new_zeros(len(word))
-        live = torch.arange(len(word), device=word.device)
-        for position in range(max_words):
-            log_probabilities, state, cell = self.advance(source, context, word, state, cell)
-            # An empty caption would outrank every other.
-            if position == 0:
-                log_probabilities[:, END] = -math.inf
-            best, word = log_probabilities.max(dim=-1)
-            going = (word != END).nonzero()[:, 0]
-            if not len(going):
-                break
-            if len(going) < len(live):
-                context = context.of(going)
-                live, word, best, state, cell = (x[going] for x in (live, word, best, state, cell))
-            words[live, position] = word
-            total[live] += best
-        return words, total
+    def caption_losses(self, source: Source, subjects: Subjects, words: PackedWords) -> Tensor:
+        """Each true caption's mean cross-entropy (E,), by teacher forcing."""
+        captions = subjects.video.shape[0]
+        context = self.context(source, subjects).of(words.caption)
+        context = context.with_gates(self.word_gates(self.embedding(words.previous)))
+        groups = [column.split(words.group_sizes or captions) for column in context]
+        state = cell = self.initial_state(captions)
+        states = []
+        for group in zip(*groups, strict=True):
+            if (live := group[0].shape[0]) < state.shape[0]:
+                state, cell = state[:live], cell[:live]
+            state, cell = self._step(source, Context(*group), state, cell)
+            states.append(state)
+        logits = self.output(self.dropout(torch.cat(states))).float()
+        by_word = F.cross_entropy(logits, words.word, reduction="none") * words.share
+        return by_word.new_zeros(captions).index_add(0, words.caption, by_word)

@@ -9,7 +9,6 @@ from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.model import McclNetwork
 from densecue.families.mccl.preparer import McclPreparer
 from densecue.families.mccl.settings import Preparation
-from densecue.families.mccl.words import split_words
 from densecue.families.network import collate
 from densecue.families.panels import HeatMap, Panel
 from densecue.schema import Event, Video
@@ -39,7 +38,7 @@ def explain(
         network.enriched_frames(batch)
     by_frame, by_video = (probabilities[0] for probabilities in outputs[0])
 
-    true = {word for event in events for word in split_words(event.sentence)}
+    true = {word for event in events for word in assets.vocabulary.split_words(event.sentence)}
     rows: dict[str, Sequence[float]] = {}
     for index in by_video.argsort(descending=True, stable=True)[:_CONCEPTS_SHOWN].tolist():
         concept = assets.concepts[index]

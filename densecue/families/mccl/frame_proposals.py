@@ -18,7 +18,7 @@ from densecue.families.mccl.spans import centre_length_to_start_end, giou_of_cen
 from densecue.families.spans import frame_overlaps
 
 _LAYERS = 4
-_FIRST_REACH_LOGIT = -2.5
+_INITIAL_REACH_LOGIT = -2.5
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Proposer(nn.Module):
         )
         self.head = nn.Linear(settings.width, 3)
         nn.init.zeros_(self.head.weight)
-        self.head.bias = nn.Parameter(torch.tensor([_FIRST_REACH_LOGIT, _FIRST_REACH_LOGIT, 0.0]))
+        self.head.bias = nn.Parameter(torch.tensor([_INITIAL_REACH_LOGIT] * 2 + [0.0]))
 
     def forward(self, frames_BTD: Tensor) -> FrameProposals:
         states_BTD, count = self.blocks(frames_BTD), frames_BTD.shape[1]

@@ -14,9 +14,10 @@ from densecue.families.mccl.frame_proposals import FrameProposals, Proposer, bes
 from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Model
 from densecue.families.mccl.transformer import DeformableLayer, QueryAttention
+from densecue.families.network import xavier_linear
 
 _CONFIDENCE_PRIOR = 0.01
-_FIRST_LENGTH_LOGIT = -2.0
+_INITIAL_LENGTH_LOGIT = -2.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Localiser(nn.Module):
         width = settings.width
         last = nn.Linear(width, 2)
         nn.init.zeros_(last.weight)
-        last.bias = nn.Parameter(torch.tensor([0.0, _FIRST_LENGTH_LOGIT if is_first else 0.0]))
+        last.bias = nn.Parameter(torch.tensor([0.0, _INITIAL_LENGTH_LOGIT if is_first else 0.0]))
         self.change = nn.Sequential(
             nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last
         )
@@ -97,9 +98,7 @@ class Generator(nn.Module):
             )
         else:
             self.queries = nn.Parameter(torch.randn(settings.queries, 2 * width))
-            self.first_centre = nn.Linear(width, 1)
-            nn.init.xavier_uniform_(self.first_centre.weight)
-            nn.init.zeros_(self.first_centre.bias)
+            self.first_centre = xavier_linear(width, 1)
         if not settings.true_segments:
             self.localisers = nn.ModuleList(
                 Localiser(settings, layer == 0 and not settings.two_stage) for layer in layers

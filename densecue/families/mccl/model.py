@@ -17,14 +17,14 @@ from torch import Tensor, nn
 
 from densecue.decoding.candidates import SampledCandidates
 from densecue.families.dropout import drop_channels
-from densecue.families.mccl import concepts, decoding, loss, matching, search, teacher_forcing
+from densecue.families.mccl import concepts, decoding, loss, matching, search
 from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.descriptor import Descriptor, Subjects
 from densecue.families.mccl.diversity import contrast_loss
 from densecue.families.mccl.frame_proposals import proposal_losses
 from densecue.families.mccl.generator import Generator, LayerOutput, Proposals
 from densecue.families.mccl.matching import event_probability
-from densecue.families.mccl.settings import McclRecipe, Search
+from densecue.families.mccl.settings import McclRecipe
 from densecue.families.mccl.spans import (
     centre_length_to_start_end,
     means_over_centre_length,
@@ -32,7 +32,15 @@ from densecue.families.mccl.spans import (
 )
 from densecue.families.mccl.targets import Targets, matched_targets, with_events_bucketed
 from densecue.families.mccl.words import END
-from densecue.families.network import Batch, Compiler, LossTerm, Network, on_host, to_device
+from densecue.families.network import (
+    Batch,
+    Compiler,
+    LossTerm,
+    Network,
+    length_mask,
+    on_host,
+    to_device,
+)
 from densecue.schema import Event
 
 # A mean over frames is small beside a query, which has passed a LayerNorm.
@@ -112,8 +120,7 @@ class McclNetwork(Network):
         seconds = batch["segment_seconds"]
         seconds = F.pad(seconds, (0, 0, 0, max(0, 1 - seconds.shape[1])))
         shares = (seconds / batch["duration"][:, None, None]).float().clamp(0, 1)
-        slots = torch.arange(shares.shape[1], device=shares.device)
-        padding = slots >= batch["segment_count"][:, None].clamp(min=1)
+        padding = ~length_mask(batch["segment_count"].clamp(min=1), shares.shape[1])
         spans = start_end_to_centre_length(shares)
         return memory, self.generator.read_segments(memory, spans, padding)
 
@@ -122,7 +129,7 @@ class McclNetwork(Network):
         queries = output.queries if output.caption_queries is None else output.caption_queries
         video = torch.arange(queries.shape[0], device=queries.device)[:, None]
         reference = output.reference.flatten(0, 1)
-        step = self.generator.pyramid.levels.step(reference, self._settings.points)
+        step = self.generator.pyramid.levels.step(reference)
         video = video.expand(queries.shape[:2]).flatten()
         return Subjects(video, queries.flatten(0, 1), reference[:, 0], step)
 
@@ -238,8 +245,7 @@ class McclNetwork(Network):
     def _caption_losses(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Tensor:
         """Each layer's summed caption loss, from one pass of the descriptor over all layers."""
         subjects = unmatched.subjects.of(targets.query)
-        losses = teacher_forcing.caption_losses(
-            self.descriptor,
+        losses = self.descriptor.caption_losses(
             self.descriptor.read(unmatched.memory, self.generator.pyramid.levels),
             # The true span, as the matched query's may still lie on another event.
             self._with_spans(subjects, batch["spans"], targets.event, batch),
@@ -298,7 +304,7 @@ class McclNetwork(Network):
         assert last.proposals is not None
         votes = decoding.query_votes(last.proposals)
         video, query = votes.nonzero(as_tuple=True)
-        words = search.sample(
+        words, _ = search.sample(
             self.descriptor,
             self.descriptor.read(memory, self.generator.pyramid.levels),
             self._found_subjects(last, video, query, batch),
@@ -333,8 +339,9 @@ class McclNetwork(Network):
 
         def describe(video: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
             subjects = self._found_subjects(last, video, query, batch)
-            if settings == Search():
-                return self.descriptor.greedy(source, subjects, limit)
-            return search.beam_search(self.descriptor, source, subjects, limit, settings)
+            if settings.beams > 1:
+                return search.beam_search(self.descriptor, source, subjects, limit, settings)
+            words, totals = search.sample(self.descriptor, source, subjects, limit, settings)
+            return words[:, 0], totals[:, 0]
 
         return describe

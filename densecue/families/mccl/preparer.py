@@ -9,7 +9,7 @@ from densecue.families.interface import Preparer
 from densecue.families.mccl.assets import Assets
 from densecue.families.mccl.frames import retrieve, video_frames
 from densecue.families.mccl.settings import Preparation
-from densecue.families.mccl.words import UNKNOWN, split_words
+from densecue.families.mccl.words import UNKNOWN
 from densecue.retrieval.store import CaptionStore
 from densecue.schema import Event, Video
 
@@ -40,17 +40,16 @@ class McclPreparer(Preparer):
 
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
         start, end = np.array([(event.start, event.end) for event in events]).T / video.duration
-        words = [split_words(event.sentence) for event in events]
+        sentences, vocabulary = [event.sentence for event in events], self._assets.vocabulary
         example: dict[str, np.ndarray] = {
             "event_count": np.array(len(events), np.int64),
             "spans": np.stack([(start + end) / 2, end - start], axis=1).astype(np.float32),
-            **self._caption_arrays(words),
+            **self._caption_arrays([*map(vocabulary.encode, sentences)]),
         }
         if self._settings.concepts.enabled:
-            present = {word for caption in words for word in caption}
+            present = {word for text in sentences for word in vocabulary.split_words(text)}
             example["concepts"] = np.array([word in present for word in self._assets.concepts])
         if self._settings.embed_captions:
-            sentences = [event.sentence for event in events]
             example["caption_embeddings"] = self._assets.text_space.embed(sentences)
         if not self._settings.true_segments:
             beyond = max(0, len(events) - self._settings.queries)
@@ -59,9 +58,9 @@ class McclPreparer(Preparer):
             self.tally["videos whose event count is capped at model.max_events"] += capped
         return example
 
-    def _caption_arrays(self, captions: list[list[str]]) -> dict[str, np.ndarray]:
+    def _caption_arrays(self, captions: list[list[int]]) -> dict[str, np.ndarray]:
         limit = self._settings.max_words
-        encoded = [self._assets.vocabulary.encode(words[:limit]) for words in captions]
+        encoded = [ids[:limit] for ids in captions]
         self.tally["captions cut to prepare.max_words"] += sum(len(c) > limit for c in captions)
         self.tally["words too rare for the vocabulary"] += sum(e.count(UNKNOWN) for e in encoded)
         # Each caption ends with END, which is also the padding.

@@ -41,7 +41,7 @@ class Pyramid(nn.Module):
         self.level_codes = nn.Embedding(settings.levels, width)
 
         sizes = [math.ceil(frames / 2**level) for level in range(settings.levels)]
-        self.levels = Levels(sizes)
+        self.levels = Levels(sizes, settings.points)
         centres = torch.cat([(torch.arange(size) + 0.5) / size for size in sizes])
         level_of = torch.arange(settings.levels).repeat_interleave(torch.tensor(sizes))
         self.register_buffer("centres", centres, persistent=False)

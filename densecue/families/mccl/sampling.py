@@ -14,49 +14,62 @@ from torch import Tensor, nn
 
 
 class Levels(nn.Module):
-    """Where each level of the pyramid lies among the S positions."""
+    """Where each level of the pyramid lies in a table that has a row of zeros around each."""
 
     sizes: Tensor
-    starts: Tensor
     spaced: Tensor
-    """(S,): each position's row, if a row is left free before each level and after the last."""
+    """(S,): each position's row."""
+    sample_sizes: Tensor
+    """(L·P,): the size of each sample's level."""
+    first_rows: Tensor
+    """(L·P, 2): the rows of that level's positions 0 and 1."""
+    zeros_before: Tensor
+    zeros_after: Tensor
 
-    def __init__(self, sizes: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], points: int) -> None:
         super().__init__()
-        column = torch.tensor(sizes)[:, None]
-        self.register_buffer("sizes", column, persistent=False)
-        self.register_buffer("starts", column.cumsum(0) - column, persistent=False)
-        level_of = torch.arange(len(sizes)).repeat_interleave(column[:, 0])
-        self.register_buffer("spaced", torch.arange(sum(sizes)) + level_of + 1, persistent=False)
+        self.points, self.rows = points, sum(sizes) + len(sizes) + 1
+        counts = torch.tensor(sizes)
+        level_of = torch.arange(len(sizes)).repeat_interleave(counts)
+        sample_sizes = counts.repeat_interleave(points)
+        zeros_after = (counts + 1).cumsum(0).repeat_interleave(points)[:, None]
+        first = zeros_after - sample_sizes[:, None]
+        buffers = {
+            "sizes": counts[:, None],
+            "spaced": torch.arange(sum(sizes)) + level_of + 1,
+            "sample_sizes": sample_sizes,
+            "first_rows": torch.cat([first, first + 1], dim=1),
+            "zeros_before": first - 1,
+            "zeros_after": zeros_after,
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def table(self, values: Tensor) -> Tensor:
+        """Values (B, S, C) with the rows of zeros among them."""
+        zeros = values.new_zeros(values.shape[0], self.rows, values.shape[2])
+        return zeros.index_copy(1, self.spaced, values)
 
     def places(self, reference: Tensor, offsets: Tensor) -> Tensor:
         """Offsets (..., L, P) around a centre (..., 1), or a centre and length (..., 2)."""
-        return reference[..., 0, None, None] + offsets * self.step(reference, offsets.shape[-1])
+        return reference[..., 0, None, None] + offsets * self.step(reference)
 
-    def step(self, reference: Tensor, points: int) -> Tensor:
+    def step(self, reference: Tensor) -> Tensor:
         """How far an offset of 1 moves at each level: (..., L, 1)."""
         if reference.shape[-1] == 1:
             return (1 / self.sizes).expand(*reference.shape[:-1], -1, -1)
-        step = reference[..., 1, None, None] / (2 * points)
+        step = reference[..., 1, None, None] / (2 * self.points)
         return step.expand(*reference.shape[:-1], *self.sizes.shape)
 
     def neighbours(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        """For places (..., L, P), their two positions and shares, each (..., L·P, 2)."""
-        # A short last axis is slow, so levels and points share one, and no pair is broadcast.
-        pairs = (*places.shape[-2:], 2)
-        sizes, starts = (
-            x[..., None].expand(pairs).flatten(0, 1) for x in (self.sizes, self.starts)
-        )
-        exact = places.float().flatten(-2) * sizes[:, 0] - 0.5
+        """For places (..., L, P), their two rows of the table and shares, each (..., L·P, 2)."""
+        # A short last axis is slow, so levels and points share one.
+        exact = places.float().flatten(-2) * self.sample_sizes - 0.5
         left = exact.detach().floor()
-        sides = torch.stack([left, left + 1], dim=-1)
-        nearest = sides.nan_to_num().clamp_(min=0).minimum(sizes - 1)
-        return (nearest + starts).long(), pair_shares(exact - left) * (nearest == sides)
-
-
-def pair_shares(fractions: Tensor) -> Tensor:
-    """The shares (..., 2) of the two neighbours, at fractions of the way from left to right."""
-    return torch.stack([1 - fractions, fractions], dim=-1)
+        # Clamping the integers also keeps a diverged run's places within the table.
+        rows = (left.long()[..., None] + self.first_rows).clamp(self.zeros_before, self.zeros_after)
+        right_share = exact - left
+        return rows, torch.stack([1 - right_share, right_share], dim=-1)
 
 
 def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:

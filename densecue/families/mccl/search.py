@@ -1,6 +1,6 @@
-"""Captions by beam search or by sampling. Plain greedy decoding is the descriptor's own.
+"""Captions by greedy decoding, by sampling or by beam search.
 
-Shapes: E events, K beams or samples of each, M words, V vocabulary.
+Shapes: E events, K beams or samples of each, N captions in the making, M words, V vocabulary.
 """
 
 import torch
@@ -9,82 +9,23 @@ from torch import Tensor
 from densecue.families.draws import WORD_TEMPERATURE, drawn_tokens, fixed_draws
 from densecue.families.mccl.descriptor import Descriptor, Source, Subjects
 from densecue.families.mccl.settings import Search
-from densecue.families.mccl.words import END
+from densecue.families.mccl.words import END, UNKNOWN
+
+# The memory's samples for more captions than this do not fit in a CPU's cache.
+_CPU_CAPTIONS = 128
 
 
-class _Writer:
-    """K captions in the making for each event, as E·K rows."""
-
-    def __init__(
-        self,
-        descriptor: Descriptor,
-        source: Source,
-        subjects: Subjects,
-        copies: int,
-        no_repeat: int,
-    ) -> None:
-        rows = torch.arange(len(subjects.video), device=subjects.video.device)
-        self._descriptor, self._source, self._no_repeat = descriptor, source, no_repeat
-        self._context = descriptor.context(source, subjects.of(rows.repeat_interleave(copies)))
-        self._state = self._cell = descriptor.blank(len(rows) * copies)
-        self.words = rows.new_full((len(rows) * copies, 1), END)
-        """With the END that starts them."""
-
-    @property
-    def has_ended(self) -> Tensor:
-        return (self.words[:, -1] == END) & (self.words.shape[1] > 1)
-
-    def next_log_probabilities(self) -> Tensor:
-        """(E·K, V). A caption that has ended goes on with END, at no cost."""
-        scores, self._state, self._cell = self._descriptor.advance(
-            self._source, self._context, self.words[:, -1], self._state, self._cell
-        )
-        if self.words.shape[1] == 1:
-            scores[:, END] = -torch.inf
-        bar_repeats(scores, self.words[:, 1:], self._no_repeat)
-        ended = self.has_ended
-        scores[ended] = -torch.inf
-        scores[ended, END] = 0
-        return scores
-
-    def extend(self, words: Tensor, parents: Tensor | slice = slice(None)) -> None:
-        self.words = torch.cat([self.words[parents], words[:, None]], dim=1)
-        self._state, self._cell = self._state[parents], self._cell[parents]
-
-
-def bar_repeats(scores: Tensor, words: Tensor, size: int) -> None:
-    """Forbid each next word (any, V) that would repeat a run of `size` of the words (any, M)."""
-    if 0 < size <= words.shape[1]:
-        runs = words.unfold(1, size, 1)
-        tail = words[:, None, words.shape[1] - size + 1 :]
+def bar_words(scores_NV: Tensor, words_NM: Tensor, size: int) -> None:
+    """Forbid the unknown word, and each word that would repeat a run of `size` words so far."""
+    scores_NV[:, UNKNOWN] = -torch.inf
+    # An empty caption would outrank every other.
+    if not words_NM.shape[1]:
+        scores_NV[:, END] = -torch.inf
+    if 0 < size <= words_NM.shape[1]:
+        runs = words_NM.unfold(1, size, 1)
+        tail = words_NM[:, None, words_NM.shape[1] - size + 1 :]
         rows, places = (runs[..., :-1] == tail).all(dim=2).nonzero(as_tuple=True)
-        scores[rows, runs[rows, places, -1]] = -torch.inf
-
-
-def beam_search(
-    descriptor: Descriptor, source: Source, subjects: Subjects, max_words: int, settings: Search
-) -> tuple[Tensor, Tensor]:
-    """As `Descriptor.greedy`. Finished captions are ranked by their mean log-probability."""
-    events, beams = len(subjects.video), settings.beams
-    writer = _Writer(descriptor, source, subjects, beams, settings.no_repeat_ngram)
-    first_rows = torch.arange(events, device=writer.words.device)[:, None] * beams
-    totals_EK = source.values.new_full((events, beams), -torch.inf)
-    totals_EK[:, 0] = 0
-    # PDVC's ranking of events leaves out the cost of END.
-    of_words = source.values.new_zeros(events * beams)
-    for _ in range(max_words):
-        scores = writer.next_log_probabilities()
-        totals_EK, places = (totals_EK.view(-1, 1) + scores).view(events, -1).topk(beams)
-        parents = (first_rows + places // scores.shape[1]).flatten()
-        words = (places % scores.shape[1]).flatten()
-        of_words = torch.where(words == END, of_words[parents], totals_EK.flatten())
-        writer.extend(words, parents)
-        if (writer.has_ended | totals_EK.flatten().isinf()).all():
-            break
-    lengths_EK = (writer.words != END).sum(dim=1).view(events, beams) + 1
-    best = first_rows[:, 0] + (totals_EK / lengths_EK).argmax(dim=1)
-    padding = (0, max_words + 1 - writer.words.shape[1])
-    return torch.nn.functional.pad(writer.words[best, 1:], padding, value=END), of_words[best]
+        scores_NV[rows, runs[rows, places, -1]] = -torch.inf
 
 
 def sample(
@@ -93,16 +34,67 @@ def sample(
     subjects: Subjects,
     max_words: int,
     settings: Search,
-    samples: int,
-) -> Tensor:
-    """(E, K, up to M), padded with END. Each event's first caption is its greedy one."""
-    events = len(subjects.video)
-    writer = _Writer(descriptor, source, subjects, samples, settings.no_repeat_ngram)
-    for draws_K in fixed_draws(samples, max_words, writer.words.device):
-        scores_EKV = writer.next_log_probabilities().view(events, samples, -1)
-        words_EK = drawn_tokens(scores_EKV / WORD_TEMPERATURE, draws_K)
-        words_EK[:, 0] = scores_EKV[:, 0].argmax(dim=1)
-        writer.extend(words_EK.flatten())
-        if writer.has_ended.all():
+    samples: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """Words (E, K, M), padded with END, and their summed log-probability (E, K).
+
+    Each event's first caption is its greedy one.
+    """
+    events, contexts = len(subjects.video), descriptor.context(source, subjects)
+    words_NM = subjects.video.new_full((events * samples, max_words), END)
+    totals_N = source.table.new_zeros(len(words_NM))
+    rows = torch.arange(len(words_NM), device=words_NM.device)
+    draws_MK = fixed_draws(samples, max_words, rows.device)
+    for live in rows.split(_CPU_CAPTIONS if rows.is_cpu else len(rows)):
+        context, word = contexts.of(live // samples), torch.full_like(live, END)
+        state = cell = descriptor.initial_state(len(live))
+        for position, draws_K in enumerate(draws_MK):
+            scores, state, cell = descriptor.advance(source, context, word, state, cell)
+            bar_words(scores, words_NM[live, :position], settings.no_repeat_ngram)
+            word = scores.argmax(dim=1)
+            if samples > 1:
+                drawn = drawn_tokens(scores / WORD_TEMPERATURE, draws_K[live % samples])
+                word = torch.where(live % samples == 0, word, drawn)
+            going = (word != END).nonzero()[:, 0]
+            if not len(going):
+                break
+            totals_N[live[going]] += scores[going, word[going]]
+            if len(going) < len(live):
+                context = context.of(going)
+                live, word, state, cell = (x[going] for x in (live, word, state, cell))
+            words_NM[live, position] = word
+    return words_NM.view(events, samples, -1), totals_N.view(events, samples)
+
+
+def beam_search(
+    descriptor: Descriptor, source: Source, subjects: Subjects, max_words: int, settings: Search
+) -> tuple[Tensor, Tensor]:
+    """Words (E, M) and their summed log-probability (E,). Beams are ranked by their mean."""
+    events, beams = len(subjects.video), settings.beams
+    rows = torch.arange(events * beams, device=subjects.video.device)
+    context = descriptor.context(source, subjects).of(rows // beams)
+    state = cell = descriptor.initial_state(len(rows))
+    words_NM = rows.new_full((len(rows), max_words), END)
+    word, ended = torch.full_like(rows, END), torch.zeros_like(rows, dtype=torch.bool)
+    totals_EK = source.table.new_full((events, beams), -torch.inf)
+    totals_EK[:, 0] = 0
+    # PDVC's ranking of events leaves out the cost of END.
+    of_words = source.table.new_zeros(len(rows))
+    for position in range(max_words):
+        scores, state, cell = descriptor.advance(source, context, word, state, cell)
+        bar_words(scores, words_NM[:, :position], settings.no_repeat_ngram)
+        # A caption that has ended goes on with END, at no cost.
+        scores[ended] = -torch.inf
+        scores[ended, END] = 0
+        totals_EK, places = (totals_EK.view(-1, 1) + scores).view(events, -1).topk(beams)
+        parents = (rows[::beams, None] + places // scores.shape[1]).flatten()
+        word = (places % scores.shape[1]).flatten()
+        ended = word == END
+        of_words = torch.where(ended, of_words[parents], totals_EK.flatten())
+        words_NM, state, cell = words_NM[parents], state[parents], cell[parents]
+        words_NM[:, position] = word
+        if (ended | totals_EK.flatten().isinf()).all():
             break
-    return writer.words[:, 1:].unflatten(0, (events, samples))
+    lengths_EK = (words_NM != END).sum(dim=1).view(events, beams) + 1
+    best = rows[::beams] + (totals_EK / lengths_EK).argmax(dim=1)
+    return words_NM[best], of_words[best]

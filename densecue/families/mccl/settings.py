@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
-from densecue.config.settings import Count, NonNegative, Probability, Settings, added
+from densecue.config.settings import Count, NonNegative, Probability, Settings
 from densecue.retrieval.settings import StoreSettings
 
 NORM_GROUPS = 32
@@ -28,7 +28,7 @@ class Concepts(Settings):
 
 class Prepare(Settings):
     frames: Annotated[int, Field(ge=2)] = 100
-    pooling: Literal["nearest", "mean"] = added("nearest")
+    pooling: Literal["nearest", "mean"] = "nearest"
     """How a video is brought to `frames`."""
     min_word_count: Count = 4
     max_words: Count = 30
@@ -76,14 +76,14 @@ class Model(Settings):
     min_events: Count = 1
     descriptor_width: Count = 512
     descriptor_dropout: Probability = 0.5
-    feature_dropout: Probability = added(0.0)
-    two_stage: bool = added(False)
+    feature_dropout: Probability = 0.0
+    two_stage: bool = False
     """Start the queries from the frames' own proposals, instead of learning them."""
-    span_features: bool = added(False)
+    span_features: bool = False
     """Give the descriptor the mean input feature of its span."""
-    caption_queries: bool = added(False)
+    caption_queries: bool = False
     """ROS-DVC: the descriptor reads a second table of queries."""
-    decoding: Search = added(Search())
+    decoding: Search = Search()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -115,14 +115,14 @@ class Loss(Settings):
     """N_S."""
     triplet_margin: NonNegative = 0.5
     """δ."""
-    counter: Literal["plain", "softened"] = added("plain")
+    counter: Literal["plain", "softened"] = "plain"
     """`softened` is PDVC's, which forgives counts near the true one."""
-    overlap_weight: NonNegative = added(0.0)
+    overlap_weight: NonNegative = 0.0
     """ROS-DVC's overlap loss, which it weights by 0.5."""
-    overlap_gamma: Annotated[float, Field(ge=0, le=1)] = added(0.35)
-    proposal_weight: NonNegative = added(8.0)
+    overlap_gamma: Annotated[float, Field(ge=0, le=1)] = 0.35
+    proposal_weight: NonNegative = 8.0
     """Of both terms of `model.two_stage`."""
-    contrast_weight: NonNegative = added(0.5)
+    contrast_weight: NonNegative = 0.5
     """Of the term that ties each query to its caption query."""
 
 

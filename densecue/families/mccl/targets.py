@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from densecue.families.mccl.teacher_forcing import PackedWords, pack_words
+from densecue.families.mccl.descriptor import PackedWords, pack_words
 from densecue.families.mccl.words import END
 from densecue.families.network import Batch, bucket, padded_to, to_device
 

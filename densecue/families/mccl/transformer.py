@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from densecue.families.dropout import Dropout
 from densecue.families.mccl.sampling import Levels, attend
 from densecue.families.mccl.settings import Model
+from densecue.families.network import xavier_linear
 
 
 def head_directions(heads: int) -> Tensor:
@@ -19,19 +20,12 @@ def head_directions(heads: int) -> Tensor:
     return angles.cos() / torch.maximum(angles.cos().abs(), angles.sin().abs())
 
 
-def _xavier(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.xavier_uniform_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
 class DeformableAttention(nn.Module):
     def __init__(self, settings: Model) -> None:
         super().__init__()
         self._shape = (settings.heads, settings.levels, settings.points)
-        self.values = _xavier(settings.width, settings.width)
-        self.output = _xavier(settings.width, settings.width)
+        self.values = xavier_linear(settings.width, settings.width)
+        self.output = xavier_linear(settings.width, settings.width)
         self.offsets = nn.Linear(settings.width, math.prod(self._shape))
         self.scores = nn.Linear(settings.width, math.prod(self._shape))
         for parameter in (self.offsets.weight, self.scores.weight, self.scores.bias):
@@ -48,7 +42,7 @@ class DeformableAttention(nn.Module):
         scores = self.scores(queries).float().unflatten(-1, (heads, -1)).transpose(1, 2)
         positions, shares = levels.neighbours(levels.places(reference[:, None], offsets))
         weights = scores.softmax(-1)[..., None] * shares
-        values = self.values(memory).unflatten(-1, (heads, -1))
+        values = levels.table(self.values(memory)).unflatten(-1, (heads, -1))
         read = attend(values, positions.flatten(-2), weights.flatten(-2))
         return self.output(read.transpose(1, 2).flatten(-2))
 
@@ -70,10 +64,10 @@ class DeformableLayer(nn.Module):
         self.attention = DeformableAttention(settings)
         self.after_attention = _AddAndNorm(settings)
         self.feedforward = nn.Sequential(
-            _xavier(settings.width, settings.feedforward),
+            xavier_linear(settings.width, settings.feedforward),
             nn.ReLU(),
             Dropout(settings.dropout),
-            _xavier(settings.feedforward, settings.width),
+            xavier_linear(settings.feedforward, settings.width),
         )
         self.after_feedforward = _AddAndNorm(settings)
 

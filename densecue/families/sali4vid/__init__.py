@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
     recipe_type = Sali4VidRecipe
-    preparation_version = 1
     limits: ClassVar[dict[str, Limit]] = {
         "events that start and end in one time bin": Limit(
             "events", "Raise prepare.text.time_bins"

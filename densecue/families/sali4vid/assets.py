@@ -1,6 +1,5 @@
 """What Sali4Vid keeps beside its weights: tokens, T5's config, the mean frame and the store."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +9,14 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from densecue.errors import InputError
-from densecue.families.sali4vid.sequence import as_sentence
 from densecue.families.sali4vid.settings import Preparation, Transformer
-from densecue.families.sali4vid.vocabulary import Vocabulary, fit_word_tokenizer
+from densecue.families.sali4vid.vocabulary import (
+    Vocabulary,
+    as_sentence,
+    choose_spelling,
+    fit_word_tokenizer,
+    gain_tokens,
+)
 from densecue.files import read_json, write_json
 from densecue.retrieval.store import CaptionStore
 
@@ -39,6 +43,10 @@ class Assets:
     def mean_frame(self) -> np.ndarray:
         return np.array(read_json(self.folder / _FEATURES)["mean"], np.float32)
 
+    @cached_property
+    def scales(self) -> np.ndarray:
+        return np.array(read_json(self.folder / _FEATURES).get("scales", 1), np.float32)
+
     @property
     def feature_width(self) -> int:
         return len(self.mean_frame)
@@ -49,19 +57,25 @@ class Assets:
 
 
 def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) -> None:
-    text = settings.text
-    if text.t5 is None:
-        tokenizer, config = fit_word_tokenizer(_sentences(corpus)), _scratch_config(text.scratch)
-    else:
-        tokenizer, config = _read_t5(text.t5)
-    used = _sentences(corpus) if text.vocabulary == "training" else None
-    Vocabulary.of(tokenizer, text.time_bins, used).save(folder)
-    write_json(folder / _T5_CONFIG, config)
-
+    text, first_gained = settings.text, None
+    captions = [caption for video in corpus.captions.values() for caption in video]
+    spelling = choose_spelling(captions)
+    sentences = [*captions] if spelling == "written" else [*map(as_sentence, captions)]
     total = np.zeros(corpus.feature_width)
     for video, _ in corpus.examples():
         total += video.features.mean(axis=0, dtype=np.float64)
-    write_json(folder / _FEATURES, {"mean": (total / corpus.videos).tolist()})
+        sentences += [as_sentence(line.sentence) for line in video.speech]
+    if text.t5 is None:
+        tokenizer, config = fit_word_tokenizer(sentences), _scratch_config(text.scratch)
+    else:
+        own, config = _read_t5(text.t5)
+        tokenizer, first_gained = gain_tokens(own, sentences), own.get_vocab_size()
+    used = sentences if text.vocabulary == "training" else None
+    Vocabulary.of(tokenizer, text.time_bins, used, first_gained, spelling).save(folder)
+    write_json(folder / _T5_CONFIG, config)
+
+    mean, scales = total / corpus.videos, corpus.moments.scales()
+    write_json(folder / _FEATURES, {"mean": mean.tolist(), "scales": scales.tolist()})
     if settings.retrieval.enabled:
         corpus.store(settings.retrieval.store).save(folder)
 
@@ -90,11 +104,6 @@ def require_same_t5(settings: Preparation, earlier: Assets) -> None:
             )
 
 
-def _sentences(corpus: "TrainingCorpus") -> Iterator[str]:
-    for video, events in corpus.examples():
-        yield from (as_sentence(event.sentence) for event in (*events, *video.speech))
-
-
 def _scratch_config(size: Transformer) -> dict[str, Any]:
     return {
         "d_model": size.width,
@@ -109,10 +118,10 @@ def _read_t5(name: str) -> tuple[Tokenizer, dict[str, Any]]:
     from transformers import AutoConfig, AutoTokenizer
 
     try:
-        config = AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type != "t5":
             raise ValueError(f"it is a {config.model_type} model, not a T5")
-        tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # Network, hub and file errors share no base class.
         raise InputError(f"cannot load prepare.text.t5={name}: {error}") from None
     # From a folder with no tokenizer files, transformers makes one of special tokens alone.

@@ -184,7 +184,7 @@ class Grounder(nn.Module):
         )
 
     def _pointer(self, states_BCW: Tensor) -> Tensor:
-        """A bin scores by its edge, by its distance, and by the cells that lie on the way to it."""
+        """A bin's score depends on the cells beside it, its distance, and the cells on the way."""
         padded = F.pad(states_BCW, (0, 0, 1, 1))
         sides_BNW = torch.cat([padded[:, :-1], padded[:, 1:]], dim=2)
         edges_B2N = self.edges(sides_BNW).float().mT

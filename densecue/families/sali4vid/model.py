@@ -14,7 +14,16 @@ from torch.nn import functional
 
 from densecue.decoding.candidates import SampledCandidates
 from densecue.errors import InputError
-from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
+from densecue.families.network import (
+    Batch,
+    Compiler,
+    LossTerm,
+    Network,
+    bucket,
+    length_mask,
+    on_host,
+    padded_to,
+)
 from densecue.families.sali4vid import t5_passes
 from densecue.families.sali4vid.assets import Assets
 from densecue.families.sali4vid.checkpoint_import import read_vid2seq
@@ -146,7 +155,7 @@ class Sali4Vid(Network):
         frames = frames_BTF.shape[1]
         return attention_diagnostics(
             self.temporal.last_attention(frames_BTF, visible_BT),
-            _mask(batch["frame_count"], frames),
+            length_mask(batch["frame_count"], frames),
             padded_to(batch["in_event"], frames),
         )
 
@@ -182,6 +191,12 @@ class Sali4Vid(Network):
                 f"init_from={path}: set {' '.join(needed)}, as Vid2Seq's models were trained so"
             )
         weights = read_vid2seq(path, tied_output=self.t5.lm_head.weight is self.t5.shared.weight)
+        own, end = self.weights(), self._vocabulary.first_time
+        first = end - self._vocabulary.gained
+        for name in weights.keys() & own.keys() & {"t5.shared.weight", "t5.lm_head.weight"}:
+            # The checkpoint has no rows for the gained tokens. Any other misfit is refused by name.
+            if (table := weights[name]).shape[1:] == own[name].shape[1:]:
+                weights[name] = torch.cat([table[:first], own[name][first:end], table[first:]])
         self.load_weights(weights, str(path), may_lack=(*_NOT_IN_VID2SEQ, _VOCABULARY))
 
     def _sequence_pairs(self, host: Batch) -> dict[str, list[SequencePair]]:
@@ -209,7 +224,7 @@ class Sali4Vid(Network):
         """The frames, and which of them may be attended to."""
         frames_BTF = batch["frames"]
         if self._settings.mask_padding:
-            return frames_BTF, _mask(batch["frame_count"], frames_BTF.shape[1])
+            return frames_BTF, length_mask(batch["frame_count"], frames_BTF.shape[1])
         # Padding that is attended to must not depend on the longest video of the batch.
         frames_BTF = padded_to(frames_BTF, self._prepare.frames)
         return frames_BTF, frames_BTF.new_ones(frames_BTF.shape[:2], dtype=torch.bool)
@@ -230,7 +245,9 @@ class Sali4Vid(Network):
         seen = Memory(self.video_to_text(encoded), visible_BT)
         if self.retrieval_to_text is not None:
             retrieved = self.retrieval_to_text(batch["retrieved"])
-            seen = seen.joined(Memory(retrieved, _mask(batch["segment_count"], retrieved.shape[1])))
+            seen = seen.joined(
+                Memory(retrieved, length_mask(batch["segment_count"], retrieved.shape[1]))
+            )
         if self.saliency is not None and saliency_BT is not None:
             seen = seen.joined(Memory(self.saliency.to_text(saliency_BT[..., None]), visible_BT))
         return seen, saliency_BT
@@ -243,7 +260,7 @@ class Sali4Vid(Network):
         if saliency_BT is None:
             return seen, None
         frames = saliency_BT.shape[1]
-        masks = _mask(batch["frame_count"], frames), padded_to(batch["in_event"], frames)
+        masks = length_mask(batch["frame_count"], frames), padded_to(batch["in_event"], frames)
         return seen, saliency_losses(saliency_BT, *masks).sum()
 
     def _guide(
@@ -305,10 +322,6 @@ class Sali4Vid(Network):
         # Smoothing stays with T5's own logits: the pointer rules some times out altogether.
         uniform = -(logits.log_softmax(dim=1).mean(dim=1) * (labels != IGNORED)).sum()
         return (1 - smoothing) * grounded + smoothing * uniform
-
-
-def _mask(lengths_B: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=lengths_B.device) < lengths_B[:, None]
 
 
 def _unpadded(host: Batch, name: str) -> list[list[int]]:

@@ -45,6 +45,13 @@ class Sali4VidPreparer(Preparer):
     def caption_store(self) -> CaptionStore | None:
         return self._assets.store if self._settings.retrieval.enabled else None
 
+    def speech_read(self, video: Video) -> float:
+        return min(1.0, self._settings.max_speech_tokens / (len(self._spoken(video)) + 1))
+
+    def _spoken(self, video: Video) -> list[int]:
+        vocabulary = self._assets.vocabulary
+        return events_to_tokens(video.speech, video.duration, vocabulary, are_speech=True)
+
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
         return expand(self._assets, self.stored_inputs(video))
 
@@ -53,8 +60,8 @@ class Sali4VidPreparer(Preparer):
         sampled = video_frames(video.features, settings)
         frames = sampled
         if settings.centre_features:
-            frames = unit_length(sampled - self._assets.mean_frame)
-        speech = self._tokens(video.speech, video, settings.max_speech_tokens, "transcripts")
+            frames = unit_length((sampled - self._assets.mean_frame) / self._assets.scales)
+        speech = self._cut(self._spoken(video), settings.max_speech_tokens, "transcripts")
         example: dict[str, np.ndarray] = {
             "duration": np.array(video.duration, np.float64),
             "frames": frames,
@@ -73,15 +80,17 @@ class Sali4VidPreparer(Preparer):
 
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
         settings, bins = self._settings, self._settings.text.time_bins
-        target = self._tokens(events, video, settings.max_target_tokens, "targets")
+        tokens = events_to_tokens(events, video.duration, self._assets.vocabulary)
+        target = self._cut(tokens, settings.max_target_tokens, "targets")
         spans = [(event.start / video.duration, event.end / video.duration) for event in events]
         # The parser drops such an event, so the model cannot be right about it.
         self.tally["events that start and end in one time bin"] += sum(
             seconds_to_bin(start, 1, bins) == seconds_to_bin(end, 1, bins) for start, end in spans
         )
-        if len(target) == settings.max_target_tokens:
-            begun = int((target >= self._assets.vocabulary.first_time).sum()) // 2
-            self.tally["events cut from the targets"] += len(events) - begun
+        # The first lost token's event is cut, and so is each later one, which has two time tokens.
+        if lost := tokens[settings.max_target_tokens - 1 :]:
+            times = sum(token >= self._assets.vocabulary.first_time for token in lost[1:])
+            self.tally["events cut from the targets"] += times // 2 + 1
         frames = min(len(video.features), settings.frames)
         example = {
             "target": target,
@@ -93,8 +102,7 @@ class Sali4VidPreparer(Preparer):
             example["saliency"] = saliency_weights(spans, frames, settings.saliency, rng)
         return example
 
-    def _tokens(self, events: Sequence[Event], video: Video, limit: int, kind: str) -> np.ndarray:
-        tokens = events_to_tokens(events, video.duration, self._assets.vocabulary)
+    def _cut(self, tokens: list[int], limit: int, kind: str) -> np.ndarray:
         if len(tokens) >= limit:
             self.tally[f"{kind} cut to {limit} tokens"] += 1
         return np.array([*tokens[: limit - 1], EOS], np.int64)

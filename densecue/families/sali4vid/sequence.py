@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
 
-from densecue.families.sali4vid.vocabulary import EOS, Vocabulary
+from densecue.families.sali4vid.vocabulary import EOS, Vocabulary, as_sentence
 from densecue.schema import Event
 
 # Without it, rounding can drop a time that lies exactly on a bin into the bin below.
@@ -20,17 +20,14 @@ def bin_to_seconds(time_bin: int, duration: float, bins: int) -> float:
     return time_bin / (bins - 1) * duration
 
 
-def as_sentence(text: str) -> str:
-    """Capitalised and ending in a full stop, as Vid2Seq writes captions and speech."""
-    text = " ".join(text.split()).capitalize()
-    return text if not text or text.endswith(".") else f"{text}."
-
-
-def events_to_tokens(events: Iterable[Event], duration: float, vocabulary: Vocabulary) -> list[int]:
+def events_to_tokens(
+    events: Iterable[Event], duration: float, vocabulary: Vocabulary, are_speech: bool = False
+) -> list[int]:
     """The events that have words, in order of time, without the EOS."""
+    spell = str.strip if vocabulary.spelling == "written" and not are_speech else as_sentence
     tokens = []
     for event in sorted(events, key=lambda event: event.start):
-        if words := vocabulary.encode(as_sentence(event.sentence)):
+        if words := vocabulary.encode(spell(event.sentence)):
             bins = (
                 seconds_to_bin(t, duration, vocabulary.time_bins) for t in (event.start, event.end)
             )

@@ -6,15 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from densecue.config.recipe import Recipe
-from densecue.config.settings import (
-    Count,
-    NonNegative,
-    Positive,
-    Probability,
-    Seed,
-    Settings,
-    added,
-)
+from densecue.config.settings import Count, NonNegative, Positive, Probability, Seed, Settings
 from densecue.retrieval.settings import StoreSettings
 
 
@@ -83,7 +75,7 @@ class Retrieval(Settings):
 
 class Preparation(Settings):
     frames: Count = 100
-    pooling: Literal["sample", "mean"] = added("sample")
+    pooling: Literal["sample", "mean"] = "sample"
     """How a video with more frames is brought to `frames`."""
     centre_features: bool = False
     """Take the mean training frame from each frame, and bring the rest to unit length."""
@@ -121,20 +113,20 @@ class Model(Settings):
     mask_padding: bool = True
     dropout: Probability = 0.1
     position_deviation: Positive = 0.02
-    """Of the frame positions' first values."""
+    """Of the frame positions' initialisation."""
     video_gain: Positive = 1.0
-    """The first value of the gain in the temporal encoder's last LayerNorm."""
+    """The initial gain of the temporal encoder's last LayerNorm."""
     time_smoothing: NonNegative = 0.0
     """The distance, as a share of the video, over which new time tokens start out alike."""
     freeze_speech_encoder: bool = False
     retrieval_lr: Positive = 1e-4
     """The peak rate of the retrieval vectors' linear map, which is new in stage 2."""
     decoding: Decoding = Decoding()
-    video_scale: NonNegative = added(1.0)
+    video_scale: NonNegative = 1.0
     """PMD's λ, by which the encoded frames are multiplied in training."""
-    learned_saliency: bool = added(False)
+    learned_saliency: bool = False
     """STaRC's."""
-    grounding: Grounding = added(Grounding())
+    grounding: Grounding = Grounding()
 
 
 class Loss(Settings):
@@ -142,7 +134,7 @@ class Loss(Settings):
     denoising_weight: NonNegative = 1.0
     noise_density: Annotated[float, Field(gt=0, lt=1)] = 0.25
     mean_noise_span: Annotated[float, Field(ge=1)] = 5.0
-    saliency_weight: NonNegative = added(3.0)
+    saliency_weight: NonNegative = 3.0
     """Of `model.learned_saliency`."""
 
 

@@ -11,13 +11,15 @@ if TYPE_CHECKING:
 
 # T5's tokens for an English word, with room for the punctuation and the time tokens.
 _TOKENS_IN_A_WORD = 1.5
+# T5 spells other languages and signs in short tokens. Room that is not used costs nothing.
+_BYTES_IN_A_TOKEN = 1.5
 
 
 def size_from(profile: Profile, sizes: Sizes) -> None:
     frames = sizes.set("prepare.frames", frames_for_events(profile))
     sizes.set("prepare.text.time_bins", frames + 1)
-    words, events = profile.caption_words_per_video.p99, profile.events_per_video.p99
-    tokens = within(_TOKENS_IN_A_WORD * words + 3 * events, 32, 1024, 16)
+    size, events = profile.caption_bytes_per_video.p99, profile.events_per_video.p99
+    tokens = within(size / _BYTES_IN_A_TOKEN + 3 * events, 32, 1024, 16)
     sizes.set("model.decoding.max_tokens", sizes.set("prepare.max_target_tokens", tokens))
     spoken = _TOKENS_IN_A_WORD * profile.speech_words_per_video.p90
     sizes.set(

@@ -8,20 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from densecue.families.dropout import Dropout
+from densecue.families.network import xavier_linear
 from densecue.families.sali4vid.attention import as_bias, attend
 from densecue.families.sali4vid.settings import Model, Transformer
 
 
 def width_adapter(inputs: int, outputs: int) -> nn.Module:
     """A linear map, only where the widths differ."""
-    return nn.Identity() if inputs == outputs else _xavier_linear(inputs, outputs)
-
-
-def _xavier_linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.xavier_uniform_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
+    return nn.Identity() if inputs == outputs else xavier_linear(inputs, outputs)
 
 
 class Block(nn.Module):
@@ -29,11 +23,11 @@ class Block(nn.Module):
         super().__init__()
         self._heads = size.heads
         self.attention_norm = nn.LayerNorm(size.width)
-        self.qkv = _xavier_linear(size.width, 3 * size.width)
-        self.attention_out = _xavier_linear(size.width, size.width)
+        self.qkv = xavier_linear(size.width, 3 * size.width)
+        self.attention_out = xavier_linear(size.width, size.width)
         self.mlp_norm = nn.LayerNorm(size.width)
-        self.mlp_in = _xavier_linear(size.width, size.mlp_width)
-        self.mlp_out = _xavier_linear(size.mlp_width, size.width)
+        self.mlp_in = xavier_linear(size.width, size.mlp_width)
+        self.mlp_out = xavier_linear(size.mlp_width, size.width)
         self.dropout = Dropout(dropout)
 
     def forward(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:

@@ -21,15 +21,19 @@ def build_t5(settings: Model, assets: Assets, weights: str | None) -> T5ForCondi
         values["vocab_size"] = vocabulary.first_time
     config = T5Config(**values)
     t5 = T5ForConditionalGeneration(config) if weights is None else _pretrained(weights, config)
-    rows = slice(None) if weights is None else vocabulary.kept
+    gained = 0 if weights is None else vocabulary.gained
+    rows = slice(None) if weights is None else vocabulary.kept[: vocabulary.first_time - gained]
 
-    def with_time_tokens(table: Tensor) -> nn.Parameter:
+    def with_new_tokens(table: Tensor) -> nn.Parameter:
         times = _new_time_embeddings(vocabulary.time_bins, config.d_model, settings.time_smoothing)
-        return nn.Parameter(torch.cat([table.detach()[rows], times]))
+        table = table.detach()
+        # Gained tokens start out apart from each other, and spread as T5's own are.
+        new = table.mean(dim=0) + table.std(dim=0) * torch.randn(gained, config.d_model)
+        return nn.Parameter(torch.cat([table[rows], new, times]))
 
-    embeddings = with_time_tokens(t5.shared.weight)
+    embeddings = with_new_tokens(t5.shared.weight)
     # T5 1.1 and Flan-T5 have an output layer of their own, and do not scale its input.
-    output = embeddings if config.scale_decoder_outputs else with_time_tokens(t5.lm_head.weight)
+    output = embeddings if config.scale_decoder_outputs else with_new_tokens(t5.lm_head.weight)
     for table in (t5.shared, t5.encoder.embed_tokens, t5.decoder.embed_tokens):
         table.weight, table.num_embeddings = embeddings, len(vocabulary)
     t5.lm_head.weight, t5.lm_head.out_features = output, len(vocabulary)

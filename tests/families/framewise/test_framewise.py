@@ -40,7 +40,7 @@ def test_the_votes_of_an_untrained_model_add_up_to_the_usual_count(shared_output
             assert (np.diff(video.spans) > 0).all()
 
 
-def test_with_every_caption_a_rival_the_loss_is_the_plain_cross_entropy(shared_output):
+def test_with_every_caption_a_negative_sample_the_loss_is_the_plain_cross_entropy(shared_output):
     assets = Assets(Examples(make_job("framewise-demo", shared_output, SMALL_DEMO).examples).assets)
     bank, scores = CaptionBank(assets), torch.randn(3, len(assets.words))
     ids = torch.tensor([0, 4, len(assets.captions) - 1])
@@ -48,7 +48,7 @@ def test_with_every_caption_a_rival_the_loss_is_the_plain_cross_entropy(shared_o
     true = {"caption_ids": ids, "caption_words": words, "caption_weights": weights}
     expected = F.cross_entropy(bank(scores) + bank.log_counts, ids, reduction="none")
     torch.testing.assert_close(bank.losses(scores, true, bank.draw(10_000)), expected)
-    # Over the steps every caption is a rival, and the odds against the true one are right.
+    # Over the steps every caption is drawn, and the odds against the true one are right.
     torch.manual_seed(0)
     odds = torch.stack([bank.losses(scores, true, bank.draw(10)).expm1() for _ in range(400)])
     torch.testing.assert_close(odds.mean(dim=0), expected.expm1(), rtol=0.15, atol=0)
@@ -84,13 +84,16 @@ def test_it_learns_from_speech_alone_at_any_length_and_with_overlaps(tmp_path):
     (tmp_path / "spoken.yaml").write_text(json.dumps(card))
     settings = {
         "dataset": str(tmp_path / "spoken.yaml"),
-        "train.epochs": 12,
-        "train.stop_after": 12,
+        # Sharp targets, and twice the steps that it needs, put each boundary on its nearest frame.
+        "loss.boundary_blur": 0,
+        "train": {"epochs": 24, "stop_after": 24},
+        "validation.every": 24,
     }
     _, bundle = train(make_job("framewise-demo", tmp_path, settings))
     lines = [Event(20, 30, "now some okra"), Event(70, 80, "then the leek")]
     first, second = load(bundle).caption(None, 100, speech=lines)
     assert (first.sentence, second.sentence) == ("chop the okra", "fry the leek")
+    print("ERR", first, second)
     assert [first.start, first.end, second.start, second.end] == pytest.approx(
         [10, 50, 40, 90], abs=6
     )

@@ -9,12 +9,14 @@ from densecue import load
 from densecue.data.shards import Shards
 from densecue.families import load_recipe
 from densecue.families.mccl import loss, search
+from densecue.families.mccl.descriptor import Descriptor, Subjects
 from densecue.families.mccl.diversity import contrast_loss, overlap_losses
 from densecue.families.mccl.frame_proposals import FrameProposals, best_frames
 from densecue.families.mccl.generator import Proposals
 from densecue.families.mccl.matching import event_probability, focal_terms
-from densecue.families.mccl.settings import Search
-from densecue.families.mccl.words import END
+from densecue.families.mccl.sampling import Levels
+from densecue.families.mccl.settings import Model, Search
+from densecue.families.mccl.words import END, UNKNOWN
 from densecue.families.network import collate
 from densecue.inference import evaluation
 from tests.config.test_recipes import names
@@ -98,8 +100,8 @@ def test_two_stage_queries_spread_over_the_events():
 @pytest.mark.parametrize(("size", "barred"), [(0, []), (1, [2, 3, 4]), (2, [3]), (3, [])])
 def test_the_bar_on_repeats(size, barred):
     scores = torch.zeros(1, 6)
-    search.bar_repeats(scores, torch.tensor([[2, 3, 4, 2]]), size)
-    assert scores[0].isinf().nonzero()[:, 0].tolist() == barred
+    search.bar_words(scores, torch.tensor([[2, 3, 4, 2]]), size)
+    assert scores[0].isinf().nonzero()[:, 0].tolist() == [UNKNOWN, *barred]
 
 
 @pytest.fixture(scope="module")
@@ -114,16 +116,29 @@ def test_one_beam_and_the_first_sample_are_the_greedy_caption(trained_mccl, reco
         memory, outputs = network._generate(network.enriched_frames(batch)[0], batch)
         subjects = network._subjects(outputs[-1])
         given = network.descriptor.read(memory, network.generator.pyramid.levels), subjects, 8
-        words, totals = network.descriptor.greedy(*given)
+        words, totals = search.sample(network.descriptor, *given, Search())
         torch.testing.assert_close(
-            search.beam_search(network.descriptor, *given, Search()), (words, totals)
+            search.beam_search(network.descriptor, *given, Search()), (words[:, 0], totals[:, 0])
         )
-        drawn = search.sample(network.descriptor, *given, Search(), 4)
-        _, wider = search.beam_search(network.descriptor, *given, Search(beams=4))
-    assert [row[row != END].tolist() for row in drawn[:, 0]] == [
-        r[r != END].tolist() for r in words
-    ]
-    assert wider.sum() >= totals.sum() - 1e-4
+        drawn, _ = search.sample(network.descriptor, *given, Search(), 4)
+    assert torch.equal(drawn[:, :1], words)
+
+
+def test_a_wider_beam_finds_the_likelier_caption_that_starts_with_a_less_likely_word():
+    # After END, word 2 is likelier than 3. But 3 is surely followed by 4, and 2 by anything.
+    chances = torch.full((5, 5), 1e-6)
+    chances[END, 2:4], chances[2] = (
+        torch.tensor([0.6, 0.4]),
+        torch.tensor([0.3, 0, 0.2, 0.25, 0.25]),
+    )
+    chances[3, 4] = chances[4, END] = 1
+    descriptor = Descriptor(5, Model(width=64, levels=1, descriptor_width=4))
+    descriptor.advance = lambda _, __, word, state, cell: (chances[word].log(), state, cell)
+    subjects = Subjects(torch.tensor([0]), torch.zeros(1, 64), torch.zeros(1), torch.ones(1, 1, 1))
+    given = descriptor, descriptor.read(torch.zeros(1, 2, 64), Levels([2], 4)), subjects, 3
+    for beams, expected, chance in [(1, [2, END, END], 0.6), (3, [3, 4, END], 0.4)]:
+        words, total = search.beam_search(*given, Search(beams=beams))
+        assert (words.tolist(), total.exp().item()) == ([expected], pytest.approx(chance))
 
 
 def test_a_model_that_stammers_can_be_barred_from_repeating_a_word(trained_mccl, records):
@@ -131,7 +146,7 @@ def test_a_model_that_stammers_can_be_barred_from_repeating_a_word(trained_mccl,
         model = load(trained_mccl[1], settings=settings)
         model.network.descriptor.output.bias.data[2] += 100
         found = evaluation.predict(model, records)
-        captions = [e.sentence.lower()[:-1].split() for events in found.values() for e in events]
+        captions = [e.sentence.split() for events in found.values() for e in events]
         return sum(len(words) - len(set(words)) for words in captions)
 
     assert repeats({}) > 0

@@ -14,7 +14,8 @@ from densecue.families.mccl.pyramid import Pyramid, sine_code
 from densecue.families.mccl.settings import Loss, Model
 from densecue.families.mccl.spans import giou_of_centre_length
 from densecue.families.mccl.transformer import head_directions
-from densecue.families.mccl.words import Vocabulary, choose_concepts, split_words
+from densecue.families.mccl.words import Vocabulary, choose_concepts, choose_vocabulary
+from densecue.words import split_words
 from tests.families.mccl.layers import layer_losses
 
 LN2, LN3 = math.log(2), math.log(3)
@@ -174,10 +175,14 @@ def test_words_and_concepts():
     words = split_words(
         "She isn’t Opening the red-hot doors, which are 1/2 open; he's quickly done."
     )
-    assert words[:5] == ["she", "isn't", "opening", "the", "red-hot"]
-    assert "1/2" in words
-    assert choose_concepts(words, 9) == ["opening", "red-hot", "doors", "open", "done"]
-    assert choose_concepts(words, 2) == ["opening", "red-hot"]
-    vocabulary = Vocabulary(["open", "door"])
-    assert vocabulary.encode(["open", "that", "door"]) == [2, 1, 3]
-    assert vocabulary.sentence([2, 3, 0, 0]) == "Open door."
+    assert choose_concepts(words, 9) == ["opening", "red", "hot", "doors", "open", "done"]
+    assert choose_concepts(words, 2) == ["opening", "red"]
+    vocabulary = Vocabulary([" open", " door"])
+    assert vocabulary.encode("open that door") == [2, 1, 3]
+    assert vocabulary.sentence([2, 3, 0, 0]) == "open door"
+
+
+def test_a_rare_form_of_a_word_counts_towards_its_commonest():
+    vocabulary = Vocabulary(choose_vocabulary(["Cut it", "cut that", "cut it"], min_count=3))
+    assert vocabulary.words[2:] == [" cut"]
+    assert vocabulary.encode("Cut that") == [2, 1]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.plain_mccl import plain_copy
-from densecue.families.mccl import descriptor, teacher_forcing
+from densecue.families.mccl import descriptor, search
 from densecue.families.mccl.decoding import chosen_queries, describe_contenders, ranking_scores
 from densecue.families.mccl.words import END
 from densecue.training.loop import build_network
@@ -15,7 +15,7 @@ ROWS = range(6)
 
 @pytest.fixture
 def job_and_network(shared_output):
-    """With weights moved from their first values, many of which are 0."""
+    """With weights moved from their initial values, many of which are 0."""
     job = make_job("mccl-demo", shared_output, {**SMALL_DEMO, "model.queries": 40})
     network = build_network(job).eval()
     for parameter in network.parameters():
@@ -27,7 +27,7 @@ def test_losses_and_gradients(job_and_network, monkeypatch):
     job, network = job_and_network
     plain, found = plain_copy(network), network(batch_of(job, ROWS))
     # Or the test could compare the fast path with itself.
-    monkeypatch.delattr(teacher_forcing, "caption_losses")
+    monkeypatch.delattr(descriptor.Descriptor, "caption_losses")
     expected = [plain(batch_of(job, [row])) for row in ROWS]
     for name, term in found.items():
         torch.testing.assert_close(
@@ -41,8 +41,7 @@ def test_losses_and_gradients(job_and_network, monkeypatch):
 @pytest.mark.parametrize("may_end", [False, True])
 @torch.inference_mode()
 def test_predictions(job_and_network, may_end, monkeypatch):
-    monkeypatch.setattr(descriptor, "_CPU_EVENTS", 50)
-    monkeypatch.setattr(descriptor, "_CPU_SAMPLED_EVENTS", 7)
+    monkeypatch.setattr(search, "_CPU_CAPTIONS", 50)
     job, network = job_and_network
     localiser, output = network.generator.localisers[-1], network.descriptor.output
     # Where the words are likely, every second query is ruled out by its confidence.
@@ -51,7 +50,7 @@ def test_predictions(job_and_network, may_end, monkeypatch):
     output.weight *= 20
     output.bias[END], localiser.counter.bias[4] = (15 if may_end else -100), 100
     plain, described = plain_copy(network), []
-    plain.descriptor.greedy = None
+    plain.descriptor.advance = None
     network.descriptor.query_gates.register_forward_hook(lambda _, x, y: described.append(len(y)))
     found = network.predict(batch_of(job, ROWS))
     if may_end:

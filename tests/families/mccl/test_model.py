@@ -139,13 +139,13 @@ def test_assets_targets_and_counts_of_a_tiny_data_set(tmp_path):
     job = make_job("mccl-demo", tmp_path / "out", settings)
     examples = Examples(job.examples)
     assets = Assets(examples.assets)
-    assert assets.vocabulary.encode(["the", "cut", "onion", "zebra"]) == [2, 3, 4, 1]
+    assert assets.vocabulary.encode("the Cut onion zebra") == [2, 4, 3, 1]
     assert assets.concepts == ["cut", "onion", "big", "bread"]
     assert assets.concept_priors == pytest.approx([2.5 / 3, 0.5, 0.5, 0.5])
     assert not any("zebra" in caption for caption in assets.store.captions)
 
     first, second, held_out = examples.read(range(3))
-    assert first["words"].tolist() == [[3, 2, 4, 0, 0], [2, 4, 1, 1, 0]]
+    assert first["words"].tolist() == [[4, 2, 3, 1, 0], [2, 3, 1, 1, 0]]
     assert first["concepts"].tolist() == [True, True, True, False]
     assert second["spans"].tolist() == [[0.375, 0.25]]
     assert second["caption_embeddings"].tolist() == [[0, 1, 0, 0]]
@@ -156,7 +156,7 @@ def test_assets_targets_and_counts_of_a_tiny_data_set(tmp_path):
         "captions cut to prepare.max_words (training)": 1,
         "events unmatched for lack of model.queries (training)": 1,
         "videos whose event count is capped at model.max_events (training)": 1,
-        "words too rare for the vocabulary (training)": 3,
+        "words too rare for the vocabulary (training)": 4,
     }
 
 

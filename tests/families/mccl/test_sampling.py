@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from densecue.families.mccl.descriptor import Descriptor, Subjects
+from densecue.families.mccl import search
+from densecue.families.mccl.descriptor import Descriptor, Subjects, pack_words
 from densecue.families.mccl.sampling import Levels
-from densecue.families.mccl.settings import Model
-from densecue.families.mccl.teacher_forcing import caption_losses, pack_words
+from densecue.families.mccl.settings import Model, Search
 from densecue.families.mccl.transformer import DeformableAttention
 
 SIZES, HEADS, POINTS, WIDTH = [7, 4, 1], 2, 3, 64
@@ -77,9 +77,9 @@ def test_deformable_attention(reference_size):
         return attention.output(torch.cat(heads))
 
     slow = torch.stack([torch.stack([slowly(v, q) for q in range(3)]) for v in range(2)])
-    fast = attention(queries, reference, memory, Levels(SIZES))
+    fast = attention(queries, reference, memory, Levels(SIZES, POINTS))
     with torch.no_grad():
-        gathered = attention(queries, reference, memory, Levels(SIZES))
+        gathered = attention(queries, reference, memory, Levels(SIZES, POINTS))
     torch.testing.assert_close(gathered, slow, atol=1e-4, rtol=1e-4)
     inputs = [queries, memory, reference, *attention.parameters()]
     assert_same_values_and_gradients(fast, slow, inputs)
@@ -113,11 +113,11 @@ def slow_descriptor(descriptor, memory, query, reference):
 @pytest.mark.parametrize("keep_padding", [False, True])
 @pytest.mark.parametrize("reference_size", [1, 2])
 def test_descriptor(reference_size, keep_padding):
-    descriptor, levels = randomised(Descriptor(6, SETTINGS)), Levels(SIZES)
+    descriptor, levels = randomised(Descriptor(6, SETTINGS)), Levels(SIZES, POINTS)
     memory = torch.randn(2, sum(SIZES), WIDTH, requires_grad=True)
     video, queries = torch.tensor([1, 0, 1]), torch.randn(3, WIDTH, requires_grad=True)
     reference = torch.rand(3, reference_size)
-    subjects = Subjects(video, queries, reference[:, 0], levels.step(reference, POINTS))
+    subjects = Subjects(video, queries, reference[:, 0], levels.step(reference))
     captions = [[4, 0], [2, 1, 5, 0], [3, 3, 0]]
 
     def speaker(event):
@@ -131,12 +131,12 @@ def test_descriptor(reference_size, keep_padding):
     words = np.array([caption + [0] * (5 - len(caption)) for caption in captions])
     source = descriptor.read(memory, levels)
     packed = pack_words(words, np.array([2, 4, 3]), keep_padding, memory.device)
-    fast = caption_losses(descriptor, source, subjects, packed)
+    fast = descriptor.caption_losses(source, subjects, packed)
     inputs = [memory, queries, *descriptor.parameters()]
     assert_same_values_and_gradients(fast, torch.stack(slow), inputs)
 
     with torch.inference_mode():
-        found, totals = descriptor.greedy(source, subjects, max_words=5)
+        found, totals = search.sample(descriptor, source, subjects, 5, Search())
         for event in range(3):
             step, said, total = speaker(event), [], 0.0
             while len(said) < 5:
@@ -145,5 +145,5 @@ def test_descriptor(reference_size, keep_padding):
                 if word == 0:
                     break
                 said, total = [*said, word], total + scores[word].item()
-            assert [word for word in found[event].tolist() if word] == said
+            assert [word for word in found[event, 0].tolist() if word] == said
             assert totals[event].item() == pytest.approx(total, abs=1e-4)

@@ -75,6 +75,7 @@ def test_cut_sequences_end_in_eos_and_are_counted(output, limit, cut):
         assert (len(tokens), tokens[-1]) == (limit, EOS)
     assert preparer.tally[f"transcripts cut to {limit} tokens"] == cut
     assert preparer.tally[f"targets cut to {limit} tokens"] == cut
+    assert preparer.tally["events cut from the targets"] == cut
     assert Examples(job.examples).counts[f"targets cut to {limit} tokens (training)"] == 16
 
 

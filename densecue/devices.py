@@ -1,14 +1,12 @@
-"""The precision in which a network computes. Its weights stay in fp32."""
+"""The precision in which a network computes on a device. Its weights stay in fp32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import get_args
 
 import torch
 from torch import nn
 
-from densecue.config.recipe import PredictionPrecision
 from densecue.errors import InputError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -30,7 +28,7 @@ def training_dtype(precision: str, device: torch.device, network: nn.Module) -> 
 
 def prediction_dtype(precision: str, device: torch.device) -> torch.dtype:
     """`auto` keeps a CPU to fp32, so that every processor gives the same events."""
-    if precision not in (known := get_args(PredictionPrecision)):
+    if precision not in (known := ("auto", "fp32", "bf16")):
         raise InputError(f"the precision {precision!r} is none of {', '.join(known)}")
     if precision != "auto":
         return _DTYPES[precision]
