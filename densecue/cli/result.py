@@ -7,8 +7,6 @@ from typing import Any
 
 from densecue.progress import printable
 
-_RULE_BELOW_HEADER = "    \n    \n -  \n" + "    \n" * 5
-
 
 @dataclass(frozen=True)
 class Result:
@@ -20,15 +18,15 @@ class Result:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Cells are plain text, and are never cut or wrapped."""
-    from rich.box import Box
     from rich.console import Console
+    from rich.rule import Rule
     from rich.table import Table
     from rich.text import Text
 
     titles, *cells = ([Text(printable(cell)) for cell in row] for row in (header, *rows))
-    drawn = Table(box=Box(_RULE_BELOW_HEADER), show_edge=False, padding=(0, 1, 0, 0))
-    for title in titles:
-        drawn.add_column(title)
+    drawn = Table(box=None, show_header=False, pad_edge=False)
+    drawn.add_row(*titles)
+    drawn.add_row(*(Rule(characters="-") for _ in titles))
     for row in cells:
         drawn.add_row(*row)
     lines = Console(width=sys.maxsize).render_lines(drawn, pad=False)

@@ -37,7 +37,7 @@ class _Line(NamedTuple):
 
 def _lines(text: str) -> list[tuple[int, str]]:
     # Audacity writes a label's range of frequencies on a line that starts with a backslash.
-    lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
+    lines = enumerate(map(str.strip, text.replace("\xa0", " ").split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith(("\\", "#"))]
 
 

@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 from densecue.config.file_format import FileFormat
 from densecue.errors import InputError
-from densecue.formats import doubts
 from densecue.formats.advice import NAME_UNIT
 from densecue.formats.cells import MISSING, Cell, Number, cell_at, cell_id, cell_seconds, cell_text
 from densecue.formats.columns import FRAME, REQUIRED, SYNONYMS, TIMES, find_columns
+from densecue.formats.doubts import (
+    check_caption_column,
+    check_length_column,
+    check_video_column,
+    check_whole_minutes,
+)
 from densecue.formats.header import Rows, Table, is_header, missing_columns, with_first_row
 from densecue.formats.layouts import require_subset
 from densecue.formats.problems import Problems, shown
@@ -116,11 +121,11 @@ class _TableReader:
         videos, events = [row.video for row in rows], [row.event for row in rows]
         try:
             if "video" in columns:
-                doubts.check_video_column(columns["video"], videos, events)
-                doubts.check_length_column(columns["end"], videos, events)
+                check_video_column(columns["video"], videos, events)
+                check_length_column(columns["end"], videos, events)
             if not self._format.time_unit and len(rows) == len(written):
-                doubts.check_whole_minutes(times)
-            doubts.check_caption_column(table.header, columns, videos, sources)
+                check_whole_minutes(times)
+            check_caption_column(table.header, columns, videos, sources)
         except InputError as error:
             raise InputError(f"{self._subject}{error}") from None
         return rows

@@ -20,6 +20,7 @@ UNITS = {
 }
 
 _LONGEST = 64
+_AS_ASCII = str.maketrans("−’０１２３４５６７８９．，：", "-'0123456789.,:")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 _TIMECODE = re.compile(r"\d+:\d+:\d+[:;]\d+")
 _NUMBER = re.compile(r"([+-]?)([\d.,' ]*[\d.])(e[+-]?\d{1,3})? ?([a-z]*)")
@@ -83,7 +84,7 @@ def to_seconds(
 
 
 def _tidy(text: str) -> str:
-    tidy = " ".join(text.lower().replace("−", "-").replace("’", "'").split())
+    tidy = " ".join(text.lower().translate(_AS_ASCII).split())
     return tidy if len(tidy) <= _LONGEST else ""
 
 

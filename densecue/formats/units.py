@@ -58,7 +58,7 @@ class Frames(NamedTuple):
     """What a file says of one video's frames."""
 
     rate: float
-    count: float | None = None
+    total: float | None = None
 
 
 def frames_resolved(
@@ -89,5 +89,5 @@ def _from_frames(annotation: Annotation, frames: Frames) -> Annotation:
     events = tuple(
         Event(_scaled(e.start, unit), _scaled(e.end, unit), e.sentence) for e in annotation.events
     )
-    counted = _scaled(frames.count, unit) if frames.count else None
+    counted = _scaled(frames.total, unit) if frames.total else None
     return Annotation(annotation.duration or counted, events)

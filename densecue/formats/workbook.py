@@ -44,24 +44,24 @@ def _table(sheets: tuple[Any, Any], named: Columns) -> Table:
     for sheet in sheets:
         # Some programs state a wrong size, to which the rows would be cut.
         sheet.reset_dimensions()
-    header = find_header(_rows(sheets, _COLUMNS_READ), named)
+    header = find_header(_sheet_rows(sheets, _COLUMNS_READ), named)
     if not is_header(header, named):
         return Table(header, iter(()), title)
     filled = (index for index, cell in enumerate(header, 1) if cell)
     header = header[: max(*filled, *(place for _, place in named if isinstance(place, int)), 1)]
-    from_header = dropwhile(lambda row: row[1] != header, _rows(sheets, len(header)))
+    from_header = dropwhile(lambda row: row[1] != header, _sheet_rows(sheets, len(header)))
     # Read now, while the archive's errors are still caught.
     (number, _), *rows = (row for row in from_header if any(row[1]))
     return Table(header, iter(rows), title, header_number=number)
 
 
-def _rows(sheets: tuple[Any, Any], width: int) -> Rows:
+def _sheet_rows(sheets: tuple[Any, Any], width: int) -> Rows:
     pairs = zip(*(sheet.iter_rows(max_col=width) for sheet in sheets), strict=True)
     for number, (values, formulas) in enumerate(islice(pairs, _EXCEL_ROWS), 1):
-        yield number, [_cell(*cells) for cells in zip(values, formulas, strict=True)]
+        yield number, [_sheet_cell(*cells) for cells in zip(values, formulas, strict=True)]
 
 
-def _cell(cell: Any, as_written: Any) -> Cell:
+def _sheet_cell(cell: Any, as_written: Any) -> Cell:
     value = cell.value
     if value is None:
         # A formula that gave empty text has the type of text.

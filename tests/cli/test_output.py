@@ -77,7 +77,7 @@ def test_flags_are_not_abbreviated(capsys):
 def test_a_table_keeps_text_as_text_and_lines_up_wide_letters():
     long = "x " * 200 + "y"
     lines = table(["[b]id", "caption"], [["ねぎ", "[/b] :dog: \x1b[2J"], ["a", long]]).split("\n")
-    assert lines[0] == "[b]id  caption"
+    assert lines[:2] == ["[b]id  caption", f"-----  {'-' * len(long)}"]
     assert lines[2:] == [r"ねぎ   [/b] :dog: \x1b[2J", f"a      {long}"]
 
 

@@ -121,7 +121,9 @@ def test_ass_is_told_by_its_content_and_gives_each_line_once(tmp_path):
         read(tmp_path, head + lines[1].replace("0:00:03.00", "soon"), "a.ass")
 
 
-@pytest.mark.parametrize("mark", [" ~ ", "〜", " -> ", " → ", " to ", " bis ", " / ", " ", "\t"])
+@pytest.mark.parametrize(
+    "mark", [" ~ ", "〜", " -> ", " → ", " to ", " bis ", " / ", "\xa0-\xa0", " ", "\t"]
+)
 def test_any_mark_may_join_a_chapters_two_times(tmp_path, mark):
     text = f"0:00{mark}0:45 Rinse\n0:50{mark}2:10 Slice\n"
     assert read(tmp_path, text) == by_video([("a", 0, 45, "Rinse"), ("a", 50, 130, "Slice")])

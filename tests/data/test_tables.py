@@ -36,6 +36,7 @@ SAME = {
     "hh:mm:ss.mmm": table(time=clock),
     "hh:mm:ss,mmm": table(time=lambda s: clock(s, ",")),
     "mm:ss": table(time=lambda s: f"{s // 60:.0f}:{s % 60:06.3f}"),
+    "full-width": table(time=lambda s: "".join(chr(ord(c) + 0xFEE0) for c in clock(s))),
     "units in cells": table(time=lambda s: f"{s} s"),
     "milliseconds": table(ROWS, ("video", "Start (ms)", "end_ms", "caption"), milliseconds),
     "synonyms": table(ROWS, ("File Name", "BEGIN", "stopTime", "Event description")),
