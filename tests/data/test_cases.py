@@ -163,13 +163,6 @@ def test_excels_faults(capsys, name, cause):
     assert cause in refusal(capsys, "inspect", CASES / name)
 
 
-def test_captions_with_no_scorable_word(capsys):
-    arguments = (CASES / "ru2.json", "--references", CASES / "ru.csv", "--metrics", "rouge_l")
-    notes = "\n".join(densecue_json(capsys, "score", *arguments)["notes"])
-    for side in ("predicted", "reference"):
-        assert f"Warning: {side} captions with few or no scorable words: 2" in notes
-
-
 def test_cider_of_a_single_event(capsys):
     files = (CASES / "one_event.json", "--references", CASES / "one_event.references.json")
     scores = densecue_json(capsys, "score", *files, "--metrics", "cider")

@@ -219,7 +219,7 @@ def test_an_exact_id_wins_over_a_similar_one():
         ({"x": STORY}, [TWO_VIDEOS], "no video id in common. Predictions: x. References: v_a, v_b"),
         ({}, [TWO_VIDEOS], "no video id in common"),
         ({"a": STORY, "a.mp4": STORY}, [TWO_VIDEOS], "a and a.mp4 both mean the video v_a"),
-        ({"a": STORY}, [{"a.mp4": STORY, "a.mkv": STORY}], "a could mean a.mkv or a.mp4"),
+        ({"a": STORY}, [{"a.mp4": STORY, "a.mkv": STORY}], "a could be a.mkv or a.mp4"),
         (TWO_VIDEOS, [], "at least one file"),
     ],
 )
