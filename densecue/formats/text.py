@@ -37,6 +37,10 @@ def decode(content: bytes, path: Path, encoding: str | None = None) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not a text file")
     if not encoding and not name.startswith("utf") and not text.isascii():
+        as_utf8 = content.decode("utf-8", "replace")
+        if len(re.findall("[^\0-\x7f\ufffd]", as_utf8)) >= as_utf8.count("\ufffd"):
+            line = as_utf8.partition("\ufffd")[0].count("\n") + 1
+            raise InputError(f"{path} is UTF-8, but line {line} is not; save it all as UTF-8")
         word = re.findall(r"\w{0,20}[^\0-\x7f]\S{0,20}", text)[0]
         if name != "cp1252" and found["confidence"] < _UNSURE:
             guess = f"It may be {name}, which gives {word!r}, or Western Europe's cp1252"

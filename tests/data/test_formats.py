@@ -66,6 +66,7 @@ def test_a_windows_code_page_is_read_and_named(tmp_path, caplog, monkeypatch, en
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        (table().encode() + b"b,1,2,caf\xe9\n", "is UTF-8, but line 6 is not"),
         (table().encode("utf-16")[:-1], "damaged utf-16"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "an .xls or encrypted workbook"),
