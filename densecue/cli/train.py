@@ -5,7 +5,6 @@ from typing import Any
 
 import yaml
 
-from densecue import storage
 from densecue.cli import arguments, jobs
 from densecue.cli.result import Result
 from densecue.config.catalog import parse_overrides
@@ -24,12 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.jobs.train_job import checked_recipe, planned, train
+    from densecue.jobs.train_job import train
 
-    given = args.recipe, parse_overrides(args.settings), args.output, args.name
+    settings = parse_overrides(args.settings)
+    done = train(args.recipe, settings, args.output, args.name, args.verbose, args.dry_run)
+    summary = done.summary
     if args.dry_run:
-        return dry_run_result(planned(*checked_recipe(*given)))
-    summary = train(*given, verbose=args.verbose)
+        return dry_run_result(summary)
     lines = [
         jobs.heading(summary),
         *jobs.decoding(summary),
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> Result:
         "",
         f"Bundle: {summary['bundle']}",
         jobs.registration(summary),
-        jobs.closing_line(storage.output_path(args.output), summary["runs_url"]),
+        jobs.closing_line(done.output, summary["runs_url"]),
     ]
     return Result(summary, "\n".join(lines))
 

@@ -67,12 +67,6 @@ class Bundle:
         """
         return self.videos and VideoMark.of(video_id, duration, features) in self.videos.trained_on
 
-    def chosen_on(
-        self, video_id: str, duration: float | None, features: np.ndarray | None = None
-    ) -> bool | None:
-        """As `trained_on`, for the videos whose scores chose an epoch, a trial or the decoding."""
-        return self.videos and VideoMark.of(video_id, duration, features) in self.videos.chosen_on
-
     def seen_in(self, shard_folders: Path) -> SeenVideos | None:
         """The recorded `videos`, or for an older model those of its shards, if they are there."""
         if self.videos or "data_fingerprint" not in self.training:

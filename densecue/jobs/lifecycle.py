@@ -15,9 +15,8 @@ from densecue.errors import HaltError, TransientError
 from densecue.jobs.checks import JobData, files_for_workers
 from densecue.runs import retries
 from densecue.runs.baseline import baselines
-from densecue.runs.identity import is_from_earlier_release
-from densecue.runs.job_folder import default_folder
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.identity import Request
+from densecue.runs.ledger import Entry, Ledger, job_folder
 from densecue.runs.summary import job_summary
 from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location
@@ -53,9 +52,7 @@ def open_job(
     recipe: Recipe,
     data: JobData,
     allocation: Allocation,
-    name: str | None,
-    stem: str,
-    identity: dict[str, Any],
+    request: Request,
 ) -> Iterator[OpenJob]:
     """Begin or continue the job, once the tracking store and every node are known to work."""
     recipe, output, shards = data.located(recipe), data.output, data.shards
@@ -65,10 +62,11 @@ def open_job(
         server = location.shown if location.is_server else None
         check_nodes(output, files_for_workers(recipe), server)
         tracker.experiment(recipe.dataset)
-        folder = output / name if name else default_folder(output, stem, identity)
-        with Ledger.open(folder, identity) as ledger:
-            # A job that an earlier release began keeps its tuning split, whatever its start saw.
-            if is_from_earlier_release(ledger.state.begun_by):
+        folder = job_folder(output, request)
+        with Ledger.open(folder, request.identity, request.given) as ledger:
+            recipe, share = ledger.as_begun(recipe), recipe.validation.tuning_share
+            # A job that version 0.1 began keeps its tuning split, whatever its start saw.
+            if ledger.state.begun_by in (None, "0.1.0") or recipe.validation.tuning_share != share:
                 shards = hold_out(data.whole, recipe.validation.tuning_share)
             logger.info("%s", shards.describe())
             if ledger.state.entries:

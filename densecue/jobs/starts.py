@@ -21,6 +21,8 @@ from densecue.tracking.fetching import cached_bundle
 
 logger = logging.getLogger(__name__)
 
+# A released checkpoint does not describe its features, but all of Vid2Seq's were trained on these.
+_VID2SEQ_FEATURES = {"encoder": DEFAULT_ENCODER, "normalized": False}
 _CENTRING = "prepare.centre_features"
 
 
@@ -56,10 +58,7 @@ def check_and_hold_out(first_stages: Sequence[Recipe], whole: Shards) -> Shards:
                 _require_loadable(recipe, start)
                 seen |= _require_unseen_report(recipe, start, whole)
         elif recipe.init_from and not recipe.dataset.synthetic:
-            # A released checkpoint does not name its encoder, but all of Vid2Seq's have this one.
-            _refuse_features(
-                recipe, differences(whole.feature_recipe, {"encoder": DEFAULT_ENCODER})
-            )
+            _refuse_features(recipe, differences(whole.feature_recipe, _VID2SEQ_FEATURES))
     recipe, share = first_stages[0], first_stages[0].validation.tuning_share
     if not (share and seen.trained_on.marks) or whole.split(TRAIN_SPLIT)["videos"] < 2:
         return hold_out(whole, share)

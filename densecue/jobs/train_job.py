@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,18 @@ from densecue.distributed.cluster import ray_session
 from densecue.errors import DensecueError, InputError
 from densecue.families import load_recipe, stages
 from densecue.jobs.checks import JobData, Preflight
-from densecue.runs.identity import run_identity
+from densecue.runs.identity import Request, given_settings, run_identity
 from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.training.order import steps_per_epoch
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    summary: dict[str, Any]
+    """The run's summary, or its plan after a dry run."""
+    output: Path
 
 
 def train(
@@ -26,23 +34,30 @@ def train(
     output: str | PathLike[str],
     name: str | None = None,
     verbose: bool = False,
-) -> dict[str, Any]:
-    """Train a recipe, given by name or path, or continue its run. Returns the summary."""
+    dry_run: bool = False,
+) -> Training:
+    """Train a recipe, given by name or path, or continue its run."""
+    # A search in a bucket leaves its winner's recipes there.
+    if storage.is_remote(path := storage.local_path(recipe)):
+        if not (storage.fetch(path.parent) or storage.fetch(path)):
+            raise InputError(f"the recipe {recipe} does not exist")
+        recipe = str(path)
     loaded, data = checked_recipe(recipe, settings, output, name)
+    if dry_run:
+        return Training(planned(loaded, data), data.output)
+    identity = run_identity(data.located(loaded), data.whole)
+    request = Request(
+        name, Path(recipe).stem, identity, given_settings("trainers", recipe, settings)
+    )
     with ray_session(verbose):
-        return _run(loaded, data, name, Path(recipe).stem)
+        return Training(_run(loaded, data, request), data.output)
 
 
 def checked_recipe(
     recipe: str, settings: Mapping[str, Any], output: str | PathLike[str], name: str | None = None
 ) -> tuple[Recipe, JobData]:
-    """All that `train` does before it starts Ray."""
-    preflight, path = Preflight(output, name), storage.local_path(recipe)
-    # A search in a bucket leaves its winner's recipes there.
-    if storage.is_remote(path):
-        if not (storage.fetch(path.parent) or storage.fetch(path)):
-            raise InputError(f"the recipe {recipe} does not exist")
-        recipe = str(path)
+    """Load and size the recipe, prepare its data, and make every check that needs no Ray."""
+    preflight = Preflight(output, name)
     loaded = load_recipe(
         recipe, settings, profile_of=preflight.profile, fit_to_start=preflight.fit_to_start
     )
@@ -74,7 +89,7 @@ def planned(recipe: Recipe, data: JobData) -> dict[str, Any]:
     return {"settings": settings, "plan": plan}
 
 
-def _run(recipe: Recipe, data: JobData, name: str | None, stem: str) -> dict[str, Any]:
+def _run(recipe: Recipe, data: JobData, request: Request) -> dict[str, Any]:
     # These import Ray, which must first be imported inside `ray_session`.
     from densecue.distributed.resources import allocate, live_nodes
     from densecue.distributed.tuner import run_trials
@@ -83,14 +98,9 @@ def _run(recipe: Recipe, data: JobData, name: str | None, stem: str) -> dict[str
     from densecue.jobs.reporting import score_for_reporting
     from densecue.runs.retention import tidy
     from densecue.runs.summary import run_summary
-    from densecue.search.first_release import as_begun
-
-    def identify(form: Recipe) -> dict[str, Any]:
-        return run_identity(data.located(form), data.whole)
 
     allocation = allocate(recipe.resources, live_nodes())
-    recipe = as_begun(recipe, data.output, name, identify)
-    with open_job(recipe, data, allocation, name, stem, identify(recipe)) as job:
+    with open_job(recipe, data, allocation, request) as job:
         ledger = job.ledger
         entry = ledger.state.entries.get(TOP)
         if entry is None or entry.status != "finished":
@@ -103,7 +113,7 @@ def _run(recipe: Recipe, data: JobData, name: str | None, stem: str) -> dict[str
                 logger.info("Training %s on %s", entry.name, allocation)
                 run_trials(_SingleRun(job.recipe, entry, ledger), job.context, ledger)
             tidy(ledger, [entry])
-            score_for_reporting([entry], ledger, job.context)
+            score_for_reporting([entry], job)
             summary = job.summary(entry) | run_summary(ledger, entry, job.run_ids())
             return conclude(job, entry, summary, documents=[])
 

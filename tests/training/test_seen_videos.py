@@ -41,6 +41,10 @@ def trained(output, data, settings, folder, start=None):
     return Bundle.open(train(job)[1])
 
 
+def chosen_on(model, video_id):
+    return VideoMark.of(video_id, 20) in model.videos.chosen_on
+
+
 @pytest.fixture(scope="module")
 def models(shared_output, tmp_path_factory):
     """Of the videos 0 to 11: with three held out, on them all, and selected on `val`."""
@@ -89,10 +93,10 @@ def test_stored_marks_are_made_alike_by_every_release():
 
 def test_a_bundle_tells_training_from_tuning_videos_and_names_none(models):
     model = models["tuned"]
-    uses = [(model.trained_on(f"v{n}", 20), model.chosen_on(f"v{n}", 20)) for n in range(12)]
+    uses = [(model.trained_on(f"v{n}", 20), chosen_on(model, f"v{n}")) for n in range(12)]
     assert sorted(uses) == [(False, True)] * 3 + [(True, False)] * 9
     assert model.trained_on("v100", 20) is False
-    assert [m.chosen_on("v100", 20) for m in models.values()] == [False, False, True]
+    assert [chosen_on(m, "v100") for m in models.values()] == [False, False, True]
     assert "v1" not in (model.folder / "videos.json").read_text()
 
 
@@ -107,7 +111,7 @@ def test_more_videos_are_tuned_on_none_that_the_start_trained_on(shared_output, 
     training, tuning = fine_tuning(shared_output, start, data, TUNED)
     assert (len(training), len(tuning)) == (15, 5)
     assert not any(start.trained_on(id_, 20) for id_ in tuning)
-    assert sum(start.chosen_on(id_, 20) for id_ in tuning) == 3
+    assert sum(chosen_on(start, id_) for id_ in tuning) == 3
 
 
 def test_half_of_the_new_videos_are_left_to_train_on(shared_output, models, tmp_path):
@@ -183,11 +187,15 @@ def test_another_encoders_features_hide_no_video(shared_output, tmp_path):
         fine_tuning(shared_output, start, data, other)
 
 
-def test_a_released_checkpoint_is_refused_for_another_encoder(shared_output, tmp_path):
+@pytest.mark.parametrize(
+    ("features", "cause"),
+    [({"encoder": "timm/a"}, "encoder is timm/a"), ({"normalized": True}, "normalized is True")],
+)
+def test_a_released_checkpoint_takes_its_own_features(shared_output, tmp_path, features, cause):
     (tmp_path / "released.pth").touch()
-    data = card(tmp_path / "data", range(4)) | {"init_from": str(tmp_path / "released.pth")}
-    recipe = load_recipe(
-        "sali4vid-demo-stage1", data, {"allow": ["no_speech"], "dataset.features.encoder": "timm/a"}
-    )
-    with pytest.raises(InputError, match=r"encoder is timm/a, but .* ViT-L-14.*other_features"):
-        Preflight(shared_output).check([recipe])
+    data = card(tmp_path / "data", range(4))
+    start = {"init_from": str(tmp_path / "released.pth"), "allow": ["no_speech"]}
+    Preflight(shared_output).check([load_recipe("sali4vid-demo-stage1", data, start)])
+    other = load_recipe("sali4vid-demo-stage1", data, start, {"dataset.features": features})
+    with pytest.raises(InputError, match=f"{cause}.*other_features"):
+        Preflight(shared_output).check([other])

@@ -5,8 +5,9 @@ import copy
 import pytest
 import torch
 
+from densecue import devices
 from densecue.errors import InputError
-from densecue.families import NAMES, precision
+from densecue.families import NAMES
 from densecue.families.network import to_device
 from densecue.training import ranks, step
 from densecue.training.loop import build_network
@@ -28,15 +29,15 @@ def test_a_cpu_takes_bf16_only_where_it_pays(monkeypatch, asked, has_bf16, width
     capabilities = {"avx512_bf16": has_bf16}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
     network = torch.nn.Linear(width, width, device="meta")
-    assert precision.training_dtype(asked, CPU, network) == expected
+    assert devices.training_dtype(asked, CPU, network) == expected
 
 
 def test_without_torchs_list_the_processors_own_is_read(monkeypatch):
     monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
-    monkeypatch.setattr(precision.Path, "is_file", lambda _: True)
+    monkeypatch.setattr(devices.Path, "is_file", lambda _: True)
     for flags, expected in (("avx512f avx512_bf16", True), ("avx512f", False)):
-        monkeypatch.setattr(precision.Path, "read_text", lambda _, flags=flags: flags)
-        assert precision.cpu_has_bf16() == expected
+        monkeypatch.setattr(devices.Path, "read_text", lambda _, flags=flags: flags)
+        assert devices.cpu_has_bf16() == expected
 
 
 def test_the_ranks_sum_their_counts_without_waiting(shared_output, monkeypatch):
