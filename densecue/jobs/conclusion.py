@@ -19,8 +19,7 @@ from densecue.runs.summary_file import SUMMARY
 from densecue.tracking.fetching import cached_bundle
 from densecue.tracking.links import runs_url, save_view
 from densecue.tracking.registry import register
-from densecue.tracking.runs import Run
-from densecue.tracking.uploader import reporting_metrics
+from densecue.tracking.runs import Run, reporting_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -50,14 +49,12 @@ def conclude(
         whole = {**summary, "model": model, "runs_url": link}
         storage.write(path, json.dumps(whole, indent=1) + "\n")
         top, baseline, split = runs[TOP], summary["baseline"], summary["reporting"]["split"]
-        metrics = reporting_metrics("blind", baseline["scores"][split], best)
-        if probe := (baseline.get("probe") or {}).get(split):
-            metrics |= reporting_metrics("probe", probe, best)
+        scores = {"blind": baseline["scores"][split], "probe": (baseline["probe"] or {}).get(split)}
         if best.key != TOP:
             top.tag("best_run_id", runs[best.key].id)
-            metrics |= reporting_metrics("reporting", summary["reporting"]["scores"], best)
-            metrics["best_objective"] = best.objective
-        top.log_metrics(metrics)
+            top.log_metrics({"best_objective": best.objective})
+            scores["reporting"] = best.reporting
+        top.log_metrics(reporting_metrics(scores, best.recipe))
         top.tag("tokenizer", summary["reporting"]["tokenizer"])
         save_view(tracker.client, experiment)
         for document in (path, *documents):

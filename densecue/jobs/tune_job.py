@@ -18,7 +18,6 @@ from densecue.runs.identity import Request, given_settings
 from densecue.runs.ledger import TOP, Entry
 from densecue.runs.retention import tidy
 from densecue.runs.summary import trial_summaries
-from densecue.search.documents import write_documents
 from densecue.search.outcome import rerun_summary
 from densecue.search.plan import SPACE, SearchPlan, plan_search
 from densecue.search.portfolio import space_summaries
@@ -79,6 +78,7 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
     from densecue.distributed.resources import allocate, live_nodes
     from densecue.jobs.conclusion import conclude
     from densecue.jobs.lifecycle import ending, open_job
+    from densecue.search.documents import write_documents
     from densecue.search.study import STUDY_FILE
     from densecue.search.trial_queue import TrialQueue
 

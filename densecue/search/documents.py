@@ -6,7 +6,7 @@ from typing import Any
 from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.runs.ledger import Entry, Ledger
-from densecue.search import grid
+from densecue.search import grid, plots
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.winner import write_winner
 
@@ -41,8 +41,6 @@ def _tables(plan: SearchPlan, rows: list[dict[str, Any]]) -> dict[str, str | byt
 
 
 def _plots(plan: SearchPlan, ledger: Ledger, summary: dict[str, Any]) -> dict[str, str | bytes]:
-    from densecue.search import plots
-
     validation = plan.recipe.validation
     split, objective = validation.selection_split, validation.objective
     blind = objective_value(objective, summary["baseline"]["scores"][split])

@@ -8,7 +8,7 @@ from densecue.data.shards import Shards
 from densecue.errors import DensecueError
 from densecue.tracking.links import runs_url, save_view
 from densecue.tracking.location import Location
-from densecue.tracking.runs import Tracker, describe, headline_metrics, score_metrics
+from densecue.tracking.runs import Tracker, describe, reporting_metrics
 
 
 def log_evaluation(
@@ -22,15 +22,12 @@ def log_evaluation(
 ) -> dict[str, str]:
     """`recipe` has the card, split and protocol as evaluated. `scores` is by who earned them."""
     tracker, split = Tracker(location), recipe.validation.split
-    metrics = headline_metrics(scores["reporting"], recipe)
-    for who, values in scores.items():
-        metrics |= score_metrics(f"{who}/{split}", values, recipe)
     try:
         tags = {"kind": "evaluation", "model": model, **tags}
         run = tracker.start_run(f"evaluate {recipe.model_name} on {split}", recipe, shards, tags)
         run.log_recipe(recipe)
         run.log_dataset(recipe.dataset, shards, "evaluation")
-        run.log_metrics(metrics)
+        run.log_metrics(reporting_metrics(scores, recipe))
         run.log_file(predictions)
         run.set_status("finished", None, None)
         experiment = tracker.experiment(recipe.dataset)

@@ -181,11 +181,19 @@ def score_metrics(group: str, scores: Mapping[str, float], recipe: Recipe) -> di
     return {f"{group}/{recipe.validation.protocol}/{segments}{k}": v for k, v in scores.items()}
 
 
-def headline_metrics(scores: Mapping[str, float], recipe: Recipe) -> dict[str, float]:
-    """The main scores again, as `val_cider` and so on: a column in the UI shows only 14 letters."""
+def reporting_metrics(
+    scores: Mapping[str, Mapping[str, float] | None], recipe: Recipe
+) -> dict[str, float]:
+    """`scores` are on the reporting split, by who earned them: `reporting` is the model.
+
+    Its main ones come again as `val_cider` and so on: a column in the UI shows only 14 letters.
+    """
+    split, own = recipe.validation.split, scores.get("reporting") or {}
     segments = "_true_segments" if recipe.needs_segments else ""
-    split = recipe.validation.split
-    return {f"{split}_{name}{segments}": scores[name] for name in MAIN_SCORES if name in scores}
+    metrics = {f"{split}_{name}{segments}": own[name] for name in MAIN_SCORES if name in own}
+    for who, values in scores.items():
+        metrics |= score_metrics(f"{who}/{split}", values or {}, recipe)
+    return metrics
 
 
 class Tracker:

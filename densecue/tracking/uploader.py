@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
 from densecue.runs.ledger import TOP, Entry, Ledger
-from densecue.tracking.runs import Run, Tracker, describe, headline_metrics, score_metrics
+from densecue.tracking.runs import Run, Tracker, describe, reporting_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -155,13 +155,8 @@ class Uploader:
             run.log_epoch(report, entry.recipe)
             known.epochs = report.epoch
         if entry.reporting and not known.has_reporting:
-            run.log_metrics(reporting_metrics("reporting", entry.reporting, entry))
+            run.log_metrics(reporting_metrics({"reporting": entry.reporting}, entry.recipe))
             known.has_reporting = True
         if known.status != status:
             run.set_status(status, error, ended)
             known.status = status
-
-
-def reporting_metrics(group: str, scores: dict[str, float], entry: Entry) -> dict[str, float]:
-    metrics = score_metrics(f"{group}/{entry.recipe.validation.split}", scores, entry.recipe)
-    return metrics | (headline_metrics(scores, entry.recipe) if group == "reporting" else {})

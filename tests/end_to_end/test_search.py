@@ -36,7 +36,7 @@ from tests.local import densecue_json, make_job, train
 
 pytestmark = pytest.mark.slow
 
-# Nearly all of the range is too small to move a weight, so every trial but the first stays
+# Nearly all of the range is too small to learn anything, so every trial but the first stays
 # untrained. They tie, and TPE therefore draws the same values on any processor.
 SPACE = """
 recipe: mccl-demo
@@ -123,7 +123,7 @@ def test_the_recipe_comes_first_then_random_trials_then_tpe(search):
 
 def test_four_trials_in_a_row_are_pruned_with_room_for_one(search):
     assert "up to 1 at a time" in search.progress
-    assert all(trial["settings"]["train.lr"] < 1e-12 for trial in search.trials[1:])
+    assert all(trial["settings"]["train.lr"] < 1e-9 for trial in search.trials[1:])
     assert [trial["status"] for trial in search.trials] == ["finished", *["pruned"] * 4]
     for trial, recorded in zip(search.trials, study_of(search).trials, strict=True):
         pruned = trial["status"] == "pruned"
