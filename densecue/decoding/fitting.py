@@ -1,6 +1,6 @@
 """Choose decoding settings on held-out videos, without chasing their noise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,16 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "captions": ("consensus", "likeliest"),
     "repeat_penalty": (0.0, 0.5),
 }
+# Each choice decodes the videos again, and a gain that this many cannot show is hardly worth having.
+_MOST_VIDEOS = 400
 
 Judge = Callable[[Decoding], np.ndarray]
 """Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
+
+
+def videos_to_judge(held_out: Sequence[str]) -> set[str]:
+    """All of a small split, or an even sample of a large one."""
+    return {held_out[n * len(held_out) // _MOST_VIDEOS] for n in range(_MOST_VIDEOS)}
 
 
 def fit_decoding(start: Decoding, judge: Judge) -> Decoding:

@@ -5,7 +5,7 @@ from densecue import DensecueError, Event
 from densecue.config.decoding import Decoding, with_stored_decoding
 from densecue.decoding.candidates import SampledCandidates, span_iou
 from densecue.decoding.consensus import consensus
-from densecue.decoding.fitting import fit_decoding
+from densecue.decoding.fitting import fit_decoding, videos_to_judge
 from densecue.decoding.ngrams import CaptionTable
 from densecue.decoding.prior import Prior
 from densecue.inference.decoder import finished
@@ -182,6 +182,13 @@ def test_the_prior_has_the_usual_spans_and_a_count_that_grows_with_the_duration(
     assert [prior.count(20), prior.count(80)] == pytest.approx([2, 8], rel=0.02)
     assert sum(share for *_, share in prior.spans) == pytest.approx(1)
     assert [0.0, 0.5, 0.1] in prior.spans
+
+
+@pytest.mark.parametrize(("videos", "judged"), [(1, 1), (399, 399), (401, 400), (5000, 400)])
+def test_fitting_judges_a_bounded_sample_from_the_whole_split(videos, judged):
+    sample = videos_to_judge([str(n) for n in range(videos)])
+    assert len(sample) == judged
+    assert max(map(int, sample)) >= 0.99 * (videos - 1)
 
 
 def test_fitting_takes_steady_gains_and_leaves_noise():
