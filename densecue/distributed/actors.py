@@ -5,7 +5,7 @@ import math
 import pickle
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,21 +48,40 @@ def map_in_actors(
     wait_until_free(allocation, timeout)
     check_nodes(shared, [], None)
     logger.info("Ray Data runs %s", allocation)
-    configure_ray_data(in_order=False)
+    make = partial(_with_threads, make_worker, math.ceil(allocation.cpus))
+    yield from map_in_pool(make, items, allocation, shared, in_order=False)
+
+
+def _with_threads(make_worker: Callable[[], Outcome], threads: int) -> Outcome:
+    import torch
+
+    torch.set_num_threads(threads)
+    return make_worker()
+
+
+def map_in_pool(
+    make_worker: Callable[[], Callable[[Item], Outcome]],
+    items: Sequence[Item],
+    pool: Allocation,
+    shared: Path,
+    in_order: bool,
+) -> Generator[Outcome, None, None]:
+    """An actor for each of the pool's workers. They read and write any large files themselves."""
+    configure_ray_data(in_order)
     dataset = ray.data.from_items(
         [{"item": pickle.dumps(item)} for item in items],
         override_num_blocks=min(len(items), _MOST_BLOCKS),
     ).map_batches(
         _Actor,
-        fn_constructor_args=(make_worker, math.ceil(allocation.cpus), shared),
+        fn_constructor_args=(make_worker, shared),
         batch_size=1,
         batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=allocation.workers),
-        num_cpus=allocation.cpus,
-        num_gpus=allocation.gpus,
-        label_selector=allocation.labels,
+        compute=ray.data.ActorPoolStrategy(size=pool.workers),
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        label_selector=pool.labels,
         # Ray leaves the GPUs in sight of an actor that has none, and a model would choose one.
-        runtime_env={"env_vars": {} if allocation.gpus else {"CUDA_VISIBLE_DEVICES": ""}},
+        runtime_env={"env_vars": {} if pool.gpus else {"CUDA_VISIBLE_DEVICES": ""}},
         # Ray Data would restart for ever an actor that a file crashes or runs out of memory.
         max_restarts=0,
     )
@@ -83,16 +102,12 @@ def plan_actors(
 
 
 class _Actor:
-    def __init__(
-        self, make_worker: Callable[[], Callable[[Any], Any]], threads: int, shared: Path
-    ) -> None:
-        self._make_worker, self._threads, self._shared = make_worker, threads, shared
+    def __init__(self, make_worker: Callable[[], Callable[[Any], Any]], shared: Path) -> None:
+        self._make_worker, self._shared = make_worker, shared
 
     @cached_property
     def _worker(self) -> Callable[[Any], Any]:
-        import torch
-
-        torch.set_num_threads(self._threads)
+        """Not made in the constructor, whose errors Ray reports as a dead actor."""
         return self._make_worker()
 
     def __call__(self, batch: pa.Table) -> pa.Table:

@@ -67,7 +67,7 @@ def _look(marker: Path, files: list[Path], server: str | None) -> tuple[list[str
     try:
         if not storage.fetch(marker):
             faults.append(
-                f"does not share {storage.address(marker.parent)}. Give --output a folder that "
+                f"does not share {marker.parent}. Give --output a folder that "
                 "every node mounts at the same path, or s3://BUCKET/PREFIX."
             )
         else:

@@ -7,7 +7,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,8 @@ class ShardPreparer:
         self._preparer = self._family.preparer(recipe.preparation(), assets)
         self._arrays = assets.parents[1] / "arrays"
 
-    def __call__(self, shard: Path, for_training: bool) -> dict[str, Any]:
+    def __call__(self, item: tuple[Path, bool]) -> dict[str, Any]:
+        shard, for_training = item
         preparer, searched = self._preparer, self._family.searched_arrays
         preparer.tally.clear()
         ids, marks, lengths, own, shared = [], [], [], [], []
@@ -138,7 +138,7 @@ ShardMap = Callable[
 def _map_here(
     make_preparer: Callable[[], ShardPreparer], shards: Sequence[tuple[Path, bool]]
 ) -> list[dict[str, Any]]:
-    return list(starmap(make_preparer(), shards))
+    return list(map(make_preparer(), shards))
 
 
 def prepare_examples(

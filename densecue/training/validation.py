@@ -20,7 +20,7 @@ from densecue.data.profile import training_labels
 from densecue.data.shards import Shards
 from densecue.decoding.candidates import Candidates
 from densecue.decoding.consensus import consensus
-from densecue.decoding.fitting import fit_decoding
+from densecue.decoding.fitting import fit_decoding, videos_to_judge
 from densecue.decoding.prior import Prior
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import DensecueError
@@ -87,10 +87,17 @@ class Validator:
             native += network.predict(batch)
             candidates += network.candidates(batch, self.decoding.samples)
 
-        def predictions(settings: Decoding) -> dict[str, list[Event]]:
-            found = native
-            if settings.method == "consensus":
-                found = [consensus(video, settings, self.prior) for video in candidates]
+        ids = self._examples.ids
+        every = [ids[row] for row in self._examples.validation_rows]
+        judged = videos_to_judge(every)
+
+        def predictions(settings: Decoding, videos: set[str]) -> dict[str, list[Event]]:
+            found: list[list[Event]] = [[] for _ in self.rows]
+            for place, row in enumerate(self.rows):
+                if ids[row] in videos and settings.method == "native":
+                    found[place] = native[place]
+                elif ids[row] in videos:
+                    found[place] = consensus(candidates[place], settings, self.prior)
             return self._gathered([finished(events, settings) for events in found])
 
         weights = objective_weights(self._settings.objective)
@@ -100,12 +107,12 @@ class Validator:
             )
 
             def judge(settings: Decoding) -> np.ndarray:
-                found = predictions(settings)
+                found = predictions(settings, judged)
                 objectives = scorer and scorer.score(found).objective_by_video(weights)
                 return np.asarray(self._broadcast(objectives))
 
             self.decoding = fit_decoding(self.decoding, judge)
-        return predictions(self.decoding)
+        return predictions(self.decoding, set(every))
 
     def _gathered(self, own: list[list[Event]]) -> dict[str, list[Event]]:
         ids = self._examples.ids
