@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from densecue.errors import DensecueError, InputError
 from densecue.schema import Event
+from densecue.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from densecue.api import evaluate, load, prepare, train, tune
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from densecue.metrics import Scores
 
 
-__version__ = "0.2.0"
 __all__ = [
     "Captioner",
     "DensecueError",

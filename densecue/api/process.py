@@ -19,6 +19,7 @@ from logging.handlers import QueueHandler
 from typing import Any, ParamSpec, TypeVar
 
 from densecue.errors import DensecueError, InputError, without_secrets
+from densecue.progress import printable
 from densecue.tracking import keep_mlflow_quiet
 from densecue.tracking.provenance import started_by
 
@@ -52,7 +53,9 @@ def call(
                 process.stdin.write(request)
                 process.stdin.flush()
                 while isinstance(message := pickle.load(process.stdout), logging.LogRecord):
-                    logging.getLogger(message.name).log(message.levelno, "%s", message.msg)
+                    logging.getLogger(message.name).log(
+                        message.levelno, "%s", printable(message.msg)
+                    )
                 outcome = message
             process.wait()
         finally:

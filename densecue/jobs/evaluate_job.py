@@ -122,7 +122,7 @@ def evaluate(
         )
         require_same_features(card.name, card.features.to_json(), bundle.features, allow)
         shards = prepare_shards(card, home)
-        allow |= set() if overrides else allowed_on_own_data(bundle)
+        allow |= allowed_on_own_data(bundle, overrides)
         evaluation.require_suitable(captioner, shards, split, allow, windows)
         protocol = protocol or recipe.validation.protocol
         metrics = metrics or in_metric_order({*METRICS, *recipe.validation.computed})
@@ -214,12 +214,17 @@ def _check_request(
         jar_command()  # Without Java, fail before the predictions are made.
 
 
-def allowed_on_own_data(bundle: Bundle) -> set[str]:
-    """On the card that a model was trained with, what its training allowed holds too."""
-    if "imported_from" in bundle.training:
+def allowed_on_own_data(bundle: Bundle, overrides: Mapping[str, Any]) -> set[str]:
+    """On its own data set, wherever that now lies, a model is scored as its job scored it."""
+    if "imported_from" in bundle.training or set(overrides) - {"dataset.root"}:
         return set()
-    # Its recipe set the room for speech with those transcripts in view.
-    return {"cut_speech", *bundle.recipe.dataset.allow, *{"seen_videos"} & {*bundle.recipe.allow}}
+    # Its recipe set the room for speech with these transcripts in view.
+    card, checks = bundle.recipe.dataset, {"cut_speech"}
+    if card.speech:
+        checks.add("no_speech")
+    if "seen_videos" in bundle.recipe.allow:
+        checks.add("seen_videos")
+    return checks | set(card.allow)
 
 
 def _log(

@@ -80,7 +80,7 @@ def report(
         began_in = storage.local_path(summary.folder).parent
         card = _moved_along(recipe.dataset, began_in, folder.parent)
         shards = prepare_shards(card := split_card(card, settings, split, allow), home)
-        own_allow = allow if settings else allow | allowed_on_own_data(captioner.bundle)
+        own_allow = allow | allowed_on_own_data(captioner.bundle, settings)
         require_suitable(captioner, shards, split, own_allow)
         remarks = {"This model": require_unseen(captioner, shards, split, own_allow, home).remark}
         if against:

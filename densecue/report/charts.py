@@ -66,6 +66,7 @@ def _scatter(points: Sequence[tuple[Trial, Any]], best: int | None, may_be_log: 
         elif may_be_log and 0 < _LOG_RATIO * min(places) <= max(places):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
         else:
             is_whole = all(isinstance(place, int) for place in places)
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=is_whole, min_n_ticks=1))

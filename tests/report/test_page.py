@@ -150,5 +150,5 @@ def test_a_setting_is_plotted_by_size_by_logarithm_or_by_name(tmp_path):
         trial(1, 30.0, lr=1e-3, width=2, shape=None, is_on=False),
     ]
     page = page_of(tmp_path, reviewed(PREDICTED, TRUTH), trials=trials, best_trial=1)
-    for labels in ("1e-05 0.0001 0.001", "0 1 2", "$平$ None", "False True"):
+    for labels in ("1e\N{MINUS SIGN}05 0.0001 0.001", "0 1 2", "$平$ None", "False True"):
         assert labels in page.text("search")

@@ -134,14 +134,17 @@ def test_a_video_gives_the_same_by_every_way_in(caption, bundle_with, tiny_clip,
     (tmp_path / "clips").mkdir()
     clip = write_greys(tmp_path / "clips" / "clip.mp4", 20.4, rotation=90)
     write_greys(tmp_path / "clips" / "blink.mkv", 0.5, rate=10)
-    results = caption("clips", model=bundle)[0]["results"]
+    printed = caption("clips", model=bundle)[0]
+    results, notes = printed["results"], printed["notes"].get("clip")
     assert all(0 <= time <= 0.5 for event in results["blink"] for time in event["timestamp"])
 
     model, served = densecue.load(bundle), CaptioningModel(bundle)
     assert plain(model.caption(str(clip))) == results["clip"]
     assert plain(model.caption(clip.read_bytes())) == results["clip"]
     request = [{"video": np.array(base64.b64encode(clip.read_bytes()).decode())}]
-    assert served.predict(request) == [results["clip"]]
+    (answer,) = served.predict(request)
+    assert [event.pop("notes", None) for event in answer] == [notes] * len(answer)
+    assert answer == results["clip"]
     setting = f"dataset.features.encoder={tiny_clip[0]}"
     extracted = densecue_json(capsys, "prepare", "./clips", setting)["features_folder"]
     assert caption(extracted, model=bundle)[0]["results"] == results
