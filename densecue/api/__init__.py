@@ -87,7 +87,8 @@ def train(
     """Train one model and register it. The same call continues a run that was interrupted."""
     from densecue.jobs import train_job
 
-    return TrainingResult(call(train_job.train, os.fspath(recipe), _plain(settings), output, name))
+    done = call(train_job.train, os.fspath(recipe), _plain(settings), output, name)
+    return TrainingResult(done.summary)
 
 
 def tune(

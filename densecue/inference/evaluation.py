@@ -43,10 +43,14 @@ def require_suitable(
         found = captioner.mismatches(_as_served(captioner, video, events), windows)
         counts.update(found.keys())
         examples = {check: f"such as {video.id}, {found[check]}" for check in found} | examples
+    # A model that does not record how many of its videos had speech may have had few.
+    usually_silent = _USUALLY_SILENT * total if "speech_share" in trained else total - 1
     for check, count in counts.items():
         cause = f"for {count} of the {total} videos of {split}, {examples[check]}"
-        usual = _USUALLY_SILENT if check == "no_speech" else _USUAL_SHARE
-        if count > usual * total and check not in allow:
+        if (
+            count > (usually_silent if check == "no_speech" else _USUAL_SHARE * total)
+            and check not in allow
+        ):
             raise InputError(refusal(check, cause))
         logger.warning("Warning: %s", cause)
 
