@@ -44,11 +44,13 @@ class Source:
     """What every step reads."""
 
     levels: Levels
-    table: Tensor
-    """(B·rows, R + D): the memory's keys beside its values."""
+    keys: Tensor
+    """(B·rows, R): a table of the memory, as `Levels` lays it out. Doubled: see `_step`."""
+    values: Tensor
     state_weight: Tensor
     """(R, L·P + R + 4·R): one product of the state serves the offsets, the key and the gates."""
     feature_weight: Tensor
+    score_weight: Tensor
 
 
 class Context(NamedTuple):
@@ -56,6 +58,7 @@ class Context(NamedTuple):
 
     first_row: Tensor
     centre: Tensor
+    """(E, L·P), in positions, as `step` is."""
     step: Tensor
     terms: Tensor
     """(E, L·P + R + 4·R): the terms of the offsets, the key and the gates that need no state."""
@@ -141,19 +144,20 @@ class Descriptor(nn.Module):
     def read(self, memory: Tensor, levels: Levels) -> Source:
         # Sampling is linear, so the keys of samples are samples of the memory's keys.
         values = self.values(memory)
-        table = levels.table(torch.cat([self.keys(values), values], dim=2).float()).flatten(0, 1)
+        tables = [levels.table(x.float()).flatten(0, 1) for x in (2 * self.keys(values), values)]
         of_state = [self.state_offsets.weight, self.state_key.weight, self.state_gates.weight]
-        # Autocast would cast these two again at each word.
-        weights = [w.to(values.dtype).T for w in (torch.cat(of_state), self.feature_gates.weight)]
-        return Source(levels, table, *weights)
+        weights = torch.cat(of_state), self.feature_gates.weight, 2 * self.score.weight
+        # Autocast would cast the weights again at each word.
+        return Source(levels, *tables, *[weight.to(values.dtype).T for weight in weights])
 
     def context(self, source: Source, subjects: Subjects) -> Context:
         gates = self.query_gates(subjects.query)
         key = self.state_key.bias.to(gates.dtype).expand(gates.shape[0], -1)
+        levels = source.levels
         return Context(
-            first_row=subjects.video[:, None, None] * source.levels.rows,
-            centre=subjects.centre[:, None, None],
-            step=subjects.step,
+            first_row=subjects.video[:, None, None] * levels.rows,
+            centre=levels.positions(subjects.centre[:, None, None].expand(-1, *self.grid)),
+            step=(subjects.step * levels.sizes).expand(-1, *self.grid).flatten(1),
             terms=torch.cat([self.query_offsets(subjects.query), key, gates], dim=1),
         )
 
@@ -167,12 +171,14 @@ class Descriptor(nn.Module):
         own, samples = self.embedding.embedding_dim, self.state_offsets.out_features
         terms = torch.addmm(context.terms, state, source.state_weight)
         offsets, key, gates = terms.split([samples, own, 4 * own], dim=1)
-        places = torch.addcmul(context.centre, offsets.unflatten(1, self.grid), context.step)
-        rows, shares = source.levels.neighbours(places)
-        sampled = blend_rows(source.table, rows + context.first_row, shares)
-        keys, values = sampled.split([own, self.values.out_features], dim=2)
-        attention = self.score((keys + key[:, None]).tanh()).float().softmax(dim=1)
-        gates = torch.addmm(gates, (attention * values).sum(dim=1), source.feature_weight)
+        rows, shares = source.levels.neighbours(context.centre + offsets * context.step)
+        rows = rows + context.first_row
+        # On a CPU tanh(x) takes several times as long as 2·sigmoid(2x) − 1, whose constant the
+        # softmax cancels.
+        doubled = blend_rows(source.keys, rows, shares).add(key[:, None], alpha=2)
+        weights = (doubled.sigmoid_() @ source.score_weight).float().softmax(dim=1) * shares
+        feature = blend_rows(source.values, rows.flatten(1), weights.flatten(1))
+        gates = torch.addmm(gates, feature, source.feature_weight)
         # This is the order of torch's LSTMCell.
         input_gate, forget_gate, candidate, output_gate = gates.float().chunk(4, dim=1)
         cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()

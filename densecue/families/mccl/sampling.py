@@ -19,10 +19,8 @@ class Levels(nn.Module):
     sizes: Tensor
     spaced: Tensor
     """(S,): each position's row."""
-    sample_sizes: Tensor
-    """(L·P,): the size of each sample's level."""
     first_rows: Tensor
-    """(L·P, 2): the rows of that level's positions 0 and 1."""
+    """(L·P, 2): the rows of positions 0 and 1 of each sample's level."""
     zeros_before: Tensor
     zeros_after: Tensor
 
@@ -31,13 +29,11 @@ class Levels(nn.Module):
         self.points, self.rows = points, sum(sizes) + len(sizes) + 1
         counts = torch.tensor(sizes)
         level_of = torch.arange(len(sizes)).repeat_interleave(counts)
-        sample_sizes = counts.repeat_interleave(points)
         zeros_after = (counts + 1).cumsum(0).repeat_interleave(points)[:, None]
-        first = zeros_after - sample_sizes[:, None]
+        first = zeros_after - counts.repeat_interleave(points)[:, None]
         buffers = {
             "sizes": counts[:, None],
             "spaced": torch.arange(sum(sizes)) + level_of + 1,
-            "sample_sizes": sample_sizes,
             "first_rows": torch.cat([first, first + 1], dim=1),
             "zeros_before": first - 1,
             "zeros_after": zeros_after,
@@ -61,14 +57,17 @@ class Levels(nn.Module):
         step = reference[..., 1, None, None] / (2 * self.points)
         return step.expand(*reference.shape[:-1], *self.sizes.shape)
 
-    def neighbours(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        """For places (..., L, P), their two rows of the table and shares, each (..., L·P, 2)."""
+    def positions(self, places: Tensor) -> Tensor:
+        """Places (..., L, P) as fractional positions (..., L·P) within their levels."""
         # A short last axis is slow, so levels and points share one.
-        exact = places.float().flatten(-2) * self.sample_sizes - 0.5
-        left = exact.detach().floor()
+        return (places.float() * self.sizes - 0.5).flatten(-2)
+
+    def neighbours(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """For `positions` (..., L·P), their two rows of the table and shares (..., L·P, 2)."""
+        left = positions.detach().floor()
         # Clamping the integers also keeps a diverged run's places within the table.
         rows = (left.long()[..., None] + self.first_rows).clamp(self.zeros_before, self.zeros_after)
-        right_share = exact - left
+        right_share = positions - left
         return rows, torch.stack([1 - right_share, right_share], dim=-1)
 
 

@@ -11,8 +11,8 @@ from densecue.families.mccl.descriptor import Descriptor, Source, Subjects
 from densecue.families.mccl.settings import Search
 from densecue.families.mccl.words import END, UNKNOWN
 
-# The memory's samples for more captions than this do not fit in a CPU's cache.
-_CPU_CAPTIONS = 128
+# The memory's samples for more captions than this would slow a CPU down, for want of cache.
+_CPU_CAPTIONS = 256
 
 
 def bar_words(scores_NV: Tensor, words_NM: Tensor, size: int) -> None:
@@ -42,7 +42,7 @@ def sample(
     """
     events, contexts = len(subjects.video), descriptor.context(source, subjects)
     words_NM = subjects.video.new_full((events * samples, max_words), END)
-    totals_N = source.table.new_zeros(len(words_NM))
+    totals_N = source.values.new_zeros(len(words_NM))
     rows = torch.arange(len(words_NM), device=words_NM.device)
     draws_MK = fixed_draws(samples, max_words, rows.device)
     for live in rows.split(_CPU_CAPTIONS if rows.is_cpu else len(rows)):
@@ -76,10 +76,10 @@ def beam_search(
     state = cell = descriptor.initial_state(len(rows))
     words_NM = rows.new_full((len(rows), max_words), END)
     word, ended = torch.full_like(rows, END), torch.zeros_like(rows, dtype=torch.bool)
-    totals_EK = source.table.new_full((events, beams), -torch.inf)
+    totals_EK = source.values.new_full((events, beams), -torch.inf)
     totals_EK[:, 0] = 0
     # PDVC's ranking of events leaves out the cost of END.
-    of_words = source.table.new_zeros(len(rows))
+    of_words = source.values.new_zeros(len(rows))
     for position in range(max_words):
         scores, state, cell = descriptor.advance(source, context, word, state, cell)
         bar_words(scores, words_NM[:, :position], settings.no_repeat_ngram)

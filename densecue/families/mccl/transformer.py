@@ -40,10 +40,11 @@ class DeformableAttention(nn.Module):
         heads = self._shape[0]
         offsets = self.offsets(queries).float().unflatten(-1, self._shape).transpose(1, 2)
         scores = self.scores(queries).float().unflatten(-1, (heads, -1)).transpose(1, 2)
-        positions, shares = levels.neighbours(levels.places(reference[:, None], offsets))
+        positions = levels.positions(levels.places(reference[:, None], offsets))
+        rows, shares = levels.neighbours(positions)
         weights = scores.softmax(-1)[..., None] * shares
         values = levels.table(self.values(memory)).unflatten(-1, (heads, -1))
-        read = attend(values, positions.flatten(-2), weights.flatten(-2))
+        read = attend(values, rows.flatten(-2), weights.flatten(-2))
         return self.output(read.transpose(1, 2).flatten(-2))
 
 

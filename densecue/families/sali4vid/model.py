@@ -57,7 +57,6 @@ _FEWEST_SEGMENTS = 32
 
 class Sali4Vid(Network):
     OPTIONAL_PARTS = ("retrieval_to_text", "saliency", "grounder")
-    vocabulary_fingerprint: Tensor
 
     def __init__(self, recipe: Sali4VidRecipe, assets: Assets, pretrained: bool) -> None:
         super().__init__()
@@ -81,7 +80,7 @@ class Sali4Vid(Network):
                 recipe.model.grounding, assets.vocabulary, assets.feature_width, self.t5
             )
         # Nothing reads it, but stored weights have it and are loaded strictly.
-        self.register_buffer(_VOCABULARY, torch.tensor(int(self._vocabulary.fingerprint[:15], 16)))
+        self.register_buffer(_VOCABULARY, torch.tensor(0))
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
         counts, pairs = self.loss_counts(batch), self._sequence_pairs(on_host(batch))

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from densecue.data.profile import pieces
 from densecue.errors import InputError
-from densecue.files import fingerprint, read_bytes, read_json, write_json
+from densecue.files import read_bytes, read_json, write_json
 
 PAD, EOS, UNKNOWN = 0, 1, 2
 _CONTROL_TOKENS = ("<pad>", "</s>", "<unk>")
@@ -131,10 +131,6 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return self.first_time + self.time_bins
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint([self._tokenizer.id_to_token(source) for source in self.kept])
 
     @property
     def labels(self) -> list[str]:

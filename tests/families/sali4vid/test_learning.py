@@ -1,5 +1,4 @@
 import json
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,8 +44,8 @@ def test_the_demo_model_uses_the_features(demo):
 
     # A verb tells only what the frames show. CIDEr would also move with the spans' last seconds.
     true_share, swapped_share = map(share_of_true_verbs, found)
-    print("ERR", cider, true_share, swapped_share)
-    assert true_share > 0.5 > swapped_share
+    # By chance it is about a third, and the trained model has nearly all right.
+    assert true_share > 0.65 > swapped_share
 
 
 @pytest.mark.slow
@@ -79,19 +78,23 @@ def test_a_small_model_learns_real_videos_from_their_speech_alone(real_data, tmp
         "dataset": card,
         "prepare.text": {"time_bins": 100},
         "model.time_smoothing": 0,
-        "model.decoding": {"beams": 1, "max_tokens": 256},
-        "loss.label_smoothing": 0,
+        "model.decoding.max_tokens": 256,
     }
     job = make_job("sali4vid-demo-stage1", tmp_path, settings)
     stepper, batch = Loop(job, CPU).stepper, batch_of(job, range(4))
     examples = Examples(job.examples)
     inputs = collate(list(examples.read(examples.validation_rows)), CPU)
-    # A sequence that is likelier than all others together is the one that greedy decoding finds.
-    for step in range(2000):
+
+    def is_learned():
+        found = stepper.network.eval().search(inputs)[0][:, 1 : batch["target"].shape[1] + 1]
+        return torch.equal(found, batch["target"])
+
+    # One round is usually enough. Where rounding or the seed makes it slower, it gets more.
+    for step in range(1000):
         stepper.network.train()
         stepper.backward([batch | {"seed": batch["seed"] + 4 * step}])
         stepper.update(1 - step % 200 / 200)
-        if step % 20 == 0 and stepper.network.eval()(batch)["caption"].sum < math.log(2):
+        if step % 200 == 199 and is_learned():
             break
 
     predictions = stepper.network.eval().predict(inputs)
