@@ -18,7 +18,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "captions": ("consensus", "likeliest"),
     "repeat_penalty": (0.0, 0.5),
 }
-# Each choice decodes the videos again, and a gain that this many cannot show is hardly worth having.
+# Each choice decodes the videos again, and a gain that this many cannot show is very small.
 _MOST_VIDEOS = 400
 
 Judge = Callable[[Decoding], np.ndarray]
