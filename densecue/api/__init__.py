@@ -75,7 +75,7 @@ def prepare(
         prepare_job.prepare,
         os.fspath(card),
         _plain(settings),
-        annotations=[*map(os.fspath, files)],
+        annotations=[os.fspath(file) for file in files],
         output=output,
         workers=workers,
     )

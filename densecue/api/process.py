@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from logging.handlers import QueueHandler
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from densecue.errors import DensecueError, InputError, without_secrets
 from densecue.progress import printable
@@ -103,7 +103,7 @@ def _stop_with_caller() -> None:
 def answer() -> None:
     """The job's side of `call`."""
     channel, logger = _Channel(), logging.getLogger("densecue")
-    logger.handlers, logger.propagate = [QueueHandler(channel)], False
+    logger.handlers, logger.propagate = [QueueHandler(cast(Any, channel))], False
     logger.setLevel(logging.INFO)
     keep_mlflow_quiet()
     job = pickle.load(sys.stdin.buffer)

@@ -148,7 +148,7 @@ class FeatureFolder:
         files = video.subtitle_files(recipe.language) if "files" in recipe.speech else {}
         wanted = recipe.language_code
         try:
-            texts = [
+            texts: list[str | None] = [
                 fingerprint_path(file)
                 for file, language in files.items()
                 if not wanted or language in (wanted, None)

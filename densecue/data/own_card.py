@@ -203,7 +203,7 @@ def _resolved(card: Card, given: Mapping[str, Any]) -> dict[str, Any]:
     if "path" in given.get("features", {}):
         features["path"] = str(card.features_path)
     splits = {split: [str(card.path(f)) for f in files] for split, files in card.splits.items()}
-    videos = card.videos.to_json() | {"path": str(card.videos_folder)}
+    videos: dict[str, Any] = card.videos.to_json() | {"path": str(card.videos_folder)}
     if "speech" not in given["videos"] and _annotated_by_subtitles(card):
         videos["speech"].remove("files")
     resolved = {"splits": splits, "videos": videos, "features": features}

@@ -184,7 +184,8 @@ class Sources:
     def records(self, split: str) -> Iterator[Record]:
         counts, videos = self.splits.counts[split], self.splits.videos(split)
         absent, waiting, failed, timed = [], [], [], {}
-        languages, brief = [], {}
+        languages = []
+        brief: dict[str, Any] = {}
         for video_id, annotation in videos.items():
             extracted = self.footage.record(video_id)
             if extracted is None and self.footage.has_file(video_id):

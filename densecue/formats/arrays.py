@@ -97,8 +97,11 @@ def _torch(path: Path) -> Arrays:
             "they could run code: save it as {id: tensor}."
         ) from None
     for key, value in content.items() if isinstance(content, dict) else [(BARE, content)]:
-        size = (value.shape, value.itemsize) if isinstance(value, torch.Tensor) else ((), 0)
-        yield key if isinstance(key, str) else shown(key), StoredArray(*size, partial(load, value))
+        shape, size = (value.shape, value.itemsize) if isinstance(value, torch.Tensor) else ((), 0)
+        yield (
+            key if isinstance(key, str) else shown(key),
+            StoredArray(shape, size, partial(load, value)),
+        )
 
 
 def _safetensors(path: Path) -> Arrays:
@@ -142,8 +145,9 @@ def _hdf5(path: Path) -> Arrays:
             found = member(group, name)
             if not isinstance(found, h5py.Group):
                 # A link counts as a matrix, so that reading it names the cause.
-                size = ((0, 0), 0) if found is None else (found.shape or (), found.dtype.itemsize)
-                yield prefix + name, StoredArray(*size, partial(load, group, name))
+                shape = (0, 0) if found is None else found.shape or ()
+                size = 0 if found is None else found.dtype.itemsize
+                yield prefix + name, StoredArray(shape, size, partial(load, group, name))
             elif not prefix:
                 yield from arrays(found, f"{name}/")
 

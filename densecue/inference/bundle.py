@@ -65,7 +65,9 @@ class Bundle:
 
         With `features`, a renamed video is found, and a namesake of equal duration is told apart.
         """
-        return self.videos and VideoMark.of(video_id, duration, features) in self.videos.trained_on
+        if self.videos is None:
+            return None
+        return VideoMark.of(video_id, duration, features) in self.videos.trained_on
 
     def seen_in(self, shard_folders: Path) -> SeenVideos | None:
         """The recorded `videos`, or for an older model those of its shards, if they are there."""

@@ -42,7 +42,7 @@ def misread_in_ascii(captions: Iterable[str]) -> set[str]:
     by_remains: dict[tuple[str, ...], list[str]] = {}
     for caption in {caption for caption in captions if not caption.isascii()}:
         by_remains.setdefault(tuple(split_words(plain_text(caption))), []).append(caption)
-    misread = set()
+    misread: set[str] = set()
     for alike in by_remains.values():
         are_merged = len({tuple(split_words(caption)) for caption in alike}) > 1
         misread.update(alike if are_merged else filter(_is_foreign, alike))

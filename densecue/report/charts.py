@@ -18,7 +18,7 @@ from densecue.runs.summary_file import Trial
 
 _BLUE, _ORANGE, _GREY = "#3987d8", "#dd7a1e", "#7d8793"
 # Text stays text, in the reader's fonts. The grey can be read on a light page and on a dark one.
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "densecue",
     "text.parse_math": False,

@@ -83,8 +83,8 @@ class CaptioningModel:
                 "each video needs features, or video with a file's content, and may have "
                 + ", ".join(_OPTIONAL)
             )
-        segments = row.get("segments")
-        if segments is not None and not isinstance(segments, list | tuple | np.ndarray):
+        segments: Any = row.get("segments")
+        if not isinstance(row.get("segments", ()), list | tuple | np.ndarray):
             raise InputError("segments must be a list of [start, end]")
         speech = _speech(row["speech"]) if "speech" in row else None
         given = Given(row.get("features"), None, speech)

@@ -21,7 +21,6 @@ from mlflow.exceptions import MlflowException
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-import densecue
 from densecue import plugins
 from densecue.config.recipe import Recipe
 from densecue.errors import CrashError, InputError, without_secrets
@@ -170,7 +169,7 @@ def _create_version(tracker: Tracker, run: Run, bundle: Bundle) -> ModelVersion:
 def requirements(recipe: Recipe) -> list[str]:
     """densecue's own dependencies at their installed versions. Its code travels in the model."""
     # A source tree that Ray has shipped is not installed, and an editable install may be stale.
-    project = Path(densecue.__file__).parents[1] / "pyproject.toml"
+    project = Path(__file__).parents[2] / "pyproject.toml"
     own = tomllib.loads(project.read_text("utf-8")).get("project", {}) if project.is_file() else {}
     lines = own["dependencies"] if own.get("name") == "densecue" else metadata.requires("densecue")
     added = plugins.distributions(plugins.FAMILIES, recipe.family)
@@ -198,7 +197,7 @@ def _log_model(tracker: Tracker, run: Run, bundle: Bundle) -> tuple[str, str]:
         # With an example, saving would load the whole model to try it.
         filterwarnings("ignore", ".*An input example was not provided")
         code = Path(scratch, "densecue")
-        package = Path(densecue.__file__).parent
+        package = Path(__file__).parents[1]
         shutil.copytree(package, code, ignore=shutil.ignore_patterns("__pycache__", "_catalog"))
         mlflow.pyfunc.save_model(
             str(Path(scratch, "model")),

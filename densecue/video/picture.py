@@ -82,7 +82,7 @@ def _in_rgb(frame: av.VideoFrame, width: int) -> Image:
 def _tone_mapped(frame: av.VideoFrame, width: int) -> Image:
     """The frame in SDR and BT.709, which is all that encoders were trained on."""
     signal = frame.to_ndarray(width=width, height=frame.height, format="rgb48le")
-    light = _linear_light(frame.color_trc)[signal]
+    light = _linear_light(frame.color_trc)[signal.astype(np.uint16, copy=False)]
     if frame.color_trc == _HLG:
         # HLG holds the scene's light, to which a display gives a gamma of 1.2.
         light *= (light @ np.array(_BT2020_LUMINANCE, np.float32))[..., None] ** 0.2
