@@ -26,8 +26,8 @@ from torch.profiler import ProfilerActivity, profile
 from youcook2_shape import Example, Trainer, build
 
 from densecue.config.recipe import Train
+from densecue.devices import predicting, prediction_dtype, training_dtype
 from densecue.families.network import Batch, Network, collate
-from densecue.families.precision import predicting, prediction_dtype, training_dtype
 
 BUSY_TARGET = 0.8
 _T5_BASE = {"layers": 12, "heads": 12, "width": 768, "mlp_width": 3072}

@@ -13,8 +13,8 @@ from plain_sali4vid import plain_search
 from ratios import arguments, compare
 from youcook2_shape import build, sali4vid_size
 
+from densecue.devices import predicting, prediction_dtype
 from densecue.families.network import Batch, collate
-from densecue.families.precision import predicting, prediction_dtype
 from densecue.families.sali4vid.vocabulary import EOS
 
 

@@ -13,8 +13,8 @@ from ratios import arguments, compare, short_name
 from youcook2_shape import Example, Trainer, batches, build, sali4vid_size
 
 from densecue.config.recipe import Train
+from densecue.devices import autocast, training_dtype
 from densecue.families.network import Network
-from densecue.families.precision import autocast, training_dtype
 
 
 class PlainTrainer:

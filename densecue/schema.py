@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 ScoringProtocol = Literal["activitynet", "vid2seq"]
-ScoringTokenizer = Literal["nltk", "stanford"]
+ScoringTokenizer = Literal["auto", "nltk", "stanford", "unicode"]
 
 METRICS = (
     "bleu1",

@@ -185,7 +185,7 @@ class Sources:
         counts, videos = self.splits.counts[split], self.splits.videos(split)
         absent, waiting, failed, timed = [], [], [], {}
         languages = []
-        brief: dict[str, Any] = {}
+        brief: dict[str, Event] = {}
         for video_id, annotation in videos.items():
             extracted = self.footage.record(video_id)
             if extracted is None and self.footage.has_file(video_id):

@@ -8,8 +8,8 @@ import torch
 from densecue import InputError, load
 from densecue.config.recipe import Validation
 from densecue.data.shards import Shards
+from densecue.devices import predicting, prediction_dtype
 from densecue.families import NAMES
-from densecue.families.precision import predicting, prediction_dtype
 from densecue.inference import evaluation
 from densecue.metrics import Scorer
 from tests.local import CPU, SMALL_DEMO, densecue_json, make_job, train
