@@ -1,6 +1,7 @@
 """A small logger on MLflow's client. Only the driver uses it, so nothing races on the store."""
 
 import json
+import logging
 import os
 import sys
 import tempfile
@@ -53,6 +54,8 @@ def describe(error: Exception) -> str:
 def connect(location: Location) -> MlflowClient:
     # MLflow's own default keeps trying an absent server for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    # It prints a traceback for each error of the database, which it then raises anyway.
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
     try:
         # Two commands that start together would both create SQLite's tables.
         with FileLock(location.output / ".mlflow.lock") if location.is_embedded else nullcontext():

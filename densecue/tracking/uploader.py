@@ -18,6 +18,7 @@ from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
 from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.tracking.runs import Run, Tracker, describe, reporting_metrics
+from densecue.training.faults import named_fault
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Uploader:
                 raise
             except Exception as error:  # HTTP, SQL and storage errors share no base class.
                 if not self._may_pass(error) or time.monotonic() > deadline:
-                    raise HaltError(
+                    raise named_fault(error, self._ledger.folder) or HaltError(
                         f"MLflow at {self.tracker.location.shown} did not take the results, which "
                         f"are safe. Repeat the command to deliver them. {describe(error)}"
                     ) from None
@@ -90,7 +91,9 @@ class Uploader:
                 self._note_failure(error)
 
     def _note_failure(self, error: Exception) -> None:
-        if not self._is_failing:
+        # A fault of this machine, such as a full disk, stops the job, which then names it.
+        is_local = self.tracker.location.is_embedded and named_fault(error, self._ledger.folder)
+        if not (self._is_failing or is_local):
             logger.warning("MLflow is unavailable, and will be updated later: %s", describe(error))
         self._is_failing = True
 
