@@ -56,20 +56,55 @@ def test_other_failures_do_not(tmp_path, outcomes):
         assert search.queue.start_next().number == len(outcomes)
 
 
-def test_a_failed_trial_is_tried_again_on_request_and_can_win(tmp_path, caplog):
+def test_a_failed_trial_is_tried_again_on_request_and_can_win(tmp_path):
     plan = plan_of(2)
     with opened(tmp_path / "search", plan) as search:
         end_trials(search, [None, BUG])
         sample = search.ledger.trials[1].sample
     with opened(tmp_path / "search", plan) as search:
         assert search.queue.is_done
-        retries.warn_of_failures(search.ledger)
-        assert "chosen without trial 1, which failed" in caplog.text
+        assert retries.failed_runs(search.ledger) == {"trial 1": str(BUG).splitlines()[0]}
         retries.reopen_failed(search.ledger)
     with opened(tmp_path / "search", plan) as search:
         advance(search, lambda entry: entry.number)
         winner = Ranking(search.ledger, plan.space).winner
     assert (winner.number, winner.sample, winner.error) == (1, sample, None)
+
+
+def run_all(search, outcome):
+    """Two at a time, as the tuner would. Gives the names of those that ran together."""
+    turns = []
+    while started := list(filter(None, (search.queue.start_next() for _ in range(2)))):
+        turns.append([entry.name for entry in started])
+        for entry in started:
+            error = outcome(entry, len(started))
+            entry.reports += [] if error else [report(1, entry.number)]
+            entry.end("failed" if error else "finished", error and str(error))
+            search.queue.tell(entry, error)
+    assert search.queue.is_done
+    return turns
+
+
+def test_a_trial_that_crashed_beside_another_is_tried_alone_and_can_win(tmp_path):
+    def outcome(entry, together):
+        return {1: NAN, 2: BUG, 3: BUG if together > 1 else None}.get(entry.number)
+
+    with opened(tmp_path / "search", plan_of(4)) as search:
+        turns = run_all(search, outcome)
+    assert turns[2:] == [["trial 2"], ["trial 3"]]
+    assert Ranking(search.ledger, search.plan.space).winner.number == 3
+    assert list(retries.failed_runs(search.ledger)) == ["trial 1", "trial 2"]
+
+
+def test_a_rerun_that_crashed_once_does_not_cost_its_trial_the_win(tmp_path):
+    plan = plan_search("mccl-demo", {"search.trials": 2, "search.reruns.seeds": 2})
+
+    def outcome(entry, together):
+        return BUG if entry.name == "trial 1 rerun 1" and together > 1 else None
+
+    with opened(tmp_path / "search", plan) as search:
+        assert run_all(search, outcome)[-1] == ["trial 1 rerun 1"]
+    assert Ranking(search.ledger, plan.space).winner.number == 1
 
 
 def test_a_trial_whose_kept_model_is_damaged_is_trained_again(tmp_path):
