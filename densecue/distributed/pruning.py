@@ -1,4 +1,4 @@
-"""Tune's ASHA, with its rungs filled from the ledger, so that a continued search prunes alike."""
+"""Tune's ASHA, with its rungs filled from the state, so that a continued search prunes alike."""
 
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
-from densecue.runs.ledger import Ledger
+from densecue.runs.state import JobState
 from densecue.search.plan import SearchPlan
 
 EPOCH = "epoch"
@@ -16,16 +16,16 @@ OBJECTIVE = "best_objective"
 
 
 class Pruner(FIFOScheduler):
-    def __init__(self, plan: SearchPlan, ledger: Ledger) -> None:
+    def __init__(self, plan: SearchPlan, state: JobState) -> None:
         super().__init__()
-        self._ledger, pruning, epochs = ledger, plan.space.pruning, plan.most_epochs
+        self._state, pruning, epochs = state, plan.space.pruning, plan.most_epochs
         self._asha: Any = None
         # Rows are all wanted in full, and two families' epochs do not compare.
         if pruning.enabled and not (plan.rows or plan.parts) and pruning.grace_epochs < epochs:
             self._asha = ASHAScheduler(
                 EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
             )
-            for trial in ledger.trials:
+            for trial in state.trials:
                 recipe = trial.recipe
                 # An interrupted trial's last epoch may not have been judged. It will come again.
                 for report in trial.reports if trial.is_over else trial.reports[:-1]:
@@ -33,7 +33,7 @@ class Pruner(FIFOScheduler):
                         self._judge(trial.key, asdict(report))
 
     def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its parts with the experiment. Our state is the ledger.
+        # Tune pickles its parts with the experiment. Our state is the state.
         return {}
 
     def _judge(self, key: str, result: dict[str, Any]) -> str:
@@ -43,7 +43,7 @@ class Pruner(FIFOScheduler):
         return str(self._asha.on_trial_result(None, trial, result))
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        entry = self._ledger.state.entries[trial.config["key"]]
+        entry = self._state.entries[trial.config["key"]]
         if self._asha is None or entry.kind != "trial" or EPOCH not in result:
             return self.CONTINUE
         if not entry.recipe.validates(result[EPOCH]):

@@ -23,9 +23,9 @@ from densecue.distributed.resources import on_node
 from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
 from densecue.errors import DensecueError, InputError
 from densecue.families import stages
-from densecue.runs.ledger import Entry, Ledger
 from densecue.runs.recorder import Recorder
 from densecue.runs.retries import Restarts
+from densecue.runs.state import Entry, JobState
 from densecue.training.job import EpochReport, is_complete
 
 _TUNE_ENVIRONMENT = {
@@ -55,7 +55,7 @@ class Trials(Protocol):
 def run_trials(
     trials: Trials,
     context: TrialContext,
-    ledger: Ledger,
+    state: JobState,
     concurrent: int = 1,
     scheduler: TrialScheduler | None = None,
 ) -> None:
@@ -63,8 +63,8 @@ def run_trials(
     restarts = Restarts(allocation.gpus, concurrent, allocation.runs_on_whole_gpus)
     # A trial's own process only waits, so it takes no CPU. It stays beside the driver.
     beside_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    # Tune pickles what it is given, so no closure may hold the ledger and its claim.
-    name = ledger.folder.name
+    # Tune pickles what it is given, so no closure may hold the state and its claim.
+    name = state.folder.name
     # Tune stores nothing that is needed later: the job's state has it all.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
@@ -85,7 +85,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 name=name,
                 storage_path=scratch,
-                callbacks=[_Recording(trials, ledger, restarts)],
+                callbacks=[_Recording(trials, state, restarts)],
                 verbose=0,
             ),
         )
@@ -108,7 +108,7 @@ class _Suggestions(Searcher):
         self._trials, self._restarts, self._running = trials, restarts, set[str]()
 
     def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its parts with the experiment. Our state is the ledger.
+        # Tune pickles its parts with the experiment. Our state is the state.
         return {}
 
     def save(self, checkpoint_path: str) -> None:
@@ -141,8 +141,8 @@ class _Suggestions(Searcher):
 class _Recording(tune.Callback):
     """Tune calls these methods in the driver, which alone writes the job's state."""
 
-    def __init__(self, trials: Trials, ledger: Ledger, restarts: Restarts) -> None:
-        self._trials, self._ledger, self._restarts = trials, ledger, restarts
+    def __init__(self, trials: Trials, state: JobState, restarts: Restarts) -> None:
+        self._trials, self._state, self._restarts = trials, state, restarts
         self._said: set[str] = set()
         self._recorders: dict[str, Recorder] = {}
         self._fatal: Exception | None = None
@@ -171,7 +171,7 @@ class _Recording(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         with self._stopping_on_error():
-            error = our_error(_raised_by(trial), "the trial", self._ledger.folder)
+            error = our_error(_raised_by(trial), "the trial", self._state.folder)
             self._end(trial, error)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
@@ -187,8 +187,8 @@ class _Recording(tune.Callback):
             self._fatal = self._fatal or error
 
     def _recorder(self, trial: Trial) -> Recorder:
-        entry = self._ledger.state.entries[trial.config["key"]]
-        return self._recorders.setdefault(trial.trial_id, Recorder(self._ledger, entry, self._said))
+        entry = self._state.entries[trial.config["key"]]
+        return self._recorders.setdefault(trial.trial_id, Recorder(self._state, entry, self._said))
 
     def _end(self, trial: Trial, error: DensecueError | None) -> None:
         recorder = self._recorder(trial)

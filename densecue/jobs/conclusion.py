@@ -14,7 +14,7 @@ from densecue.inference.bundle import Bundle
 from densecue.jobs.lifecycle import OpenJob
 from densecue.jobs.reporting import on_worker
 from densecue.runs.champion import Verdict, Videos, challenge, objectives
-from densecue.runs.ledger import TOP, Entry
+from densecue.runs.state import TOP, Entry
 from densecue.runs.summary_file import SUMMARY
 from densecue.tracking.fetching import cached_bundle
 from densecue.tracking.links import runs_url, save_view
@@ -28,8 +28,8 @@ def conclude(
     job: OpenJob, best: Entry, summary: dict[str, Any], documents: list[Path]
 ) -> dict[str, Any]:
     """The summary with its model."""
-    uploader, ledger, context = job.uploader, job.ledger, job.context
-    bundle, path = ledger.open_bundle(best), ledger.folder / SUMMARY
+    uploader, state, context = job.uploader, job.state, job.context
+    bundle, path = state.open_bundle(best), state.folder / SUMMARY
 
     def score(bundles: Sequence[Path], shards: Shards, videos: Videos) -> list[float]:
         logger.info("Comparing %s with the champion", best.name)

@@ -16,7 +16,7 @@ from densecue.jobs.checks import JobData, files_for_workers
 from densecue.runs import retries
 from densecue.runs.baseline import baselines
 from densecue.runs.identity import Request
-from densecue.runs.ledger import Entry, Ledger, job_folder
+from densecue.runs.state import Entry, JobState, job_folder
 from densecue.runs.summary import job_summary
 from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location
@@ -32,16 +32,16 @@ class OpenJob:
     recipe: Recipe
     """With generated data in place."""
     context: TrialContext
-    ledger: Ledger
+    state: JobState
     uploader: Uploader
 
     def summary(self, best: Entry) -> dict[str, Any]:
         """The part of the summary that runs and searches share."""
-        state, shards = self.ledger.state, self.context.shards
-        if "probe" not in (state.baseline or {}):
-            state.baseline = baselines(shards, self.recipe)
-        self.ledger.save()
-        return job_summary(self.ledger, self.recipe, shards, best, self.run_ids())
+        stored, shards = self.state.stored, self.context.shards
+        if "probe" not in (stored.baseline or {}):
+            stored.baseline = baselines(shards, self.recipe)
+        self.state.save()
+        return job_summary(self.state, self.recipe, shards, best, self.run_ids())
 
     def run_ids(self) -> dict[str, str]:
         return self.uploader.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
@@ -63,33 +63,33 @@ def open_job(
         check_nodes(output, files_for_workers(recipe), server)
         tracker.experiment(recipe.dataset)
         folder = job_folder(output, request)
-        with Ledger.open(folder, request.identity, request.given) as ledger:
-            recipe, share = ledger.as_begun(recipe), recipe.validation.tuning_share
+        with JobState.open(folder, request.identity, request.given) as state:
+            recipe, share = state.as_begun(recipe), recipe.validation.tuning_share
             # A job that version 0.1 began keeps its tuning split, whatever its start saw.
-            if ledger.state.begun_by in (None, "0.1.0") or recipe.validation.tuning_share != share:
+            if state.stored.begun_by in (None, "0.1.0") or recipe.validation.tuning_share != share:
                 shards = hold_out(data.whole, recipe.validation.tuning_share)
             logger.info("%s", shards.describe())
-            if ledger.state.entries:
+            if state.entries:
                 logger.info("Continuing %s", folder)
-            part_from_original(ledger, location)
-            retries.reopen_damaged(ledger)
-            with Uploader(tracker, ledger, shards) as uploader:
+            part_from_original(state, location)
+            retries.reopen_damaged(state)
+            with Uploader(tracker, state, shards) as uploader:
                 context = TrialContext(shards, output, folder, allocation)
-                yield OpenJob(recipe, context, ledger, uploader)
+                yield OpenJob(recipe, context, state, uploader)
 
 
 @contextmanager
-def ending(ledger: Ledger, top: Entry) -> Iterator[None]:
+def ending(state: JobState, top: Entry) -> Iterator[None]:
     """Leave every run with a true status, however the block ends."""
     try:
-        with naming_faults(ledger.folder):
+        with naming_faults(state.folder):
             yield
     except BaseException as error:
         if isinstance(error, Exception) and top.status == "running":
             can_go_on = isinstance(error, HaltError | TransientError)
             top.end("interrupted" if can_go_on else "failed", str(error))
-        ledger.interrupt()
+        state.interrupt()
         # The disk may be full. The next start then finds these runs cut short, as they were.
         with suppress(OSError, HaltError):
-            ledger.save()
+            state.save()
         raise

@@ -11,7 +11,7 @@ from densecue.distributed.tasks import run_task
 from densecue.inference.windows import cuts_any
 from densecue.jobs.lifecycle import OpenJob
 from densecue.runs.champion import split_scores
-from densecue.runs.ledger import Entry
+from densecue.runs.state import Entry
 
 logger = logging.getLogger(__name__)
 
@@ -19,13 +19,13 @@ _Result = TypeVar("_Result")
 
 
 def score_for_reporting(entries: Sequence[Entry], job: OpenJob) -> None:
-    recipe, ledger, context, waiting = job.recipe, job.ledger, job.context, []
+    recipe, state, context, waiting = job.recipe, job.state, job.context, []
     # Validation has scored this split already, unless windows would change its events.
     is_scored = not recipe.validation.tuning_share and not cuts_any(recipe, context.shards)
     for entry in entries:
         if is_scored:
             entry.reporting = entry.best.scores if entry.best else None
-        elif entry.reporting is None and (bundle := ledger.bundle(entry)):
+        elif entry.reporting is None and (bundle := state.bundle(entry)):
             waiting.append((entry, bundle))
     if waiting:
         split, bundles = recipe.validation.split, [bundle for _, bundle in waiting]
@@ -33,7 +33,7 @@ def score_for_reporting(entries: Sequence[Entry], job: OpenJob) -> None:
         work = partial(split_scores, bundles, context.shards, split, None)
         for (entry, _), scores in zip(waiting, on_worker(work, bundles, job), strict=True):
             entry.reporting = scores
-    ledger.save()
+    state.save()
 
 
 def on_worker(work: Callable[[str], _Result], bundles: Sequence[Path], job: OpenJob) -> _Result:

@@ -6,8 +6,8 @@ from typing import TypedDict
 
 from densecue import storage
 from densecue.errors import InputError, suggest
-from densecue.runs.ledger import STATE, TOP, Entry
 from densecue.runs.standing import current_state, leader
+from densecue.runs.state import STATE, TOP, Entry
 
 
 class RunStatus(TypedDict):

@@ -15,7 +15,7 @@ from densecue.errors import DensecueError, InputError
 from densecue.families import load_recipe, stages
 from densecue.jobs.checks import JobData, Preflight
 from densecue.runs.identity import Request, given_settings, run_identity
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.training.order import steps_per_epoch
 
 logger = logging.getLogger(__name__)
@@ -101,28 +101,28 @@ def _run(recipe: Recipe, data: JobData, request: Request) -> dict[str, Any]:
 
     allocation = allocate(recipe.resources, live_nodes())
     with open_job(recipe, data, allocation, request) as job:
-        ledger = job.ledger
-        entry = ledger.state.entries.get(TOP)
+        state = job.state
+        entry = state.entries.get(TOP)
         if entry is None or entry.status != "finished":
             settings = job.recipe.to_json()
-            entry = ledger.begin(
-                Entry(key=TOP, name=ledger.folder.name, kind="run", settings=settings)
+            entry = state.begin(
+                Entry(key=TOP, name=state.folder.name, kind="run", settings=settings)
             )
-        with ending(ledger, entry):
+        with ending(state, entry):
             if entry.status == "running":
                 logger.info("Training %s on %s", entry.name, allocation)
-                run_trials(_SingleRun(job.recipe, entry, ledger), job.context, ledger)
-            tidy(ledger, [entry])
+                run_trials(_SingleRun(job.recipe, entry, state), job.context, state)
+            tidy(state, [entry])
             score_for_reporting([entry], job)
-            summary = job.summary(entry) | run_summary(ledger, entry, job.run_ids())
+            summary = job.summary(entry) | run_summary(state, entry, job.run_ids())
             return conclude(job, entry, summary, documents=[])
 
 
 class _SingleRun:
     """The run as Tune's only trial, so that its reports take the same path as a search's."""
 
-    def __init__(self, recipe: Recipe, entry: Entry, ledger: Ledger) -> None:
-        self._recipe, self._entry, self._ledger = recipe, entry, ledger
+    def __init__(self, recipe: Recipe, entry: Entry, state: JobState) -> None:
+        self._recipe, self._entry, self._state = recipe, entry, state
         self._has_started = False
 
     @property
@@ -133,7 +133,7 @@ class _SingleRun:
         if self._has_started and self._entry.status != "interrupted":
             return None
         self._has_started = True
-        return self._ledger.begin(self._entry)
+        return self._state.begin(self._entry)
 
     def recipe(self, entry: Entry) -> Recipe:
         return self._recipe

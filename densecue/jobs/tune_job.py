@@ -15,8 +15,8 @@ from densecue.jobs.checks import JobData, Preflight
 from densecue.jobs.train_job import planned
 from densecue.runs import retries
 from densecue.runs.identity import Request, given_settings
-from densecue.runs.ledger import TOP, Entry
 from densecue.runs.retention import tidy
+from densecue.runs.state import TOP, Entry
 from densecue.runs.summary import trial_summaries
 from densecue.search.outcome import rerun_summary
 from densecue.search.plan import SPACE, SearchPlan, plan_search
@@ -84,37 +84,37 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
     with open_job(plan.recipe, data, allocation, request) as job:
-        plan, ledger = as_begun(plan, job.ledger), job.ledger
-        top = ledger.begin(
+        plan, state = as_begun(plan, job.state), job.state
+        top = state.begin(
             Entry(
                 key=TOP,
-                name=ledger.folder.name,
+                name=state.folder.name,
                 kind="search",
                 settings=plan.recipe.to_json(),
                 space=plan.space.model_dump(mode="json", exclude_none=True),
             )
         )
-        with ending(ledger, top):
+        with ending(state, top):
             if retry_failed:
-                retries.reopen_failed(ledger)
-            queue = TrialQueue(plan, ledger)
+                retries.reopen_failed(state)
+            queue = TrialQueue(plan, state)
             if not queue.is_done:
                 _search(plan, queue, job)
             winner = _decide(plan, job)
             if queue.study:
-                storage.publish(ledger.folder / STUDY_FILE)
+                storage.publish(state.folder / STUDY_FILE)
             summary = job.summary(winner) | {
-                "trials": trial_summaries(ledger, job.run_ids()),
+                "trials": trial_summaries(state, job.run_ids()),
                 "best_trial": winner.number,
-                "reruns": None if plan.rows else rerun_summary(ledger, plan, winner),
+                "reruns": None if plan.rows else rerun_summary(state, plan, winner),
                 "importances": queue.study and queue.study.importances(winner.sample.get(SPACE)),
-                "spaces": space_summaries(plan, ledger) or None,
-                "failed": retries.failed_runs(ledger),
+                "spaces": space_summaries(plan, state) or None,
+                "failed": retries.failed_runs(state),
             }
-            additions, documents = write_documents(plan, ledger, winner, summary)
+            additions, documents = write_documents(plan, state, winner, summary)
             summary = conclude(job, winner, summary | additions, documents)
             top.end("finished")
-            ledger.save()
+            state.save()
             return job.uploader.when_delivered(lambda _: summary)
 
 
@@ -133,19 +133,19 @@ def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
         *(concurrent, job.context.allocation),
     )
     queue.show_progress()
-    run_trials(queue, job.context, job.ledger, concurrent, Pruner(plan, job.ledger))
+    run_trials(queue, job.context, job.state, concurrent, Pruner(plan, job.state))
 
 
 def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
     """The winner. Only once it is known is anything scored on the reporting split."""
     from densecue.jobs.reporting import score_for_reporting
 
-    ledger, ranking = job.ledger, Ranking(job.ledger, plan.space)
+    state, ranking = job.state, Ranking(job.state, plan.space)
     if not (winner := ranking.winner):
-        reason = next((t.error for t in ledger.trials if t.error), "all were stopped early")
+        reason = next((t.error for t in state.trials if t.error), "all were stopped early")
         raise DensecueError(f"no trial finished, so no model is registered: {reason}")
     storage.require_undamaged(job.context.shards.folder)
-    ledger.state.winner = winner.number
+    state.stored.winner = winner.number
     reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
     trials = (
         ranking.candidates
@@ -153,9 +153,9 @@ def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
         else [winner, *(t for t in ranking.firsts if t is not winner)]
     )
     score_for_reporting([*trials, *reruns], job)
-    for trial in ledger.trials:
+    for trial in state.trials:
         # Its workers may have saved another epoch in the moments before they were stopped.
         if trial.status == "pruned":
             trial.is_tidy = False
-    tidy(ledger, ranking.wanted)
+    tidy(state, ranking.wanted)
     return winner

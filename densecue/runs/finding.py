@@ -10,8 +10,8 @@ from pathlib import Path
 
 from densecue import storage
 from densecue.errors import DensecueError, InputError, suggest
-from densecue.runs.ledger import STATE, TOP, State
 from densecue.runs.standing import current_state, interim_summary
+from densecue.runs.state import STATE, TOP, StoredState
 from densecue.runs.summary_file import SUMMARY, Summary, read_summary
 from densecue.training.damage import bundle_damage
 
@@ -19,7 +19,7 @@ PAGE = "report.html"
 _TRIES = 5
 
 
-def summary_and_state(folder: Path) -> tuple[Summary, State | None]:
+def summary_and_state(folder: Path) -> tuple[Summary, StoredState | None]:
     stored = current_state(folder)
     top = stored and stored.entries.get(TOP)
     has_summary = storage.fetch(folder / SUMMARY)
@@ -30,7 +30,7 @@ def summary_and_state(folder: Path) -> tuple[Summary, State | None]:
 
 
 @contextmanager
-def model_of(folder: Path) -> Iterator[tuple[Summary, State | None, Path]]:
+def model_of(folder: Path) -> Iterator[tuple[Summary, StoredState | None, Path]]:
     """A running job deletes its best bundle when it has a better one, so that one is copied."""
     for _ in range(_TRIES):
         summary, stored = summary_and_state(folder)

@@ -1,10 +1,10 @@
-"""The driver's record of one run: each message goes into the ledger, and to the user."""
+"""The driver's record of one run: each message goes into the state, and to the user."""
 
 import logging
 
 from densecue import progress
-from densecue.runs.ledger import Entry, Ledger, Status
 from densecue.runs.messages import Activity, Message, Note, StageEnded, StageStarted
+from densecue.runs.state import Entry, JobState, Status
 from densecue.training.job import EpochReport, is_complete
 
 logger = logging.getLogger(__name__)
@@ -14,9 +14,9 @@ _SECONDS_BETWEEN_SAVES = 15
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, entry: Entry, said: set[str]) -> None:
+    def __init__(self, state: JobState, entry: Entry, said: set[str]) -> None:
         """Trials share `said`, so that a note which is common to all is shown once."""
-        self._ledger, self.entry, self._said = ledger, entry, said
+        self._state, self.entry, self._said = state, entry, said
         self._stage: Recorder | None = None
 
     def record(self, message: Message) -> None:
@@ -27,7 +27,7 @@ class Recorder:
                 kind="stage",
                 settings=message.recipe.to_json(),
             )
-            self._stage = Recorder(self._ledger, self._ledger.begin(stage), self._said)
+            self._stage = Recorder(self._state, self._state.begin(stage), self._said)
         elif self._stage and isinstance(message, StageEnded):
             self._stage.end("finished")
             self._stage = None
@@ -37,10 +37,10 @@ class Recorder:
             if message not in self.entry.reports:
                 # This replaces earlier epochs only if the user has deleted their checkpoint.
                 self.entry.reports[message.epoch - 1 :] = [message]
-                self._ledger.save()
+                self._state.save()
                 logger.info("%s: %s", self.entry.name, self._describe(message))
         elif isinstance(message, Activity):
-            self._ledger.activities.append((self.entry.key, message))
+            self._state.activities.append((self.entry.key, message))
             self._show(message)
         elif isinstance(message, Note) and (message.is_progress or message.text not in self._said):
             self._said.add(message.text)
@@ -49,8 +49,8 @@ class Recorder:
     def _show(self, activity: Activity) -> None:
         done, total = activity.done, activity.total
         self.entry.standing = str(progress.advance(self.entry.name, done, total, activity.unit))
-        if self._ledger.seconds - self._ledger.state.seconds > _SECONDS_BETWEEN_SAVES:
-            self._ledger.save()
+        if self._state.seconds - self._state.stored.seconds > _SECONDS_BETWEEN_SAVES:
+            self._state.save()
 
     def _describe(self, report: EpochReport) -> str:
         recipe = self.entry.recipe
@@ -73,4 +73,4 @@ class Recorder:
             self._stage.end(status, error)
         progress.end(self.entry.name)
         self.entry.end(status, error)
-        self._ledger.save()
+        self._state.save()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from densecue import storage
 from densecue.errors import CrashError, DensecueError, HaltError, TransientError
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.training.damage import bundle_damage
 from densecue.training.faults import GpuMemoryError
 from densecue.training.job import bundle_folder, clear_run
@@ -51,12 +51,12 @@ class Restarts:
         return None
 
 
-def reopen_failed(ledger: Ledger) -> None:
-    for entry in ledger.state.entries.values():
+def reopen_failed(state: JobState) -> None:
+    for entry in state.entries.values():
         if entry.kind in ("trial", "rerun") and entry.status == "failed":
             logger.info("%s: failed before, and is tried again", entry.name)
             entry.second_try = None
-            _start_over(ledger, entry)
+            _start_over(state, entry)
 
 
 def note_crash(entry: Entry, error: DensecueError | None) -> None:
@@ -65,49 +65,49 @@ def note_crash(entry: Entry, error: DensecueError | None) -> None:
         entry.second_try = "due"
 
 
-def next_second_try(ledger: Ledger) -> Entry | None:
-    return next((e for e in ledger.state.entries.values() if e.second_try == "due"), None)
+def next_second_try(state: JobState) -> Entry | None:
+    return next((e for e in state.entries.values() if e.second_try == "due"), None)
 
 
-def reopen_crashed(ledger: Ledger, entry: Entry) -> None:
+def reopen_crashed(state: JobState, entry: Entry) -> None:
     logger.info("%s: crashed, and is tried once more, alone", entry.name)
     entry.second_try = "begun"
-    _start_over(ledger, entry)
+    _start_over(state, entry)
 
 
-def reopen_damaged(ledger: Ledger) -> None:
+def reopen_damaged(state: JobState) -> None:
     """A run whose kept model no longer reads is trained again."""
-    for entry in ledger.state.entries.values():
+    for entry in state.entries.values():
         if entry.kind in ("search", "stage") or not entry.has_bundle:
             continue
-        folder = ledger.folder / entry.key
+        folder = state.folder / entry.key
         names = fnmatch.filter(storage.names(folder), bundle_folder(folder, "*").name)
         found = (bundle_damage(folder / name) for name in names if storage.fetch(folder / name))
         if damage := next(filter(None, found), None):
             logger.warning(
                 "%s: its model is damaged (%s), and is trained again", entry.name, damage
             )
-            _start_over(ledger, entry)
+            _start_over(state, entry)
 
 
-def _start_over(ledger: Ledger, entry: Entry) -> None:
+def _start_over(state: JobState, entry: Entry) -> None:
     entry.end("interrupted")
     entry.reports, entry.reporting = [], None
     entry.has_bundle, entry.is_tidy = True, False
     # The state goes first, so that it never names what is gone.
-    ledger.save()
-    clear_run(ledger.folder / entry.key, keep=None)
+    state.save()
+    clear_run(state.folder / entry.key, keep=None)
 
 
-def halt_if_failing_alike(ledger: Ledger, outcomes: Sequence[DensecueError | None]) -> None:
+def halt_if_failing_alike(state: JobState, outcomes: Sequence[DensecueError | None]) -> None:
     """`outcomes` has the error, or None, of each run that has ended since the command began.
 
     Once a trial has had a score, only crashes count: a space may hold values that diverge.
     """
-    if any(trial.status in ("finished", "pruned") for trial in ledger.trials):
+    if any(trial.status in ("finished", "pruned") for trial in state.trials):
         errors = [str(e) for e in outcomes[-_FAILURES_ALIKE:] if isinstance(e, CrashError)]
     else:
-        errors = [str(trial.error) for trial in ledger.trials if trial.status == "failed"]
+        errors = [str(trial.error) for trial in state.trials if trial.status == "failed"]
     causes = {re.sub(r"\d+", "", error.partition("\n")[0]) for error in errors}
     if len(errors) >= _FAILURES_ALIKE and len(causes) == 1:
         raise HaltError(
@@ -116,7 +116,7 @@ def halt_if_failing_alike(ledger: Ledger, outcomes: Sequence[DensecueError | Non
         )
 
 
-def failed_runs(ledger: Ledger) -> dict[str, str]:
+def failed_runs(state: JobState) -> dict[str, str]:
     """The cause of each failed trial and rerun, by its name."""
-    runs = (entry for entry in ledger.state.entries.values() if entry.kind in ("trial", "rerun"))
+    runs = (entry for entry in state.entries.values() if entry.kind in ("trial", "rerun"))
     return {e.name: str(e.error).partition("\n")[0] for e in runs if e.status == "failed"}

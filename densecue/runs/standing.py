@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from densecue.errors import InputError
-from densecue.runs.ledger import TOP, Entry, Ledger, State, read_state
+from densecue.runs.state import TOP, Entry, JobState, StoredState, read_state
 from densecue.runs.summary import job_facts, run_summary, trial_summaries
 from densecue.runs.summary_file import Summary
 
@@ -22,14 +22,14 @@ Charts = dict[str, list[Curve]]
 """By title."""
 
 
-def current_state(folder: Path) -> State | None:
+def current_state(folder: Path) -> StoredState | None:
     stored = read_state(folder)
     if stored and stored.driver and stored.driver.is_gone:
         stored.interrupt()
     return stored
 
 
-def leader(stored: State) -> Entry | None:
+def leader(stored: StoredState) -> Entry | None:
     """The run whose model is the best so far."""
     runs = [e for e in stored.entries.values() if e.kind in ("run", "trial") and e.reports]
     top = stored.entries.get(TOP)
@@ -38,7 +38,7 @@ def leader(stored: State) -> Entry | None:
     return max((e for e in runs if e.has_bundle), key=lambda e: e.objective, default=None)
 
 
-def learning_curves(stored: State, chosen_trial: int | None) -> Charts:
+def learning_curves(stored: StoredState, chosen_trial: int | None) -> Charts:
     """Of the run or the trials. Only the losses of one family share a scale."""
     runs = [e for e in stored.entries.values() if e.kind in ("run", "trial") and e.reports]
     chosen = next((e for e in runs if e.kind == "run" or e.number == chosen_trial), None)
@@ -60,12 +60,12 @@ def learning_curves(stored: State, chosen_trial: int | None) -> Charts:
     }
 
 
-def interim_summary(folder: Path, stored: State) -> Summary:
+def interim_summary(folder: Path, stored: StoredState) -> Summary:
     """What a report needs of a job that has not ended, with the best model so far."""
     if (best := leader(stored)) is None:
         raise InputError(f"{folder} has not finished an epoch of a model yet")
-    ledger = Ledger(folder, stored, lambda: None)
-    values = job_facts(ledger, best) | run_summary(ledger, best, {})
-    if ledger.trials:
-        values |= {"best_trial": best.number, "trials": trial_summaries(ledger, {})}
+    state = JobState(folder, stored, lambda: None)
+    values = job_facts(state, best) | run_summary(state, best, {})
+    if state.trials:
+        values |= {"best_trial": best.number, "trials": trial_summaries(state, {})}
     return Summary.model_validate(values | {"run_id": "", "is_interim": True})

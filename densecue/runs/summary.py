@@ -1,4 +1,4 @@
-"""`summary.json`: the result of a run or a search, from its ledger."""
+"""`summary.json`: the result of a run or a search, from its state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,17 +8,17 @@ from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe, Validation
 from densecue.data.shards import Shards
 from densecue.metrics import choose_tokenizer
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.runs.summary_file import FORMAT_VERSION
 
 
-def job_facts(ledger: Ledger, best: Entry) -> dict[str, Any]:
+def job_facts(state: JobState, best: Entry) -> dict[str, Any]:
     """What is known before the job ends."""
     recipe, validation = best.recipe, best.recipe.validation
     return {
         "format_version": FORMAT_VERSION,
-        "name": ledger.folder.name,
-        "folder": storage.address(ledger.folder),
+        "name": state.folder.name,
+        "folder": storage.address(state.folder),
         "family": recipe.family,
         "dataset": recipe.dataset.name,
         "synthetic": recipe.dataset.synthetic,
@@ -29,16 +29,16 @@ def job_facts(ledger: Ledger, best: Entry) -> dict[str, Any]:
             "protocol": validation.protocol,
             "true_segments": recipe.needs_segments,
         },
-        "baseline": ledger.state.baseline,
+        "baseline": state.stored.baseline,
     }
 
 
 def job_summary(
-    ledger: Ledger, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
+    state: JobState, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
 ) -> dict[str, Any]:
     validation = recipe.validation
-    fitted = ledger.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
-    return job_facts(ledger, best) | {
+    fitted = state.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
+    return job_facts(state, best) | {
         "data_fingerprint": shards.fingerprint,
         "run_id": run_ids.get(TOP),
         "reporting": {
@@ -47,7 +47,7 @@ def job_summary(
             "tokenizer": choose_tokenizer(shards.references(validation.split)),
             "is_selection_split": validation.select_on_report,
         },
-        "loses_to": _losses(best.reporting or {}, ledger.state.baseline or {}, validation),
+        "loses_to": _losses(best.reporting or {}, state.stored.baseline or {}, validation),
         "fitted_decoding": fitted and fitted.model_dump(exclude={"fit"}),
     }
 
@@ -68,16 +68,16 @@ def _losses(
     return {name: lost for name, lost in losses.items() if lost}
 
 
-def trial_summaries(ledger: Ledger, run_ids: Mapping[str, str]) -> list[dict[str, Any]]:
+def trial_summaries(state: JobState, run_ids: Mapping[str, str]) -> list[dict[str, Any]]:
     return [
         {"number": trial.number, "chosen_by": trial.origin, "settings": trial.sample}
-        | run_summary(ledger, trial, run_ids)
-        for trial in ledger.trials
+        | run_summary(state, trial, run_ids)
+        for trial in state.trials
     ]
 
 
-def run_summary(ledger: Ledger, entry: Entry, run_ids: Mapping[str, str]) -> dict[str, Any]:
-    best, bundle = entry.best, ledger.bundle(entry)
+def run_summary(state: JobState, entry: Entry, run_ids: Mapping[str, str]) -> dict[str, Any]:
+    best, bundle = entry.best, state.bundle(entry)
     return {
         "status": entry.status,
         "run_id": run_ids.get(entry.key),

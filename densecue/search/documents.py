@@ -5,28 +5,28 @@ from typing import Any
 
 from densecue import storage
 from densecue.config.objective import objective_value
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search import grid, plots
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.winner import write_winner
 
 
 def write_documents(
-    plan: SearchPlan, ledger: Ledger, winner: Entry, summary: dict[str, Any]
+    plan: SearchPlan, state: JobState, winner: Entry, summary: dict[str, Any]
 ) -> tuple[dict[str, Any], list[Path]]:
     """What they add to the summary, and their paths."""
-    opened = ledger.open_bundle(winner)
+    opened = state.open_bundle(winner)
     epochs = [*opened.training["earlier_epochs"], opened.training["epoch"]]
     # With the decoding as it was fitted, since the new run holds out no video to fit it on.
     recipe = plan.trial_recipe(winner.sample).model_copy(
         update={"decoding": opened.recipe.decoding}
     )
-    recipe_folder, retraining = write_winner(recipe, epochs, ledger.folder)
-    rows = grid.table_rows(plan, ledger) if plan.rows else None
-    contents = _tables(plan, rows) if rows else _plots(plan, ledger, summary)
+    recipe_folder, retraining = write_winner(recipe, epochs, state.folder)
+    rows = grid.table_rows(plan, state) if plan.rows else None
+    contents = _tables(plan, rows) if rows else _plots(plan, state, summary)
     for name, content in contents.items():
-        storage.write(ledger.folder / name, content)
-    paths = [recipe_folder, *(ledger.folder / name for name in contents)]
+        storage.write(state.folder / name, content)
+    paths = [recipe_folder, *(state.folder / name for name in contents)]
     return {"winner": retraining, "table": rows}, paths
 
 
@@ -40,16 +40,16 @@ def _tables(plan: SearchPlan, rows: list[dict[str, Any]]) -> dict[str, str | byt
     return {"table.md": grid.as_markdown(rows, caption), "table.csv": grid.as_csv(rows, context)}
 
 
-def _plots(plan: SearchPlan, ledger: Ledger, summary: dict[str, Any]) -> dict[str, str | bytes]:
+def _plots(plan: SearchPlan, state: JobState, summary: dict[str, Any]) -> dict[str, str | bytes]:
     validation = plan.recipe.validation
     split, objective = validation.selection_split, validation.objective
     blind = objective_value(objective, summary["baseline"]["scores"][split])
     measure = f"{objective} on {split} of {plan.recipe.dataset.label} ({validation.protocol})"
     contents: dict[str, str | bytes] = {
-        "history.png": plots.history_png(ledger.trials, measure, blind)
+        "history.png": plots.history_png(state.trials, measure, blind)
     }
     if summary["importances"]:
         own = summary["trials"][summary["best_trial"]]["settings"].get(SPACE)
-        count = sum(t.status != "failed" and t.sample.get(SPACE) == own for t in ledger.trials)
+        count = sum(t.status != "failed" and t.sample.get(SPACE) == own for t in state.trials)
         contents["importances.png"] = plots.importances_png(summary["importances"], count)
     return contents

@@ -6,7 +6,7 @@ import io
 import re
 from typing import Any
 
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search.plan import Row, SearchPlan
 from densecue.search.ranking import Ranking, Spread, spreads
 
@@ -17,18 +17,18 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA = re.compile(r'(?:^|;)(?=[ "]*[=+@-])')
 
 
-def trial_of(row: Row, plan: SearchPlan, ledger: Ledger) -> Entry | None:
+def trial_of(row: Row, plan: SearchPlan, state: JobState) -> Entry | None:
     """Rows with the same settings, such as the paper's in each part of a table, share a trial."""
     if row.missing_files:
         return None
     recipe = plan.trial_recipe(row.settings)
-    return next((t for t in ledger.trials if plan.trial_recipe(t.sample) == recipe), None)
+    return next((t for t in state.trials if plan.trial_recipe(t.sample) == recipe), None)
 
 
-def table_rows(plan: SearchPlan, ledger: Ledger) -> list[dict[str, Any]]:
-    ranking, rows = Ranking(ledger, plan.space), []
+def table_rows(plan: SearchPlan, state: JobState) -> list[dict[str, Any]]:
+    ranking, rows = Ranking(state, plan.space), []
     for row in plan.rows:
-        trial = trial_of(row, plan, ledger)
+        trial = trial_of(row, plan, state)
         scored: list[dict[str, float]] = []
         if trial is None:
             note = "not run: give " + " ".join(f"search.files.{n}=FILE" for n in row.missing_files)

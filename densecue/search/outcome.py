@@ -4,15 +4,15 @@ from dataclasses import asdict
 from typing import Any
 
 from densecue.config.objective import objective_value
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SearchPlan
 from densecue.search.ranking import Ranking, Spread, difference_interval, spreads
 
 _FIRST = "the paper's setting (trial 0, the recipe as given)"
 
 
-def rerun_summary(ledger: Ledger, plan: SearchPlan, winner: Entry) -> dict[str, Any] | None:
-    ranking, validation = Ranking(ledger, plan.space), plan.recipe.validation
+def rerun_summary(state: JobState, plan: SearchPlan, winner: Entry) -> dict[str, Any] | None:
+    ranking, validation = Ranking(state, plan.space), plan.recipe.validation
     rows, reported = [], {}
     for trial in ranking.candidates:
         reruns = ranking.reruns(trial)

@@ -7,7 +7,7 @@ from itertools import accumulate
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from densecue.runs.ledger import Entry
+from densecue.runs.state import Entry
 
 
 def history_png(trials: Sequence[Entry], measure: str, baseline: float) -> bytes:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from densecue import storage
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.ranking import Ranking
 
@@ -11,34 +11,34 @@ from densecue.search.ranking import Ranking
 _GREED = 8
 
 
-def trials_of(ledger: Ledger, space: str) -> list[Entry]:
-    return [trial for trial in ledger.trials if trial.sample[SPACE] == space]
+def trials_of(state: JobState, space: str) -> list[Entry]:
+    return [trial for trial in state.trials if trial.sample[SPACE] == space]
 
 
 def _best_objective(trials: list[Entry]) -> float | None:
     return max((t.objective for t in trials if t.status == "finished"), default=None)
 
 
-def next_space(plan: SearchPlan, ledger: Ledger) -> str | None:
+def next_space(plan: SearchPlan, state: JobState) -> str | None:
     """Each in turn; then the one furthest behind its share. None until a score is known.
 
     Shares are counted in trials, so that no machine's speed decides them.
     """
-    trials = {space: trials_of(ledger, space) for space in plan.parts}
+    trials = {space: trials_of(state, space) for space in plan.parts}
     if untried := [space for space in trials if not trials[space]]:
         return untried[0]
     scores = {s: best for s in trials if (best := _best_objective(trials[s])) is not None}
     if not scores:
-        is_waiting = not all(trial.is_over for trial in ledger.trials)
+        is_waiting = not all(trial.is_over for trial in state.trials)
         return None if is_waiting else min(trials, key=lambda space: len(trials[space]))
     top = max(scores.values()) or 1.0
     return max(scores, key=lambda space: (scores[space] / top) ** _GREED / (len(trials[space]) + 1))
 
 
-def space_summaries(plan: SearchPlan, ledger: Ledger) -> list[dict[str, Any]]:
-    ranking = Ranking(ledger, plan.space)
+def space_summaries(plan: SearchPlan, state: JobState) -> list[dict[str, Any]]:
+    ranking = Ranking(state, plan.space)
     kept = ranking.leaders | ({w.sample[SPACE]: w} if plan.parts and (w := ranking.winner) else {})
-    folders = {space: ledger.bundle(trial) for space, trial in kept.items()}
+    folders = {space: state.bundle(trial) for space, trial in kept.items()}
     return [
         {
             "space": space,
@@ -51,5 +51,5 @@ def space_summaries(plan: SearchPlan, ledger: Ledger) -> list[dict[str, Any]]:
             "first_trial_reporting": trials[0].reporting,
         }
         for space, part in plan.parts.items()
-        if (trials := trials_of(ledger, space))
+        if (trials := trials_of(state, space))
     ]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from densecue.config.space import Space
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SPACE
 
 
@@ -48,22 +48,22 @@ def difference_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple
 class Ranking:
     """Judges by the selection split alone."""
 
-    def __init__(self, ledger: Ledger, space: Space) -> None:
-        self._ledger, self._space = ledger, space
+    def __init__(self, state: JobState, space: Space) -> None:
+        self._state, self._space = state, space
 
     @property
     def candidates(self) -> list[Entry]:
         """The best trials, the first and the last winner; in a grid, every row."""
-        finished = [trial for trial in self._ledger.trials if trial.status == "finished"]
+        finished = [trial for trial in self._state.trials if trial.status == "finished"]
         kept = [trial for trial in finished if trial.has_bundle]
         if self._space.rows:
             return kept
         best = sorted(kept, key=lambda trial: -trial.objective)[: self._space.reruns.trials]
-        numbers = {0, self._ledger.state.winner, *(trial.number for trial in best)}
+        numbers = {0, self._state.stored.winner, *(trial.number for trial in best)}
         return [trial for trial in kept if trial.number in numbers]
 
     def reruns(self, trial: Entry, status: str = "finished") -> list[Entry]:
-        entries = self._ledger.state.entries.values()
+        entries = self._state.entries.values()
         wanted = ("rerun", trial.number, status)
         return [entry for entry in entries if (entry.kind, entry.number, entry.status) == wanted]
 
@@ -94,7 +94,7 @@ class Ranking:
     @property
     def leaders(self) -> dict[str, Entry]:
         """In a search over several spaces, the best trial of each, by the space's name."""
-        trials = self._ledger.trials if self._space.spaces else []
+        trials = self._state.trials if self._space.spaces else []
         kept = [trial for trial in trials if trial.status == "finished" and trial.has_bundle]
         best_first = sorted(kept, key=lambda trial: -trial.objective)
         return {trial.sample[SPACE]: trial for trial in reversed(best_first)}
@@ -102,5 +102,5 @@ class Ranking:
     @property
     def firsts(self) -> list[Entry]:
         """In a search over several spaces, the first trial of each, which is reported too."""
-        trials = self._ledger.trials if self._space.spaces else []
+        trials = self._state.trials if self._space.spaces else []
         return [t for t in trials if t.origin == "first" and t.status == "finished"]

@@ -9,7 +9,7 @@ from densecue.config.space import Parameter, Pruning
 from densecue.data.shards import Shards
 from densecue.files import fingerprint_path, user_path
 from densecue.runs.identity import SUPPLIED, run_identity
-from densecue.runs.ledger import TOP, Ledger
+from densecue.runs.state import TOP, JobState
 from densecue.search.plan import SPACE, SearchPlan, with_rows
 
 # The budget, the concurrency and the reruns may change.
@@ -28,14 +28,14 @@ def search_identity(plan: SearchPlan, shards: Shards) -> dict[str, Any]:
     return identity | {"the command": "tune"}
 
 
-def as_begun(plan: SearchPlan, ledger: Ledger) -> SearchPlan:
+def as_begun(plan: SearchPlan, state: JobState) -> SearchPlan:
     """Today's budget, with the settings and the space that another release stored, if one did."""
-    if not ledger.state.is_from_another_release:
+    if not state.stored.is_from_another_release:
         return plan
-    identity, top = ledger.state.identity, ledger.state.entries[TOP]
+    identity, top = state.stored.identity, state.entries[TOP]
     parts = dict(plan.parts)
     # A part is stored as the settings of its trials. One that has had none starts from today's.
-    for trial in ledger.trials if parts else ():
+    for trial in state.trials if parts else ():
         part = plan.parts[name := trial.sample[SPACE]]
         if trial.origin == "first":
             searched = {"parameters": _stored_parameters(identity, f"{name}'s ")}

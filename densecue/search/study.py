@@ -11,7 +11,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from densecue.config.space import Parameter
-from densecue.runs.ledger import Entry, Ledger
+from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.portfolio import trials_of
 from densecue.training.order import derived_seed
@@ -37,21 +37,21 @@ def _parameters(sample: dict[str, Any]) -> dict[str, Any]:
 
 
 class Study:
-    """Written afresh from the ledger at each start, so that no crash can leave the two at odds."""
+    """Written afresh from the state at each start, so that no crash can leave the two at odds."""
 
-    def __init__(self, plan: SearchPlan, ledger: Ledger) -> None:
+    def __init__(self, plan: SearchPlan, state: JobState) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._plan, self._ledger, self._file = plan, ledger, ledger.folder / STUDY_FILE
+        self._plan, self._state, self._file = plan, state, state.folder / STUDY_FILE
         self._open: dict[int, optuna.Trial] = {}
-        ledger.folder.mkdir(exist_ok=True)
+        state.folder.mkdir(exist_ok=True)
         for stale in (self._file, self._file.with_name(f"{STUDY_FILE}.lock")):
             stale.unlink(missing_ok=True)
         self._study = optuna.create_study(
             storage=JournalStorage(JournalFileBackend(str(self._file))),
-            study_name=ledger.folder.name,
+            study_name=state.folder.name,
             direction="maximize",
         )
-        for trial in ledger.trials:
+        for trial in state.trials:
             if trial.is_over:
                 self._study.add_trial(self._frozen(trial))
             else:
@@ -81,7 +81,7 @@ class Study:
 
     def ask(self, part: str | None = None) -> tuple[str, dict[str, Any]]:
         """How the next trial was chosen, and its sample. Of several spaces, `part` names one."""
-        plan, number = self._plan.parts[part] if part else self._plan, len(self._ledger.trials)
+        plan, number = self._plan.parts[part] if part else self._plan, len(self._state.trials)
         earlier = self._trials_of(part)
         fixed = ({SPACE: part} if part else {}) | ({} if earlier else plan.first)
         if fixed:
@@ -98,7 +98,7 @@ class Study:
         return origin, {name.removeprefix(f"{part}/"): v for name, v in asked.params.items()}
 
     def _trials_of(self, part: str | None) -> list[Entry]:
-        return trials_of(self._ledger, part) if part else self._ledger.trials
+        return trials_of(self._state, part) if part else self._state.trials
 
     def tell(self, trial: Entry) -> None:
         asked = self._open.pop(trial.number)

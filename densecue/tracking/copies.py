@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 from densecue import storage
-from densecue.runs.ledger import STATE, Ledger
+from densecue.runs.state import STATE, JobState
 from densecue.tracking.location import Location
 
 
@@ -20,9 +20,9 @@ def shares_runs(folder: Path, began_at: str, location: Location) -> bool:
     return storage.is_remote(original) or os.path.exists(original / STATE)
 
 
-def part_from_original(ledger: Ledger, location: Location) -> None:
+def part_from_original(state: JobState, location: Location) -> None:
     """A copy gets runs of its own. A job that was moved keeps those that it had."""
-    stored = ledger.state
-    if stored.folder and shares_runs(ledger.folder, stored.folder, location):
+    stored = state.stored
+    if stored.folder and shares_runs(state.folder, stored.folder, location):
         stored.id = uuid.uuid4().hex
-    stored.folder = storage.address(ledger.folder)
+    stored.folder = storage.address(state.folder)

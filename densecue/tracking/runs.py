@@ -25,8 +25,8 @@ from densecue.config.settings import flatten
 from densecue.data.shards import Shards
 from densecue.errors import InputError, without_secrets
 from densecue.files import write_json
-from densecue.runs.ledger import Status
 from densecue.runs.messages import Activity
+from densecue.runs.state import Status
 from densecue.schema import valid_text
 from densecue.tracking.location import ARTIFACTS, Location
 from densecue.tracking.provenance import source_tags

@@ -1,4 +1,4 @@
-"""Bring MLflow up to date with a job's ledger, in the background, so that no outage stops training.
+"""Bring MLflow up to date with a job's state, in the background, so that no outage stops training.
 
 What has been delivered is read back from MLflow itself. After any fault, and in any later start,
 delivery therefore goes on where it stopped, in the same runs.
@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.runs import Run, Tracker, describe, reporting_metrics
 from densecue.training.faults import named_fault
 
@@ -40,8 +40,8 @@ class _Delivered:
 
 
 class Uploader:
-    def __init__(self, tracker: Tracker, ledger: Ledger, shards: Shards) -> None:
-        self.tracker, self._ledger, self._shards = tracker, ledger, shards
+    def __init__(self, tracker: Tracker, state: JobState, shards: Shards) -> None:
+        self.tracker, self._state, self._shards = tracker, state, shards
         self._delivered: dict[str, _Delivered] | None = None
         self._turn, self._closing = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_delivering, daemon=True)
@@ -68,7 +68,7 @@ class Uploader:
                 raise
             except Exception as error:  # HTTP, SQL and storage errors share no base class.
                 if not self._may_pass(error) or time.monotonic() > deadline:
-                    raise named_fault(error, self._ledger.folder) or HaltError(
+                    raise named_fault(error, self._state.folder) or HaltError(
                         f"MLflow at {self.tracker.location.shown} did not take the results, which "
                         f"are safe. Repeat the command to deliver them. {describe(error)}"
                     ) from None
@@ -92,7 +92,7 @@ class Uploader:
 
     def _note_failure(self, error: Exception) -> None:
         # A fault of this machine, such as a full disk, stops the job, which then names it.
-        is_local = self.tracker.location.is_embedded and named_fault(error, self._ledger.folder)
+        is_local = self.tracker.location.is_embedded and named_fault(error, self._state.folder)
         if not (self._is_failing or is_local):
             logger.warning("MLflow is unavailable, and will be updated later: %s", describe(error))
         self._is_failing = True
@@ -101,14 +101,14 @@ class Uploader:
         with self._turn:
             # Forgotten meanwhile: a request that fails may still have taken effect.
             known, self._delivered = self._delivered, None
-            entries = list(self._ledger.state.entries.values())
+            entries = list(self._state.entries.values())
             delivered = self._look_up(entries[0]) if known is None and entries else known or {}
             for entry in entries:
                 if entry.key not in delivered:
                     delivered[entry.key] = _Delivered(self._start(entry, delivered.get(TOP)))
                 self._update(entry, delivered[entry.key])
             # One whose entry began since the list was taken waits for the next turn.
-            while (activities := self._ledger.activities) and activities[0][0] in delivered:
+            while (activities := self._state.activities) and activities[0][0] in delivered:
                 key, activity = activities[0]
                 delivered[key].run.log_activity(activity)
                 activities.popleft()
@@ -121,7 +121,7 @@ class Uploader:
     def _look_up(self, top: Entry) -> dict[str, _Delivered]:
         client, delivered = self.tracker.client, {}
         experiment = self.tracker.experiment(top.recipe.dataset)
-        query, page = f"tags.`{_JOB}` = '{self._ledger.state.id}'", None
+        query, page = f"tags.`{_JOB}` = '{self._state.stored.id}'", None
         while True:
             runs = client.search_runs([experiment], query, page_token=page)
             for run in runs:
@@ -136,7 +136,7 @@ class Uploader:
                 return delivered
 
     def _start(self, entry: Entry, parent: _Delivered | None) -> Run:
-        tags = {_JOB: self._ledger.state.id, _ENTRY: f"/{entry.key}", "kind": entry.kind}
+        tags = {_JOB: self._state.stored.id, _ENTRY: f"/{entry.key}", "kind": entry.kind}
         if parent:
             tags["mlflow.parentRunId"] = parent.run.id
         if entry.origin:
@@ -144,7 +144,7 @@ class Uploader:
         return self.tracker.start_run(entry.name, entry.recipe, self._shards, tags, entry.started)
 
     def _update(self, entry: Entry, known: _Delivered) -> None:
-        # Read first: by the time that a run has ended, all of its epochs are in the ledger.
+        # Read first: by the time that a run has ended, all of its epochs are in the state.
         status, error, ended, run = entry.status, entry.error, entry.ended, known.run
         if known.status is None:
             run.log_recipe(entry.recipe)

@@ -17,9 +17,9 @@ from densecue.files import read_json, write_json
 from densecue.formats.annotations import annotations_to_json
 from densecue.runs.driver import Driver
 from densecue.runs.finding import model_of
-from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.runs.messages import Activity
 from densecue.runs.recorder import Recorder
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.schema import Annotation
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, densecue_json, make_job
@@ -31,12 +31,12 @@ def running(tmp_path, shared_output):
     """A job of this process, one epoch into three."""
     folder = tmp_path / "first"
     job = make_job("framewise-demo", shared_output, SMALL_DEMO | {"train.epochs": 3}, folder)
-    with Ledger.open(folder, {}) as ledger:
+    with JobState.open(folder, {}) as state:
         entry = Entry(key=TOP, name="first", kind="run", settings=job.recipe.to_json())
-        recorder = Recorder(ledger, ledger.begin(entry), set())
+        recorder = Recorder(state, state.begin(entry), set())
         recorder.record(Activity(2, 6, "steps"))
         recorder.record(next(Loop(job, CPU).epochs()))
-        yield ledger
+        yield state
 
 
 def test_status_shows_a_running_job_and_notices_a_killed_one(running, tmp_path, capsys):
@@ -49,7 +49,7 @@ def test_status_shows_a_running_job_and_notices_a_killed_one(running, tmp_path, 
     assert "2 of 6 steps" in text
 
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
-        running.state.driver = Driver.this_process().model_copy(update={"pid": ended.pid})
+        running.stored.driver = Driver.this_process().model_copy(update={"pid": ended.pid})
     running.save()
     assert densecue_json(capsys, "status", "first", "--output", tmp_path)["status"] == "interrupted"
     assert main(["status", "frist", "--output", str(tmp_path)]) == 2

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from densecue.distributed.pruning import Pruner
-from densecue.runs.ledger import Ledger
+from densecue.runs.state import JobState
 from densecue.search.trial_queue import TrialQueue
 from densecue.training.job import EpochReport
 
@@ -15,19 +15,19 @@ def report(epoch, score):
 
 @contextmanager
 def opened(folder, plan):
-    with Ledger.open(folder, {"the command": "tune"}) as ledger:
-        yield SimpleNamespace(ledger=ledger, queue=TrialQueue(plan, ledger), plan=plan)
+    with JobState.open(folder, {"the command": "tune"}) as state:
+        yield SimpleNamespace(state=state, queue=TrialQueue(plan, state), plan=plan)
 
 
 def advance(search, score, epochs=None):
     """Train what the queue holds. After `epochs` epochs in all, stop as a killed driver would."""
-    ledger, queue, pruner = search.ledger, search.queue, Pruner(search.plan, search.ledger)
+    state, queue, pruner = search.state, search.queue, Pruner(search.plan, search.state)
     while entry := queue.start_next():
         last, status = entry.recipe.train.epochs, "finished"
         for epoch in range(max(1, len(entry.reports)), last + 1):
             if epoch > len(entry.reports):
                 entry.reports.append(report(epoch, score(entry) + epoch))
-                ledger.save()
+                state.save()
                 if epochs is not None and (epochs := epochs - 1) == 0:
                     return
             trial = SimpleNamespace(config={"key": entry.key})
@@ -36,6 +36,6 @@ def advance(search, score, epochs=None):
                 status = "pruned"
                 break
         entry.end(status)
-        ledger.save()
+        state.save()
         if queue.study and entry.kind == "trial":
             queue.study.tell(entry)

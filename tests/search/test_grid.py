@@ -39,9 +39,9 @@ def test_each_table_has_the_papers_rows_and_one_first_stage(name):
 def table_of(folder, plan):
     with opened(folder, plan) as search:
         advance(search, lambda entry: 10.0 * entry.number + entry.recipe.train.seed)
-        for entry in search.ledger.state.entries.values():
+        for entry in search.state.entries.values():
             entry.reporting = entry.best.scores
-        return grid.table_rows(plan, search.ledger)
+        return grid.table_rows(plan, search.state)
 
 
 def test_a_row_waits_for_its_outside_store(tmp_path):

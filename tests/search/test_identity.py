@@ -8,7 +8,7 @@ import pytest
 from densecue import InputError
 from densecue.data.prepare import locate, prepare_shards
 from densecue.runs.identity import default_name
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.search.plan import plan_search
 from densecue.search.space_identity import search_identity
 from tests.local import SMALL_DEMO
@@ -27,10 +27,10 @@ def identity(shared_output):
 
 
 def start(folder, identity, epochs=1):
-    with Ledger.open(folder, identity) as ledger:
+    with JobState.open(folder, identity) as state:
         reports = [report(1, 0.0)] * epochs
-        ledger.begin(Entry(key=TOP, name="job", kind="run", settings={}, reports=reports))
-        return ledger.state.id
+        state.begin(Entry(key=TOP, name="job", kind="run", settings={}, reports=reports))
+        return state.stored.id
 
 
 def test_the_budget_and_the_cluster_may_change(identity, tmp_path):

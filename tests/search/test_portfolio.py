@@ -27,21 +27,21 @@ def scored(**by_family):
 
 
 def trials_by_family(search):
-    return Counter(trial.recipe.family for trial in search.ledger.trials)
+    return Counter(trial.recipe.family for trial in search.state.trials)
 
 
 def test_the_budget_goes_where_the_scores_are(plan_of, tmp_path):
     with opened(tmp_path / "search", plan_of({"search.trials": 14})) as search:
         advance(search, scored(framewise=88, mccl=98, sali4vid=40))
     assert trials_by_family(search) == {"mccl": 9, "framewise": 4, "sali4vid": 1}
-    trials = search.ledger.trials
+    trials = search.state.trials
     assert [t.origin for t in trials if t.recipe.family == "mccl"][:5] == [
         *("first", "random", "random", "random", "tpe")
     ]
-    ranking = Ranking(search.ledger, search.plan.space)
+    ranking = Ranking(search.state, search.plan.space)
     assert ranking.winner.recipe.family == "mccl"
     assert [trial.number for trial in ranking.firsts] == [0, 1, 2]
-    rows = space_summaries(search.plan, search.ledger)
+    rows = space_summaries(search.plan, search.state)
     assert [row["best_objective"] for row in rows] == [90, 100, 42]
     assert set(search.queue.study.importances("mccl-auto")) == set(trials[1].sample) - {"space"}
 
@@ -51,18 +51,18 @@ def test_each_familys_best_model_is_kept_and_named(plan_of, tmp_path, seeds):
     plan = plan_of({"search.trials": 7, "search.reruns.seeds": seeds})
     by_family = scored(framewise=90, mccl=98, sali4vid=40)
     with opened(tmp_path / "search", plan) as search:
-        ledger = search.ledger
+        state = search.state
         advance(search, lambda entry: by_family(entry) + entry.number / 10)
-        for entry in ledger.state.entries.values():
+        for entry in state.entries.values():
             entry.reporting = {"cider": 1.0}
-            ledger.bundle(entry).mkdir(parents=True)
-        tidy(ledger, Ranking(ledger, plan.space).wanted)
-    for row in space_summaries(plan, ledger):
-        own = [trial for trial in ledger.trials if trial.recipe.family == row["family"]]
+            state.bundle(entry).mkdir(parents=True)
+        tidy(state, Ranking(state, plan.space).wanted)
+    for row in space_summaries(plan, state):
+        own = [trial for trial in state.trials if trial.recipe.family == row["family"]]
         assert row["kept_trial"] == own[-1].number
-        assert Path(row["bundle"]).parent == ledger.folder / own[-1].key
+        assert Path(row["bundle"]).parent == state.folder / own[-1].key
         assert Path(row["bundle"]).is_dir()
-    assert sum(entry.has_bundle for entry in ledger.state.entries.values()) == 4
+    assert sum(entry.has_bundle for entry in state.entries.values()) == 4
 
 
 def test_every_family_is_tried_however_small_the_budget(plan_of, tmp_path):
@@ -70,7 +70,7 @@ def test_every_family_is_tried_however_small_the_budget(plan_of, tmp_path):
     with opened(tmp_path / "search", plan) as search:
         advance(search, scored(framewise=1, mccl=1, sali4vid=1))
     assert set(trials_by_family(search).values()) == {1}
-    assert [t.recipe for t in search.ledger.trials] == [p.recipe for p in plan.parts.values()]
+    assert [t.recipe for t in search.state.trials] == [p.recipe for p in plan.parts.values()]
 
 
 def test_killed_again_and_again_it_ends_as_an_unbroken_one(plan_of, tmp_path):
@@ -83,7 +83,7 @@ def test_killed_again_and_again_it_ends_as_an_unbroken_one(plan_of, tmp_path):
             if broken.queue.is_done:
                 break
             advance(broken, score, epochs=3)
-    assert outcome(broken.ledger) == outcome(whole.ledger)
+    assert outcome(broken.state) == outcome(whole.state)
 
 
 def test_a_setting_can_go_to_one_space(plan_of):

@@ -9,8 +9,8 @@ from densecue.families import load_recipe
 from densecue.inference.evaluation import swap_features
 from densecue.metrics import Scorer
 from densecue.runs.baseline import baselines
-from densecue.runs.ledger import Entry
 from densecue.runs.probe import Probe
+from densecue.runs.state import Entry
 from densecue.runs.summary import job_summary
 from tests.local import SMALL_DEMO
 
@@ -40,8 +40,8 @@ def test_a_summary_says_plainly_which_baseline_the_model_loses_to(shared_output)
         for name in ("cider", "f1")
     }
     entry = Entry(key="", name="run", kind="run", settings=recipe.to_json(), reporting=scores)
-    ledger = SimpleNamespace(folder=shared_output, state=SimpleNamespace(baseline=found))
-    summary = job_summary(ledger, recipe, shards, entry, {})
+    state = SimpleNamespace(folder=shared_output, stored=SimpleNamespace(baseline=found))
+    summary = job_summary(state, recipe, shards, entry, {})
     assert summary["loses_to"] == {"blind guess": ["cider"], "linear probe": ["f1"]}
     assert reported_scores(summary, "model").endswith("does not beat the linear probe in f1.")
 

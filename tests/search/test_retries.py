@@ -27,9 +27,9 @@ def end_trials(search, outcomes):
         entry = search.queue.start_next()
         entry.reports += [] if error else [report(1, entry.number)]
         entry.end("failed" if error else "finished", error and str(error))
-        tidy(search.ledger, Ranking(search.ledger, search.plan.space).wanted)
+        tidy(search.state, Ranking(search.state, search.plan.space).wanted)
         if error:
-            retries.halt_if_failing_alike(search.ledger, outcomes[:count])
+            retries.halt_if_failing_alike(search.state, outcomes[:count])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_three_failures_alike_stop_a_search(tmp_path, outcomes):
     with opened(tmp_path / "search", plan_of(40)) as search:
         with pytest.raises(HaltError, match=r"3 trials in a row failed alike.*--retry-failed"):
             end_trials(search, outcomes)
-        assert len(search.ledger.trials) == len(outcomes)
+        assert len(search.state.trials) == len(outcomes)
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ def test_a_failed_trial_is_tried_again_on_request_and_can_win(tmp_path):
     plan = plan_of(2)
     with opened(tmp_path / "search", plan) as search:
         end_trials(search, [None, BUG])
-        sample = search.ledger.trials[1].sample
+        sample = search.state.trials[1].sample
     with opened(tmp_path / "search", plan) as search:
         assert search.queue.is_done
-        assert retries.failed_runs(search.ledger) == {"trial 1": str(BUG).splitlines()[0]}
-        retries.reopen_failed(search.ledger)
+        assert retries.failed_runs(search.state) == {"trial 1": str(BUG).splitlines()[0]}
+        retries.reopen_failed(search.state)
     with opened(tmp_path / "search", plan) as search:
         advance(search, lambda entry: entry.number)
-        winner = Ranking(search.ledger, plan.space).winner
+        winner = Ranking(search.state, plan.space).winner
     assert (winner.number, winner.sample, winner.error) == (1, sample, None)
 
 
@@ -92,8 +92,8 @@ def test_a_trial_that_crashed_beside_another_is_tried_alone_and_can_win(tmp_path
     with opened(tmp_path / "search", plan_of(4)) as search:
         turns = run_all(search, outcome)
     assert turns[2:] == [["trial 2"], ["trial 3"]]
-    assert Ranking(search.ledger, search.plan.space).winner.number == 3
-    assert list(retries.failed_runs(search.ledger)) == ["trial 1", "trial 2"]
+    assert Ranking(search.state, search.plan.space).winner.number == 3
+    assert list(retries.failed_runs(search.state)) == ["trial 1", "trial 2"]
 
 
 def test_a_rerun_that_crashed_once_does_not_cost_its_trial_the_win(tmp_path):
@@ -104,17 +104,17 @@ def test_a_rerun_that_crashed_once_does_not_cost_its_trial_the_win(tmp_path):
 
     with opened(tmp_path / "search", plan) as search:
         assert run_all(search, outcome)[-1] == ["trial 1 rerun 1"]
-    assert Ranking(search.ledger, plan.space).winner.number == 1
+    assert Ranking(search.state, plan.space).winner.number == 1
 
 
 def test_a_trial_whose_kept_model_is_damaged_is_trained_again(tmp_path):
     with opened(tmp_path / "search", plan_of(2)) as search:
-        ledger = search.ledger
+        state = search.state
         advance(search, lambda entry: entry.number)
-        sound, damaged = (shutil.copytree(BUNDLE, ledger.bundle(t)) for t in ledger.trials)
+        sound, damaged = (shutil.copytree(BUNDLE, state.bundle(t)) for t in state.trials)
         (damaged / "assets/words.json").write_text('{"wor')
-        retries.reopen_damaged(ledger)
-    assert [(t.status, len(t.reports)) for t in ledger.trials] == [
+        retries.reopen_damaged(state)
+    assert [(t.status, len(t.reports)) for t in state.trials] == [
         ("finished", 1),
         ("interrupted", 0),
     ]

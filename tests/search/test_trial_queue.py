@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from densecue import InputError
-from densecue.runs.ledger import Ledger
 from densecue.runs.retention import tidy
+from densecue.runs.state import JobState
 from densecue.search.outcome import rerun_summary, verdict
 from densecue.search.plan import plan_search
 from densecue.search.ranking import Ranking, difference_interval
@@ -28,15 +28,15 @@ def by_rate(entry):
     return -abs(math.log(entry.sample["train.lr"] / 2e-3))
 
 
-def outcome(ledger):
-    return [(e.key, e.origin, e.sample, e.status, e.reports) for e in ledger.state.entries.values()]
+def outcome(state):
+    return [(e.key, e.origin, e.sample, e.status, e.reports) for e in state.entries.values()]
 
 
 def test_a_search_that_is_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
     plan = plan_of(search__reruns__seeds=1)
     with opened(tmp_path / "whole", plan) as whole:
         advance(whole, by_rate)
-    assert {trial.status for trial in whole.ledger.trials} == {"finished", "pruned"}
+    assert {trial.status for trial in whole.state.trials} == {"finished", "pruned"}
     starts = 0
     while starts := starts + 1:
         with opened(tmp_path / "broken", plan) as broken:
@@ -44,7 +44,7 @@ def test_a_search_that_is_killed_again_and_again_ends_as_an_unbroken_one(tmp_pat
                 break
             advance(broken, by_rate, epochs=3)
     assert starts > 8
-    assert outcome(broken.ledger) == outcome(whole.ledger)
+    assert outcome(broken.state) == outcome(whole.state)
 
 
 def test_trials_can_be_added_later(tmp_path):
@@ -53,22 +53,22 @@ def test_trials_can_be_added_later(tmp_path):
     for trials in (4, 10):
         with opened(tmp_path / "grown", plan_of(search__trials=trials)) as grown:
             advance(grown, by_rate)
-            assert len(grown.ledger.trials) == trials
-    assert outcome(grown.ledger) == outcome(whole.ledger)
+            assert len(grown.state.trials) == trials
+    assert outcome(grown.state) == outcome(whole.state)
 
 
 def test_the_hours_count_over_all_starts(tmp_path):
     plan = plan_of(search__trials=None, search__hours=2.0)
     with opened(tmp_path / "search", plan) as search:
         advance(search, by_rate, epochs=6)
-    started = len(search.ledger.trials)
+    started = len(search.state.trials)
     path = tmp_path / "search/state.json"
     state = json.loads(path.read_text())
     assert state["seconds"] > 0
     path.write_text(json.dumps(state | {"seconds": 7200}))
     with opened(tmp_path / "search", plan) as search:
         advance(search, by_rate)
-    assert [trial.is_over for trial in search.ledger.trials] == [True] * started
+    assert [trial.is_over for trial in search.state.trials] == [True] * started
 
 
 def test_a_lucky_trial_loses_to_the_best_mean_and_losers_are_removed(tmp_path):
@@ -80,19 +80,19 @@ def test_a_lucky_trial_loses_to_the_best_mean_and_losers_are_removed(tmp_path):
 
     with opened(tmp_path / "search", plan) as search:
         advance(search, score)
-        ledger, ranking = search.ledger, Ranking(search.ledger, plan.space)
+        state, ranking = search.state, Ranking(search.state, plan.space)
         assert [trial.number for trial in ranking.candidates] == [0, 3, 5]
-        assert [entry.recipe.train.seed for entry in ranking.reruns(ledger.trials[3])] == [1, 2, 3]
+        assert [entry.recipe.train.seed for entry in ranking.reruns(state.trials[3])] == [1, 2, 3]
         assert ranking.winner.number == 5
-        for entry in ledger.state.entries.values():
+        for entry in state.entries.values():
             entry.reporting = {"cider": entry.objective}
             for epoch in (3, 4):
-                bundle_folder(ledger.folder / entry.key, epoch).mkdir(parents=True)
-            (ledger.folder / entry.key / CHECKPOINT).touch()
-        tidy(ledger, ranking.wanted)
-    left = sorted(str(path.relative_to(ledger.folder)) for path in ledger.folder.glob("*/*"))
+                bundle_folder(state.folder / entry.key, epoch).mkdir(parents=True)
+            (state.folder / entry.key / CHECKPOINT).touch()
+        tidy(state, ranking.wanted)
+    left = sorted(str(path.relative_to(state.folder)) for path in state.folder.glob("*/*"))
     assert left == [f"trial-00{number}/model-epoch-4" for number in (0, 3, 5)]
-    summary = rerun_summary(ledger, plan, ranking.winner)
+    summary = rerun_summary(state, plan, ranking.winner)
     assert [(row["mean"], row["sd"]) for row in summary["candidates"]] == [(6, 1), (6, 1), (8, 1)]
     assert summary["within_noise"]
     assert "is within noise of the paper's setting" in summary["verdict"]
@@ -128,10 +128,10 @@ def test_optuna_dashboard_opens_the_study_of_a_continued_search(tmp_path):
     dashboard = Client(wsgi(get_storage(str(tmp_path / "search/optuna.journal"))))
     shown = dashboard.get("/api/studies/0").json["trials"]
     states = {"finished": "Complete", "pruned": "Pruned"}
-    assert [t["state"] for t in shown] == [states[t.status] for t in search.ledger.trials]
+    assert [t["state"] for t in shown] == [states[t.status] for t in search.state.trials]
 
 
 def test_two_drivers_cannot_write_to_one_search(tmp_path):
     refused = pytest.raises(InputError, match="another process is writing")
-    with Ledger.open(tmp_path / "search", {}), refused, Ledger.open(tmp_path / "search", {}):
+    with JobState.open(tmp_path / "search", {}), refused, JobState.open(tmp_path / "search", {}):
         pass

@@ -15,7 +15,7 @@ from densecue.data.prepare import locate, prepare_shards
 from densecue.families import load_recipe
 from densecue.files import fingerprint_path
 from densecue.runs.identity import Request, default_name, given_settings, run_identity
-from densecue.runs.ledger import TOP, Ledger, job_folder
+from densecue.runs.state import TOP, JobState, job_folder
 from densecue.search.plan import plan_search
 from densecue.search.space_identity import as_begun, search_identity
 from densecue.search.trial_queue import TrialQueue
@@ -38,9 +38,9 @@ def tune(shared_output, tmp_path):
         plan = replace(plan, recipe=plan.recipe.model_copy(update={"dataset": card}))
         identity = search_identity(plan, prepare_shards(card, shared_output))
         request = Request(name, plan.name, identity, given_settings("tune_spaces", space, settings))
-        with Ledger.open(job_folder(tmp_path, request), identity, request.given) as ledger:
-            plan = as_begun(plan, ledger)
-            yield SimpleNamespace(ledger=ledger, plan=plan, queue=TrialQueue(plan, ledger))
+        with JobState.open(job_folder(tmp_path, request), identity, request.given) as state:
+            plan = as_begun(plan, state)
+            yield SimpleNamespace(state=state, plan=plan, queue=TrialQueue(plan, state))
 
     return opened
 
@@ -66,8 +66,8 @@ def test_its_command_continues_a_search_with_the_defaults_that_it_had(tune, tmp_
     # The second start finds the state as the first one saved it.
     for _ in range(2):
         with tune(f"{family}-demo", settings_of(family) | MORE) as search:
-            assert search.ledger.folder == folder
-            first, second = search.ledger.trials[:2]
+            assert search.state.folder == folder
+            first, second = search.state.trials[:2]
             assert search.queue.recipe(second).loss == second.recipe.loss
             assert next_recipe(search).decoding == first.recipe.decoding
     assert first.recipe.decoding != load_recipe(f"{family}-demo", settings_of(family)).decoding
@@ -84,9 +84,9 @@ def test_a_search_goes_on_though_its_shipped_files_have_changed(tune, tmp_path, 
 
     folder = store_old_job(tmp_path, edit=edit)
     with tune("mccl-demo", settings, folder.name if is_named else None) as search:
-        assert search.ledger.folder == folder
+        assert search.state.folder == folder
         assert next_recipe(search).train.weight_decay == 0.25
-        assert "train.lr" not in search.ledger.trials[2].sample
+        assert "train.lr" not in search.state.trials[2].sample
     assert "goes on with the settings that it stored" in caplog.text
 
 
@@ -95,7 +95,7 @@ def test_a_difference_that_may_have_been_the_users_begins_a_new_job(tune, tmp_pa
     folder = store_old_job(tmp_path, edit=with_other_files)
     before = fingerprint_path(folder)
     with tune("mccl-demo", settings_of("mccl") | MORE) as search:
-        assert not search.ledger.trials
+        assert not search.state.trials
     assert f"Its results are kept, and --name {folder.name} continues it" in caplog.text
     assert fingerprint_path(folder) == before
 
@@ -134,7 +134,7 @@ def test_another_command_is_refused_and_the_results_stay(tune, tmp_path, sample,
         pass
     assert cause in str(error.value)
     with tune("mccl-demo", settings) as search:
-        assert search.ledger.folder != folder
+        assert search.state.folder != folder
     assert (folder / "state.json").read_bytes() == before
 
 
@@ -150,7 +150,7 @@ def test_a_damaged_or_named_job_beside_it_is_passed_over(tune, tmp_path):
     store_old_job(tmp_path).rename(tmp_path / "mccl-demo-mine")
     (store_old_job(tmp_path, edit=with_other_files) / "state.json").write_text("{")
     with tune("mccl-demo", settings_of("mccl") | MORE) as search:
-        assert not search.ledger.trials
+        assert not search.state.trials
 
 
 def test_each_space_of_a_search_over_several_goes_on_as_it_began(tune, tmp_path):
@@ -160,11 +160,11 @@ def test_each_space_of_a_search_over_several_goes_on_as_it_began(tune, tmp_path)
     with tune("auto", settings | then | {"search.trials": 3}, "job") as search:
         top = search.queue.start_next().model_copy(update={"key": TOP, "kind": "search"})
         top.space = search.plan.space.model_dump(mode="json", exclude_none=True)
-        search.ledger.begin(top)
-        search.ledger.interrupt()
+        search.state.begin(top)
+        search.state.interrupt()
         advance(search, lambda entry: 100 * (entry.recipe.family == "mccl"))
-        search.ledger.state.begun_by, search.ledger.state.given = "0.1.0", None
-        search.ledger.save()
+        search.state.stored.begun_by, search.state.stored.given = "0.1.0", None
+        search.state.save()
     with tune("auto", settings | {"search.trials": 4}, "job") as search:
         entry = search.queue.start_next()
     assert set(entry.sample) == {"space", "train.clip_norm"}
@@ -186,9 +186,9 @@ def test_an_unfinished_run_still_selects_on_val_and_a_finished_one_is_trained_an
     folder = store_old_job(tmp_path, edit=as_a_run)
     assert folder.name == default_name("mccl-demo", identity)
     found = job_folder(tmp_path, Request(None, "mccl-demo", identity, []))
-    with Ledger.open(found, identity, []) as ledger:
+    with JobState.open(found, identity, []) as state:
         goes_on = status == "interrupted"
-        assert (found == folder, ledger.as_begun(recipe).keeps_best_epoch) == (goes_on, goes_on)
+        assert (found == folder, state.as_begun(recipe).keeps_best_epoch) == (goes_on, goes_on)
 
 
 @pytest.mark.parametrize("sample", ["sample-1", "sample-2"])

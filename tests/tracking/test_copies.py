@@ -10,7 +10,7 @@ from densecue.data.shards import Shards
 from densecue.files import fingerprint_path
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
-from densecue.runs.ledger import Ledger
+from densecue.runs.state import JobState
 from densecue.tracking.artifacts import log_file
 from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location
@@ -56,10 +56,10 @@ def test_a_copy_leaves_its_original_alone_and_a_moved_champion_loads(tmp_path, m
 
 
 def job_id(folder):
-    with Ledger.open(folder, {}) as ledger:
-        part_from_original(ledger, Location.of(folder.parent))
-        ledger.save()
-        return ledger.state.id
+    with JobState.open(folder, {}) as state:
+        part_from_original(state, Location.of(folder.parent))
+        state.save()
+        return state.stored.id
 
 
 @pytest.mark.parametrize("server", ["", "http://127.0.0.1:5000"])

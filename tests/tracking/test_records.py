@@ -15,8 +15,8 @@ from densecue.cli import main
 from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
-from densecue.runs.ledger import TOP, Entry, Ledger
 from densecue.runs.messages import Activity
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.location import Location
 from densecue.tracking.registry import register
 from densecue.tracking.runs import Tracker
@@ -93,12 +93,12 @@ def test_a_hidden_test_set_gets_the_events_of_the_open_one(trained_mccl, tmp_pat
 
 
 def test_steps_system_metrics_and_samples_reach_the_run(tracker, small):
-    with Ledger.open(tracker.location.output / "job", {}) as ledger:
-        ledger.begin(Entry(key=TOP, name="job", kind="run", settings=small.recipe.to_json()))
+    with JobState.open(tracker.location.output / "job", {}) as state:
+        state.begin(Entry(key=TOP, name="job", kind="run", settings=small.recipe.to_json()))
         steps = [StepReport(step, {"loss": 1 / step}, 1e9 + step) for step in (10, 20)]
         system = {"cpu_utilization_percentage": 50.0}
-        ledger.activities.append((TOP, Activity(20, 40, "", steps, [Samples(1, "café")], system)))
-        run = Uploader(tracker, ledger, Shards.open(small.shards)).when_delivered(dict)[TOP]
+        state.activities.append((TOP, Activity(20, 40, "", steps, [Samples(1, "café")], system)))
+        run = Uploader(tracker, state, Shards.open(small.shards)).when_delivered(dict)[TOP]
     history = tracker.client.get_metric_history(run.id, "step/loss")
     assert [(point.step, point.value) for point in history] == [(10, 0.1), (20, 0.05)]
     assert tracker.client.get_run(run.id).data.metrics["system/cpu_utilization_percentage"] == 50

@@ -5,7 +5,7 @@ from mlflow import MlflowClient
 
 from densecue.data.prepare import prepare_shards
 from densecue.families import load_recipe
-from densecue.runs.ledger import TOP, Entry, Ledger
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.location import Location
 from densecue.tracking.runs import Tracker
 from densecue.tracking.uploader import Uploader
@@ -24,22 +24,22 @@ def test_what_happens_in_an_outage_arrives_later_and_once(shared_output, monkeyp
         store = f"sqlite:///{network.folder}/mlflow.db", network.folder / "artifacts"
         server = start_mlflow(network, *store)
         tracker, folder = Tracker(Location.of(network.folder)), network.folder / "job"
-        with Ledger.open(folder, {}) as ledger, Uploader(tracker, ledger, shards) as uploader:
-            top = ledger.begin(Entry(key=TOP, name="job", kind="run", settings=settings))
+        with JobState.open(folder, {}) as state, Uploader(tracker, state, shards) as uploader:
+            top = state.begin(Entry(key=TOP, name="job", kind="run", settings=settings))
             top.reports.append(report(1, 10.0))
             top_id = uploader.when_delivered(lambda runs: runs[TOP].id)
             kill_tree(server)
             top.reports.append(report(2, 20.0))
             child = Entry(key="trial-000", name="trial 0", kind="trial", settings=settings)
-            ledger.begin(child).end("pruned")
-            ledger.save()
+            state.begin(child).end("pruned")
+            state.save()
             wait_for(lambda: "MLflow is unavailable" in caplog.text)
         assert "Repeat the command to deliver them" in caplog.text
         assert "hunter2" not in caplog.text
 
         start_mlflow(network, *store)
-        with Ledger.open(folder, {}) as ledger, Uploader(tracker, ledger, shards) as uploader:
-            ledger.state.entries[TOP].reports.append(report(3, 30.0))
+        with JobState.open(folder, {}) as state, Uploader(tracker, state, shards) as uploader:
+            state.entries[TOP].reports.append(report(3, 30.0))
             ids = uploader.when_delivered(lambda runs: {key: run.id for key, run in runs.items()})
         client = MlflowClient()
         assert ids[TOP] == top_id

@@ -101,7 +101,7 @@ class Entry(BaseModel):
         self.status, self.error, self.ended = "running", None, None
 
 
-class State(BaseModel):
+class StoredState(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Marks the job's runs and models in MLflow."""
@@ -141,10 +141,12 @@ class State(BaseModel):
                 entry.end("interrupted")
 
 
-class Ledger:
-    def __init__(self, folder: Path, state: State, check_claim: Callable[[], None]) -> None:
-        self.folder, self.state, self._check_claim = folder, state, check_claim
-        self._origin = time.monotonic() - state.seconds
+class JobState:
+    """A job's stored state, open in its folder."""
+
+    def __init__(self, folder: Path, stored: StoredState, check_claim: Callable[[], None]) -> None:
+        self.folder, self.stored, self._check_claim = folder, stored, check_claim
+        self._origin = time.monotonic() - stored.seconds
         self.activities: deque[tuple[str, Activity]] = deque(maxlen=_MOST_ACTIVITIES)
         """By the keys of their entries, until MLflow has them. A long outage loses the oldest."""
 
@@ -152,11 +154,11 @@ class Ledger:
     @contextmanager
     def open(
         cls, folder: Path, identity: dict[str, Any], given: list[str] | None = None
-    ) -> Iterator["Ledger"]:
+    ) -> Iterator["JobState"]:
         """Start the job in `folder`, or continue it. No other process can until the block ends."""
         with storage.claim(folder) as check_claim:
             stored = _continued(folder, identity, given)
-            stored = stored or State(identity=identity, begun_by=__version__)
+            stored = stored or StoredState(identity=identity, begun_by=__version__)
             stored.given = given if stored.given is None else stored.given
             stored.driver, stored.saved_by = Driver.this_process(), __version__
             # A driver that was killed could not say so.
@@ -167,25 +169,29 @@ class Ledger:
     def seconds(self) -> float:
         return time.monotonic() - self._origin
 
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return self.stored.entries
+
     def save(self) -> None:
         self._check_claim()
-        self.state.seconds, self.state.saved = self.seconds, time.time()
-        storage.write(self.folder / STATE, self.state.model_dump_json())
+        self.stored.seconds, self.stored.saved = self.seconds, time.time()
+        storage.write(self.folder / STATE, self.stored.model_dump_json())
 
     def begin(self, entry: Entry) -> Entry:
         """Add an entry, or reopen the one that has its key."""
-        entry = self.state.entries.setdefault(entry.key, entry)
+        entry = self.entries.setdefault(entry.key, entry)
         entry.reopen()
         self.save()
         return entry
 
     def interrupt(self) -> None:
-        self.state.interrupt()
+        self.stored.interrupt()
 
     @property
     def trials(self) -> list[Entry]:
         """In order of their numbers."""
-        return [entry for entry in self.state.entries.values() if entry.kind == "trial"]
+        return [entry for entry in self.entries.values() if entry.kind == "trial"]
 
     def bundle(self, entry: Entry) -> Path | None:
         if not (entry.best and entry.has_bundle):
@@ -199,20 +205,22 @@ class Ledger:
 
     def as_begun(self, recipe: Recipe) -> Recipe:
         """The recipe that the job trains, when a command resolves to this one today."""
-        is_stored = self.state.is_from_another_release
-        return self.state.entries[TOP].as_begun(recipe) if is_stored else recipe
+        is_stored = self.stored.is_from_another_release
+        return self.entries[TOP].as_begun(recipe) if is_stored else recipe
 
 
-def read_state(folder: Path) -> State | None:
+def read_state(folder: Path) -> StoredState | None:
     if not storage.fetch(path := folder / STATE):
         return None
     try:
-        return State.model_validate(read_versioned(path, "job state", FORMAT_VERSION))
+        return StoredState.model_validate(read_versioned(path, "job state", FORMAT_VERSION))
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _continued(folder: Path, identity: dict[str, Any], given: list[str] | None) -> State | None:
+def _continued(
+    folder: Path, identity: dict[str, Any], given: list[str] | None
+) -> StoredState | None:
     if not (stored := read_state(folder)):
         if any(not name.startswith(".") for name in storage.names(folder)):
             raise InputError(f"{folder} holds other files, and no {STATE}. Choose another --name.")
@@ -251,7 +259,7 @@ def job_folder(output: Path, request: Request) -> Path:
     return next((other for other in others if _is_same_command(other, request)), output / name)
 
 
-def _is_old_model(stored: State | None) -> bool:
+def _is_old_model(stored: StoredState | None) -> bool:
     """Whether another release finished this run. After an upgrade, `train` trains a new one."""
     if not stored or not (top := stored.entries.get(TOP)):
         return False
