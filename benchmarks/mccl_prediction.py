@@ -12,7 +12,7 @@ from plain_mccl import plain_copy
 from ratios import arguments, compare
 from youcook2_shape import build
 
-from densecue.families.mccl.words import END
+from densecue.families.mccl.preparer import END
 from densecue.families.network import collate
 
 EVENTS, WORDS = 7, 10

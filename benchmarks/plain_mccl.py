@@ -15,13 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.dropout import Dropout
+from densecue.families.layers import Dropout
 from densecue.families.mccl.decoding import Captions, ranking_scores
 from densecue.families.mccl.descriptor import Subjects
+from densecue.families.mccl.encoder import DeformableAttention, Levels
 from densecue.families.mccl.loss import describing_matching
-from densecue.families.mccl.sampling import Levels
-from densecue.families.mccl.transformer import DeformableAttention
-from densecue.families.mccl.words import END, UNKNOWN
+from densecue.families.mccl.preparer import END, UNKNOWN
 
 
 def plain_copy(network: Any) -> Any:

@@ -14,11 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from densecue.families.dropout import Dropout
+from densecue.families.layers import Dropout
 from densecue.families.network import Batch, on_host
 from densecue.families.sali4vid.decoding import EventRules
-from densecue.families.sali4vid.t5_passes import Memory
-from densecue.families.sali4vid.temporal_encoder import Block
+from densecue.families.sali4vid.encoder import Block
+from densecue.families.sali4vid.text_model import Memory
 from densecue.families.sali4vid.vocabulary import PAD
 
 

@@ -7,7 +7,7 @@ from ratios import arguments, compare
 from threadpoolctl import threadpool_limits
 from youcook2_shape import WIDTH, scenes
 
-from densecue.families.sali4vid.segmentation import segment_queries
+from densecue.families.sali4vid.preparer import segment_queries
 from densecue.families.sali4vid.settings import Retrieval
 from densecue.retrieval.store import CaptionStore
 

@@ -25,7 +25,7 @@ def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, fl
     from densecue.data.prepare import prepare_shards
     from densecue.distributed.cluster import ray_session
     from densecue.families import load_recipe
-    from densecue.training.order import epoch_rows
+    from densecue.training.examples import epoch_rows
 
     recipe, clock = load_recipe("mccl-youcook2", settings), time.perf_counter
     started = clock()
@@ -37,8 +37,8 @@ def measure(settings: dict[str, Any], output: Path, videos: int) -> dict[str, fl
         from ray._private import internal_api
 
         from densecue.distributed.ingest import WINDOW_BYTES, read_examples
-        from densecue.distributed.preprocessing import prepare_on_ray
         from densecue.distributed.resources import allocate, live_nodes
+        from densecue.distributed.trial import prepare_on_ray
 
         allocation = allocate(recipe.resources, live_nodes())
         started = clock()

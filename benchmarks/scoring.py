@@ -26,9 +26,8 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from densecue.formats.annotations import read_annotations
 from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer
-from densecue.metrics.localisation import temporal_iou
-from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS
-from densecue.metrics.tokenizer import tokenize
+from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS, temporal_iou
+from densecue.metrics.tokenizers import tokenize
 from densecue.schema import JAVA_METRICS, METRICS, Event
 
 Videos = Mapping[str, Sequence[Event]]

@@ -27,9 +27,9 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
 
     from densecue.data.prepare import prepare_shards
     from densecue.families import load_recipe
+    from densecue.training.examples import epoch_rows
     from densecue.training.job import Job
     from densecue.training.loop import Loop
-    from densecue.training.order import epoch_rows
     from densecue.training.preparation import prepare_examples
 
     torch.set_num_threads(threads)

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 import densecue
-from densecue.metrics.stanford import tokenize_with_jar
-from densecue.metrics.tokenizer import tokenize
+from densecue.metrics.tokenizers import tokenize, tokenize_with_jar
 
 FOLDERS = ("activitynet", "youcook2", "charades", "captaincook", "scoring")
 KINDS = {"captions": ("sentence", "sentences"), "transcript lines": ("text",)}

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from densecue.config.recipe import Recipe, Train
-from densecue.data.cleaning import training_events
+from densecue.data.splits import training_events
 from densecue.families import get_family, load_recipe
 from densecue.families.network import Batch, Network, collate
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.schema import Event, Video
-from densecue.training.order import epoch_shares
+from densecue.training.examples import epoch_shares
 from densecue.training.step import Stepper
 
 WIDTH = 768

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import densecue
-from densecue.api import _plain
-from densecue.api.process import call
+from densecue.api import _plain, call
 from tests.end_to_end.commands import ROOT, run
 from tests.local import SMALL_DEMO
 

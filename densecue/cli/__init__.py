@@ -13,11 +13,10 @@ from pathlib import Path
 from types import ModuleType
 
 from densecue import progress, stopping
-from densecue.cli.result import Result
-from densecue.cli.terminal import say, showing_log
+from densecue.cli.terminal import Result, say, showing_log
 from densecue.errors import DensecueError, InputError, without_secrets
 from densecue.tracking import keep_mlflow_quiet
-from densecue.tracking.provenance import started_by
+from densecue.tracking.location import started_by
 from densecue.version import __version__
 
 # Each is a module here with `EXAMPLES`, `add_arguments(parser)` and `run(args) -> Result`.

@@ -72,3 +72,21 @@ def add_output(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder or s3://BUCKET/PREFIX for everything that is written (default: runs)",
     )
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="Ray Data actors, or 0 for no Ray (default: none for a few files, else what fits)",
+    )
+
+
+def add_windows(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-windows",
+        dest="windows",
+        action="store_false",
+        help="see each video whole, even one far longer than the training ones",
+    )

@@ -4,11 +4,10 @@ import argparse
 from itertools import islice
 from typing import get_args
 
-from densecue.cli import arguments, batches
-from densecue.cli.result import Result, table
-from densecue.config.card import SpeechSource
+from densecue.cli import arguments
+from densecue.cli.terminal import Result, table
+from densecue.config.card import Drafting, SpeechSource
 from densecue.config.catalog import parse_overrides
-from densecue.config.drafting import Drafting
 from densecue.errors import InputError
 from densecue.schema import event_to_json
 
@@ -52,10 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--fps", type=float, help="the frame rate of feature files that record none")
     add("--duration", type=float, metavar="SECONDS", help="the length of one video's features")
-    batches.add_windows(parser)
+    arguments.add_windows(parser)
     add("--allow", action="append", default=[], metavar="CHECK", help="go on past a refusal")
     add("--device", help="default: cuda if there is one, else cpu")
-    batches.add_options(parser)
+    arguments.add_options(parser)
     arguments.add_output(parser)
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from densecue import storage
-from densecue.cli import arguments, batches, jobs
-from densecue.cli.result import Result, table
+from densecue.cli import arguments, summaries
+from densecue.cli.terminal import Result, table
 from densecue.config.catalog import parse_overrides
 from densecue.schema import ScoringProtocol
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--diagnostics", action="store_true", help="also report the family's own diagnostics")
     add("--no-baselines", dest="baselines", action="store_false", help="skip the two baselines")
     add("--no-log", dest="log", action="store_false", help="do not record it in MLflow")
-    batches.add_windows(parser)
+    arguments.add_windows(parser)
     add("--allow", action="append", default=[], metavar="CHECK", help="go on past a refusal")
     add("--device", help="default: cuda if there is one, else cpu")
     arguments.add_precision(parser)
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> Result:
     if rivals := summary.get("baselines"):
         named = {_BASELINES[who]: values for who, values in rivals.items()}
         values = {name: value for name, value in done.scores.items() if value is not None}
-        parts.append(jobs.score_table(summary["protocol"], "model", values, named))
+        parts.append(summaries.score_table(summary["protocol"], "model", values, named))
     parts.append(
         f"{repeats['events_per_video']:.1f} events a video, with {repeats['distinct']} different "
         f"captions. {repeats['rate']:.0%} of the events repeat a caption of their video."
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> Result:
         rows = [[name, f"{value:.4g}"] for name, value in summary["diagnostics"].items()]
         parts.append(table(["diagnostic", "mean"], rows) if rows else "It has no diagnostics.")
     if summary.get("run_id"):
-        parts.append(jobs.closing_line(storage.output_path(args.output), summary["runs_url"]))
+        parts.append(summaries.closing_line(storage.output_path(args.output), summary["runs_url"]))
     return Result(summary, "\n\n".join([*parts, f"Predictions: {done.predictions}"]))
 
 

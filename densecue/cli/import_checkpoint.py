@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 from densecue.cli import arguments
-from densecue.cli.result import Result
+from densecue.cli.terminal import Result
 from densecue.config.catalog import parse_overrides
 
 EXAMPLES = """
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Result:
-    from densecue.jobs.import_job import import_checkpoint
+    from densecue.jobs.train_job import import_checkpoint
 
     bundle = import_checkpoint(args.checkpoint, parse_overrides(args.settings), args.to)
     folder, features = bundle.folder, bundle.features

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from densecue.cli import arguments
-from densecue.cli.result import Result
+from densecue.cli.terminal import Result
 from densecue.formats.annotations import annotations_to_json, path_and_subset, read_annotation_file
 from densecue.formats.layouts import OPEN_END
 from densecue.schema import Event

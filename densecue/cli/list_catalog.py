@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from densecue import plugins
-from densecue.cli.result import Result, table
+from densecue.cli.terminal import Result, table
 from densecue.config import catalog
 from densecue.errors import InputError
 from densecue.families import NAMES

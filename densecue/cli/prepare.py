@@ -2,8 +2,8 @@
 
 import argparse
 
-from densecue.cli import arguments, batches
-from densecue.cli.result import Result
+from densecue.cli import arguments
+from densecue.cli.terminal import Result
 from densecue.config.catalog import parse_overrides
 from densecue.config.settings import merge
 from densecue.jobs.prepare_job import prepare
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the events of a folder of videos (default: the one table in it)",
     )
     arguments.add_file_format(parser, "the annotations")
-    batches.add_options(parser)
+    arguments.add_options(parser)
     arguments.add_output(parser)
 
 

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 
 from densecue.cli import arguments
-from densecue.cli.result import Result
-from densecue.jobs.promote_job import promote
+from densecue.cli.terminal import Result
+from densecue.jobs.status_job import promote
 
 EXAMPLES = """
 densecue promote models:/mccl-youcook2/3

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from densecue.cli import arguments
-from densecue.cli.result import Result
+from densecue.cli.terminal import Result
 from densecue.config.catalog import parse_overrides
 
 EXAMPLES = """

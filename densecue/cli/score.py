@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from densecue.cli import arguments
-from densecue.cli.result import Result
+from densecue.cli.terminal import Result
 from densecue.schema import METRICS, ScoringProtocol
 
 EXAMPLES = """
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     from densecue.jobs.score_job import score_each
-    from densecue.metrics.comparison import compare
+    from densecue.metrics.scores import compare
 
     results = score_each(
         [path for path in (args.predictions, args.compare) if path is not None],

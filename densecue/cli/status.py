@@ -6,8 +6,8 @@ from collections import Counter
 from datetime import timedelta
 
 from densecue.cli import arguments
-from densecue.cli.jobs import number
-from densecue.cli.result import Result, table
+from densecue.cli.summaries import number
+from densecue.cli.terminal import Result, table
 from densecue.jobs.status_job import JobStatus, status
 
 EXAMPLES = """

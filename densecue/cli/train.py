@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from densecue.cli import arguments, jobs
-from densecue.cli.result import Result
+from densecue.cli import arguments, summaries
+from densecue.cli.terminal import Result
 from densecue.config.catalog import parse_overrides
 
 EXAMPLES = """
@@ -19,7 +19,7 @@ densecue train mccl-auto dataset=more.yaml init_from=models:/mccl-videos@champio
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", help="a recipe's name or path")
     arguments.add_settings(parser, "train.epochs=5")
-    jobs.add_options(parser)
+    summaries.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -31,14 +31,14 @@ def run(args: argparse.Namespace) -> Result:
     if args.dry_run:
         return dry_run_result(summary)
     lines = [
-        jobs.heading(summary),
-        *jobs.decoding(summary),
+        summaries.heading(summary),
+        *summaries.decoding(summary),
         "",
-        jobs.reported_scores(summary, f"epoch {summary['best_epoch']}"),
+        summaries.reported_scores(summary, f"epoch {summary['best_epoch']}"),
         "",
         f"Bundle: {summary['bundle']}",
-        jobs.registration(summary),
-        jobs.closing_line(done.output, summary["runs_url"]),
+        summaries.registration(summary),
+        summaries.closing_line(done.output, summary["runs_url"]),
     ]
     return Result(summary, "\n".join(lines))
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from densecue import storage
-from densecue.cli import arguments, jobs
-from densecue.cli.result import Result, table
+from densecue.cli import arguments, summaries
+from densecue.cli.terminal import Result, table
 from densecue.cli.train import dry_run_result
 from densecue.config.catalog import parse_overrides
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "space", nargs="?", help="a space's name or path (default: the demo search of each family)"
     )
     arguments.add_settings(parser, "search.trials=8 or train.epochs=5")
-    jobs.add_options(parser)
+    summaries.add_options(parser)
     parser.add_argument(
         "--retry-failed", action="store_true", help="train a search's failed trials again"
     )
@@ -39,13 +39,15 @@ def run(args: argparse.Namespace) -> Result:
     result = tune(space, parse_overrides(settings), args.output, **options)
     if args.dry_run:
         return dry_run_result(asdict(result))
-    closing = jobs.closing_line(storage.output_path(args.output), result.searches[-1]["runs_url"])
+    closing = summaries.closing_line(
+        storage.output_path(args.output), result.searches[-1]["runs_url"]
+    )
     parts = [*map(_describe, result.searches), closing]
     return Result(asdict(result), "\n\n".join(parts))
 
 
 def _describe(summary: dict[str, Any]) -> str:
-    parts = [jobs.heading(summary), _grid(summary) if summary["table"] else _trials(summary)]
+    parts = [summaries.heading(summary), _grid(summary) if summary["table"] else _trials(summary)]
     if summary["spaces"]:
         parts.append(_spaces(summary))
     if summary["failed"]:
@@ -56,10 +58,10 @@ def _describe(summary: dict[str, Any]) -> str:
         parts.append(_reruns(summary))
     elif not summary["table"]:
         parts.append("No trial was rerun, so the winner's lead may be noise: see search.reruns.")
-    parts += jobs.decoding(summary)
-    parts.append(jobs.reported_scores(summary, f"trial {summary['best_trial']}"))
+    parts += summaries.decoding(summary)
+    parts.append(summaries.reported_scores(summary, f"trial {summary['best_trial']}"))
     retrain = f"To train it on all of the training data: {summary['winner']['command']}"
-    return "\n\n".join([*parts, f"{jobs.registration(summary)}\n{retrain}"])
+    return "\n\n".join([*parts, f"{summaries.registration(summary)}\n{retrain}"])
 
 
 def _grid(summary: dict[str, Any]) -> str:
@@ -76,8 +78,8 @@ def _spaces(summary: dict[str, Any]) -> str:
     best = f"best {selection['objective']} on {selection['split']}"
     firsts = [f"first trial's {name} on {summary['reporting']['split']}" for name in shown]
     rows = [
-        [row["space"], str(row["trials"]), jobs.number(row["best_objective"])]
-        + [jobs.number((row["first_trial_reporting"] or {}).get(name)) for name in shown]
+        [row["space"], str(row["trials"]), summaries.number(row["best_objective"])]
+        + [summaries.number((row["first_trial_reporting"] or {}).get(name)) for name in shown]
         for row in summary["spaces"]
     ]
     winner = f"The best model is {summary['family']}, from trial {summary['best_trial']}."
@@ -119,7 +121,7 @@ def _trials(summary: dict[str, Any]) -> str:
             trial["chosen_by"],
             trial["status"],
             str(trial["epochs"]),
-            jobs.number(trial["objective"]),
+            summaries.number(trial["objective"]),
             *(_brief(trial["settings"].get(name, "-")) for name in settings),
         ]
         for trial in trials

@@ -7,11 +7,9 @@ import sys
 
 from densecue import storage
 from densecue.cli import arguments
-from densecue.cli.result import Result
-from densecue.cli.terminal import printable
+from densecue.cli.terminal import Result, printable
 from densecue.errors import InputError
-from densecue.tracking.location import PORT, Location
-from densecue.tracking.login import USER, new_login
+from densecue.tracking.location import PORT, USER, Location, new_login
 
 EXAMPLES = """
 densecue ui
@@ -38,8 +36,7 @@ def run(args: argparse.Namespace) -> Result:
     location.require_existing()
     _require_free(args.port)
 
-    from densecue.tracking.links import experiment_links
-    from densecue.tracking.runs import connect
+    from densecue.tracking.tracker import connect, experiment_links
 
     links = experiment_links(connect(location), location, args.port)
     environment = location.server_environment()

@@ -1,4 +1,4 @@
-"""Data set cards: where annotations, features and speech are, and what they are."""
+"""Data set cards, and the settings for captions with no trained model."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from densecue.config import catalog
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.config.settings import Count, Positive, Seed, Settings, merge
+from densecue.config.settings import Count, NonNegative, Positive, Seed, Settings, merge
 from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
@@ -295,3 +295,27 @@ def card_values(name: str, changes: Mapping[str, Any], beside: Path | None = Non
 
 def load_card(name: str, changes: Mapping[str, Any] | None = None) -> Card:
     return Card.parse(card_values(name, changes or {}), f"card {name}", prefix="dataset.")
+
+
+class Drafting(Settings):
+    describer: ModelName = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+    """Any of transformers' image-text-to-text models."""
+    prompt: str | None = None
+    """Null asks a chat model for one sentence, and gives any other no text."""
+    max_tokens: Count = 48
+    frames: Count = 1
+    """Shown to the describer for each scene."""
+    encoder: str = "timm/resnet18.a1_in1k"
+    """Its features only place the cuts."""
+    fps: Positive = 2.0
+    beta: NonNegative = 1.0
+    min_seconds: NonNegative = 3.0
+    max_seconds: Positive = 20.0
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_seconds > self.max_seconds:
+            raise ValueError(
+                f"min_seconds={self.min_seconds:g} exceeds max_seconds={self.max_seconds:g}"
+            )
+        return self

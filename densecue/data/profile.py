@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from densecue.config.card import NO_FEATURES, TRAIN_SPLIT
-from densecue.data.cleaning import training_events
 from densecue.data.shards import Shards, read_rows
+from densecue.data.splits import training_events
 from densecue.schema import Event
 from densecue.words import segments, split_words
 

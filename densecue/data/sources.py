@@ -11,24 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from densecue.config.card import TRAIN_SPLIT, Card
-from densecue.data.cleaning import training_events
-from densecue.data.extracted import Extracted, read_manifest
+from densecue.data.extracted import Extracted, Footage, read_manifest
 from densecue.data.features import BlankFeatures, open_features, require_width, without_padding
-from densecue.data.footage import Footage
-from densecue.data.shards import Record
+from densecue.data.shards import Record, has_unit_length, misfits, to_unit_length
 from densecue.data.speech_checks import (
     checked_speech,
     detect_language,
     main_languages,
     repeats_annotations,
 )
-from densecue.data.splits import Splits, annotation_files
-from densecue.data.traits import has_unit_length, misfits, to_unit_length
+from densecue.data.splits import Splits, annotation_files, training_events
 from densecue.data.video_files import BadFileError
 from densecue.errors import InputError
-from densecue.formats.advice import NAME_UNIT
 from densecue.formats.annotations import read_speech, with_duration
-from densecue.formats.plausibility import require_inside
+from densecue.formats.text import NAME_UNIT
+from densecue.formats.times import require_inside
 from densecue.identifiers import in_other_folders, pair_ids, without_video_suffix
 from densecue.schema import Annotation, Event, Video
 

@@ -1,7 +1,8 @@
-"""A card's annotations, split by split."""
+"""A card's annotations split by split, and the events that training takes from them."""
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations, islice
 from pathlib import Path
@@ -111,3 +112,25 @@ class Splits:
             shared = (id_ for id_ in videos[second] if known.candidates(id_))
             problems += [f"video {id_} is in both {first} and {second}" for id_ in shared]
         return problems
+
+
+def training_events(
+    events: Sequence[Event], duration: float, tally: Counter[str] | None = None
+) -> tuple[Event, ...]:
+    """Usable events, within the video and in order of time. `tally` counts every change."""
+    tally = Counter() if tally is None else tally
+    kept = []
+    for event in events:
+        start, end = max(event.start, 0.0), min(event.end, duration)
+        sentence = " ".join(event.sentence.split())
+        if event.end <= event.start:
+            tally["events dropped: empty or reversed span"] += 1
+        elif end <= start:
+            tally["events dropped: outside the video"] += 1
+        elif not sentence:
+            tally["events dropped: no caption"] += 1
+        else:
+            if (start, end) != (event.start, event.end):
+                tally["events clipped to the video"] += 1
+            kept.append(Event(start, end, sentence))
+    return tuple(sorted(kept, key=lambda event: (event.start, event.end)))

@@ -23,11 +23,9 @@ from ray.data.block import BlockMetadata
 
 from densecue.config.recipe import Train
 from densecue.distributed.cluster import configure_ray_data
-from densecue.distributed.failures import as_worker, explained
 from densecue.distributed.resources import on_node
-from densecue.distributed.tasks import RETRIES
-from densecue.training.examples import Examples
-from densecue.training.order import epoch_rows, steps_per_epoch
+from densecue.distributed.tasks import RETRIES, as_worker, explained
+from densecue.training.examples import Examples, epoch_rows, steps_per_epoch
 
 if TYPE_CHECKING:
     from densecue.families.interface import Example

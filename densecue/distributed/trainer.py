@@ -23,10 +23,10 @@ from ray.train import (
 from ray.train.backend import Backend, BackendConfig
 
 from densecue.distributed.cluster import TRAIN_ENVIRONMENT, WORKER_ENVIRONMENT, in_embedded_worker
-from densecue.distributed.failures import as_worker, our_error
 from densecue.distributed.ingest import EpochWindows
 from densecue.distributed.mailbox import Mailbox
 from densecue.distributed.resources import Allocation, wait_until_free
+from densecue.distributed.tasks import as_worker, our_error
 from densecue.errors import TransientError
 from densecue.runs.messages import Message, Note
 from densecue.training.examples import Examples

@@ -1,9 +1,11 @@
 """The trial function: a recipe's earlier stages, its examples, and its own training."""
 
 import json
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,58 @@ from ray import tune
 from densecue import storage
 from densecue.config.recipe import Recipe
 from densecue.data.shards import Shards
-from densecue.distributed.failures import as_worker
-from densecue.distributed.preprocessing import prepare_on_ray
 from densecue.distributed.resources import Allocation, wait_until_free
+from densecue.distributed.tasks import as_worker, map_in_pool, run_task
 from densecue.distributed.trainer import fit
 from densecue.errors import DamageError, DensecueError, InputError
 from densecue.families import parse_recipe
 from densecue.files import fingerprint_path
-from densecue.runs.messages import Message, Note, StageEnded, StageStarted
-from densecue.training.damage import blame_damage, finished_stage, record_stage
+from densecue.runs.messages import Activity, Message, Note, StageEnded, StageStarted
 from densecue.training.examples import Examples
+from densecue.training.faults import blame_damage, finished_stage, record_stage
 from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
-from densecue.training.preparation import examples_folder, stage_key
+from densecue.training.preparation import (
+    ShardPreparer,
+    examples_folder,
+    fit_assets,
+    prepare_examples,
+    runs_text_encoder,
+    stage_key,
+)
+
+
+def prepare_on_ray(
+    recipe: Recipe,
+    shards: Shards,
+    output: Path,
+    allocation: Allocation,
+    tell: Callable[[Message], None] = lambda message: None,
+) -> Examples:
+    """Only a pretrained text encoder is given a GPU. All else here is NumPy's work."""
+    embeds = runs_text_encoder(recipe, shards, output)
+    with_gpu = embeds and allocation.gpus > 0
+
+    def fit(recipe: Recipe, shards: Shards, cache: Path) -> str:
+        if embeds:
+            tell(Note("embedding the training captions", is_progress=True))
+        work = partial(fit_assets, recipe, shards, cache, "cuda" if with_gpu else "cpu")
+        return run_task(work, allocation, output, with_gpu, needs=[shards.folder])
+
+    def map_shards(
+        make_preparer: Callable[[], ShardPreparer], items: Sequence[tuple[Path, bool]]
+    ) -> list[dict[str, Any]]:
+        cpus = min(1, allocation.cpus)
+        # An actor takes longer to start than a shard takes to prepare.
+        actors = min(math.ceil(len(items) / 2), allocation.workers * int(allocation.cpus / cpus))
+        pool, files = Allocation(actors, cpus, gpus=0, concurrent_runs=1), []
+        tell(Activity(0, len(items), "shards prepared"))
+        for file in map_in_pool(make_preparer, items, pool, output, in_order=True):
+            files.append(file)
+            tell(Activity(len(files), len(items), "shards prepared"))
+        return files
+
+    return prepare_examples(recipe, shards, output, fit, map_shards)
+
 
 MESSAGE = "message"
 """The one key of a result that is not an epoch of the trial's own recipe."""

@@ -1,31 +1,33 @@
-"""Run a job's trials under Ray Tune, and record their results in its state."""
+"""Run a job's trials under Ray Tune, prune them with ASHA, and record their results."""
 
 import json
 import pickle
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import environment
-from densecue.distributed.failures import our_error
 from densecue.distributed.mailbox import start_mailboxes
 from densecue.distributed.resources import on_node
+from densecue.distributed.tasks import our_error
 from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
 from densecue.errors import DensecueError, InputError
 from densecue.families import stages
 from densecue.runs.recorder import Recorder
 from densecue.runs.retries import Restarts
 from densecue.runs.state import Entry, JobState
+from densecue.search.plan import SearchPlan
 from densecue.training.job import EpochReport, is_complete
 
 _TUNE_ENVIRONMENT = {
@@ -228,3 +230,53 @@ def _cause_of(error: tune.TuneError) -> BaseException:
     if isinstance(cause, DensecueError | OSError):
         return cause
     return DensecueError(f"Ray Tune failed: {error}")
+
+
+EPOCH = "epoch"
+OBJECTIVE = "best_objective"
+"""The best so far, not the latest: that is the score of the bundle which a trial keeps."""
+
+
+class Pruner(FIFOScheduler):
+    def __init__(self, plan: SearchPlan, state: JobState) -> None:
+        super().__init__()
+        self._state, pruning, epochs = state, plan.space.pruning, plan.most_epochs
+        self._asha: Any = None
+        # Rows are all wanted in full, and two families' epochs do not compare.
+        if pruning.enabled and not (plan.rows or plan.parts) and pruning.grace_epochs < epochs:
+            self._asha = ASHAScheduler(
+                EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
+            )
+            for trial in state.trials:
+                recipe = trial.recipe
+                # An interrupted trial's last epoch may not have been judged. It will come again.
+                for report in trial.reports if trial.is_over else trial.reports[:-1]:
+                    if recipe.validates(report.epoch):
+                        self._judge(trial.key, asdict(report))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its parts with the experiment. Our state is the state.
+        return {}
+
+    def _judge(self, key: str, result: dict[str, Any]) -> str:
+        # Tune's own ids change with every start.
+        trial = SimpleNamespace(trial_id=key)
+        self._asha.on_trial_add(None, trial)
+        return str(self._asha.on_trial_result(None, trial, result))
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        entry = self._state.entries[trial.config["key"]]
+        if self._asha is None or entry.kind != "trial" or EPOCH not in result:
+            return self.CONTINUE
+        if not entry.recipe.validates(result[EPOCH]):
+            return self.CONTINUE
+        # A resumed trial reports its earlier epochs again, and those have been judged.
+        if result[EPOCH] < len(entry.reports):
+            return self.CONTINUE
+        verdict = self._judge(entry.key, result)
+        # The first trial is what the winner is held against, so it must finish.
+        must_finish = entry.number == 0 or result[EPOCH] == entry.recipe.train.last_epoch
+        return self.CONTINUE if must_finish else verdict
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        self.on_trial_result(tune_controller, trial, result)

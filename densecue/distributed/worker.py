@@ -15,16 +15,14 @@ from ray.train import Checkpoint, CheckpointUploadMode
 from ray.train.collective import barrier
 
 from densecue import storage
-from densecue.distributed.failures import as_worker
 from densecue.distributed.resources import Allocation, cuda_failure
+from densecue.distributed.tasks import as_worker
 from densecue.errors import HaltError
 from densecue.runs.messages import Activity, Message, Note
 from densecue.training import ranks
-from densecue.training.checkpoint import Snapshot
 from densecue.training.examples import Examples
-from densecue.training.job import CHECKPOINT, EpochReport, Job
-from densecue.training.loop import Loop, Reader
-from densecue.training.monitoring import Monitor, Samples, StepReport
+from densecue.training.job import CHECKPOINT, EpochReport, Job, Monitor, Samples, StepReport
+from densecue.training.loop import Loop, Reader, Snapshot
 
 _SECONDS_BETWEEN_MESSAGES = 2
 

@@ -13,8 +13,7 @@ from densecue.config.card import Card
 from densecue.config.recipe import Recipe, recipe_values
 from densecue.config.settings import lookup, merge
 from densecue.errors import InputError, suggest
-from densecue.families.interface import Family
-from densecue.families.sizing import Sizes, auto_settings
+from densecue.families.interface import Family, Sizes, auto_settings
 
 if TYPE_CHECKING:
     from densecue.data.profile import Profile

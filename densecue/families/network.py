@@ -1,7 +1,9 @@
-"""What the training loop and the captioner know of a model."""
+"""What the training loop and the captioner know of a model, and its batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from densecue.decoding.candidates import Candidates
 from densecue.errors import InputError, raise_problems
+from densecue.families.consensus import Candidates
 from densecue.schema import Event
 
 Batch = dict[str, Tensor]
@@ -164,3 +166,28 @@ def on_host(batch: Batch) -> Batch:
     if isinstance(batch, DeviceBatch):
         return batch.host
     return {name: tensor.cpu() for name, tensor in batch.items()}
+
+
+_Examples = Sequence[Mapping[str, np.ndarray]]
+
+
+def prefetched(
+    steps: Iterable[_Examples], accumulation: int, device: torch.device
+) -> Iterator[list[Batch]]:
+    """Each step's micro-batches. A thread collates, pins and copies the next step's meanwhile."""
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        current = None
+        for examples in steps:
+            following = thread.submit(_micro_batches, examples, accumulation, device)
+            if current:
+                yield current.result()
+            current = following
+        if current:
+            yield current.result()
+
+
+def _micro_batches(examples: _Examples, accumulation: int, device: torch.device) -> list[Batch]:
+    count = min(accumulation, len(examples))
+    # A new thread starts on GPU 0, which may be another rank's.
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        return [collate(examples[first::count], device) for first in range(count)]

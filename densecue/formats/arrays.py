@@ -11,8 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from densecue.errors import InputError
-from densecue.formats.limits import MAX_FEATURE_BYTES
-from densecue.formats.problems import reading, shown
+from densecue.formats.text import MAX_FEATURE_BYTES, reading, shown
 
 BARE = ""
 """The name of an array that has none."""

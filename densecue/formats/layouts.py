@@ -11,24 +11,20 @@ from typing import Any, TypeVar
 
 from densecue.config.file_format import FileFormat
 from densecue.errors import InputError, suggest
-from densecue.formats.advice import unknown_layout
-from densecue.formats.problems import Problems, shown
-from densecue.formats.text import limited_json
+from densecue.formats.text import Problems, limited_json, shown, unknown_layout
 from densecue.formats.times import (
+    FRAME_COUNT_NAMES,
     MILLISECOND,
+    RATE_NAMES,
     SECOND,
+    Frames,
     check_event_count,
     checked_event,
     checked_text,
-    video_time,
-)
-from densecue.formats.units import (
-    FRAME_COUNT_NAMES,
-    RATE_NAMES,
-    Frames,
     frames_resolved,
     named_unit,
     positive_number,
+    video_time,
     with_fitting_duration,
 )
 from densecue.schema import Annotation, Event, valid_text

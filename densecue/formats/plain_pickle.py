@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from densecue.errors import InputError
-from densecue.formats.problems import reading, shown
+from densecue.formats.text import reading, shown
 
 
 class _Dtype:

@@ -1,23 +1,28 @@
-"""Predictions in the format of the ActivityNet Captions challenge, or as a table."""
+"""Predicted events, read and written as JSON, tables and subtitles."""
 
-from collections.abc import Mapping, Sequence
+import csv
+import errno
+import html
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from pysubs2.formats.subrip import SubripFormat
+
 from densecue.config.file_format import AS_FOUND, FileFormat
 from densecue.errors import InputError
-from densecue.files import write_json
-from densecue.formats.advice import SIMPLEST_TABLE
-from densecue.formats.detection import open_events
+from densecue.files import atomic_file, fingerprint, write_json
+from densecue.formats.annotations import open_events
 from densecue.formats.layouts import caption_keys, first_key
-from densecue.formats.problems import Problems, shown
-from densecue.formats.records import SPAN_KEYS
 from densecue.formats.table import table_annotations
-from densecue.formats.text import limited_json
-from densecue.formats.times import check_event_count, checked_text, to_seconds
-from densecue.formats.units import named_unit
-from densecue.schema import Event, event_to_json
+from densecue.formats.table_files import SPAN_KEYS
+from densecue.formats.text import SIMPLEST_TABLE, Problems, limited_json, shown
+from densecue.formats.times import check_event_count, checked_text, named_unit, to_seconds
+from densecue.schema import Event, event_to_json, valid_text
 
 _EVENT_LAYOUT = '{"timestamp": [start, end], "sentence": text}'
 _LAYOUT = f'{{"results": {{id: [{_EVENT_LAYOUT}]}}}}'
@@ -78,3 +83,81 @@ def _event(entry: Any, number: int, keys: Sequence[str], unit: Decimal) -> Event
         to_seconds(span[1], f"the end of event {number}", unit),
         checked_text(entry[caption_key], f"event {number}"),
     )
+
+
+# SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
+_SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
+# A percent sign is escaped only where it would read as an escape, so no two ids share a name.
+_ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
+# File systems allow 255, of which the suffix and the scratch file's marks take 23.
+_LONGEST_NAME_BYTES = 232
+
+
+def file_name(video_id: str, form: str) -> str:
+    """Ids inside a feature file may hold anything, and must not lead out of the folder."""
+    name = _ESCAPED_IN_NAMES.sub(lambda found: f"%{ord(found[0]):02X}", video_id)
+    encoded = os.fsencode(name)
+    if len(encoded) > _LONGEST_NAME_BYTES:
+        mark = f"-{fingerprint(video_id)}"
+        name = encoded[: _LONGEST_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
+    return f"{name}.{form}"
+
+
+def require_writable(files: Sequence[Path]) -> None:
+    """Raise now the OSError that writing these files of one folder would raise after the work."""
+    if not files:
+        return
+    if folder := next(filter(Path.is_dir, files), None):
+        raise IsADirectoryError(errno.EISDIR, f"{folder.name} is a folder")
+    longest = max(files, key=lambda file: len(os.fsencode(file.name)))
+    # Only a real write tells: permissions say nothing of a full disk, a quota or a name's length.
+    trial = longest.with_name(uuid.uuid4().hex[:8].ljust(len(os.fsencode(longest.name)), "_"))
+    with atomic_file(trial) as scratch:
+        scratch.write_text("\n")
+    trial.unlink()
+
+
+def write_events(path: Path, form: str, video_id: str, events: Sequence[Event]) -> None:
+    if form == "json":
+        write_predictions(path, {video_id: events})
+        return
+    with atomic_file(path) as scratch:
+        scratch.write_text(webvtt(events) if form == "vtt" else srt(events), encoding="utf-8")
+
+
+def write_table(path: Path, videos: Mapping[str, Sequence[Event]], model: str) -> None:
+    """A CSV file that `prepare` reads as annotations. Each row says that a model labelled it."""
+    # Excel takes UTF-8 for a code page unless the file starts with the mark.
+    with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["video", "start", "end", "caption", "origin"])
+        for video_id, events in videos.items():
+            for event in events:
+                times = (f"{time:.2f}" for time in (event.start, event.end))
+                sentence = _cell(" ".join(event.sentence.split()))
+                rows.writerow([_cell(video_id), *times, sentence, f"model-labelled by {model}"])
+
+
+def _cell(text: str) -> str:
+    """A space keeps a spreadsheet from running it as a formula, and our reader drops the space."""
+    return valid_text(f" {text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text)
+
+
+def webvtt(events: Sequence[Event]) -> str:
+    cues = ((span.replace(",", "."), html.escape(text, False)) for span, text in _cues(events))
+    return "WEBVTT\n" + "".join(f"\n{span}\n{text}\n" for span, text in cues)
+
+
+def srt(events: Sequence[Event]) -> str:
+    cues = enumerate(_cues(events), 1)
+    return "".join(f"{n}\n{span}\n{text.translate(_SRT_SAFE)}\n\n" for n, (span, text) in cues)
+
+
+def _cues(events: Sequence[Event]) -> Iterator[tuple[str, str]]:
+    for event in sorted(events, key=lambda event: (event.start, event.end)):
+        # One line, since a blank one would end the cue.
+        text = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", valid_text(event.sentence)).split())
+        start = max(0, round(event.start * 1000))
+        end = max(start + 1, round(event.end * 1000))
+        if text:
+            yield " --> ".join(map(SubripFormat.ms_to_timestamp, (start, end))), text

@@ -1,4 +1,4 @@
-"""Subtitles, as pysubs2 reads them: each cue is an event, and its text has no markup."""
+"""Subtitles, as pysubs2 reads them, and what the tags in their file names say."""
 
 import html
 import io
@@ -6,20 +6,113 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
+from iso639 import Lang, is_language
 from pysubs2 import SSAEvent, SSAFile
 from pysubs2.formats.subrip import SubripFormat
 from pysubs2.formats.substation import parse_tags
 
 from densecue.errors import InputError, raise_problems
-from densecue.formats.problems import Problems, shown
-from densecue.formats.rolling import Cue, cue_events
-from densecue.formats.subtitle_names import readings, untagged
-from densecue.formats.text import read_text
+from densecue.formats.text import Problems, read_text, shown
 from densecue.formats.times import check_event_count, video_time
 from densecue.identifiers import VIDEO_SUFFIXES
 from densecue.schema import Event
+
+_FORCED = frozenset({"forced", "foreign", "signs"})
+_FLAGS = _FORCED | {"sdh", "cc", "hi", "default", "full", "auto"}
+# YouTube and Whisper use these, which are retired or have no two-letter code.
+_OTHER_CODES = {"iw": "he", "jw": "jv", "fil": "tl", "yue": "yue", "haw": "haw"}
+_CODE_LIKE = re.compile(r"[a-z]{2,3}(-\w+)?")
+
+
+@cache
+def language_code(tag: str) -> str | None:
+    """`de` for `de`, `de-AT`, `ger`, `deu` or `German`. None for `und`, and for other words."""
+    word = re.split(r"[-_]", tag)[0].lower()
+    name = word if len(word) <= 3 else word.capitalize()
+    return _OTHER_CODES.get(word) or (is_language(name) and Lang(name).pt1) or None
+
+
+class Tags(NamedTuple):
+    language: str | None = None
+    is_forced: bool = False
+    """Forced subtitles hold only signs and foreign lines."""
+
+
+def readings(stem: str) -> dict[str, Tags]:
+    """Each id that a subtitle file may serve, the longest first, and what the rest then says.
+
+    The tags are flags and at most one language, in any order.
+    """
+    found, words = {stem: Tags()}, stem.split(".")
+    for cut in range(len(words) - 1, 0, -1):
+        tags = [word.lower() for word in words[cut:]]
+        others = [word for word in words[cut:] if word.lower() not in _FLAGS]
+        if len(others) > 1 or not all(language_code(w) or _CODE_LIKE.fullmatch(w) for w in others):
+            break
+        # `hi` alone is Hindi. Beside a language, it marks a file for the hard of hearing.
+        language = language_code(others[0]) if others else "hi" if "hi" in tags else None
+        found[".".join(words[:cut])] = Tags(language, not _FORCED.isdisjoint(tags))
+    return found
+
+
+def untagged(stem: str) -> str:
+    """The id, where no list of videos can tell: only a known language or flag is taken off."""
+    ids = (
+        video_id
+        for video_id in readings(stem)
+        if (first := stem[len(video_id) + 1 :].split(".")[0]).lower() in _FLAGS
+        or language_code(first)
+    )
+    return min(ids, key=len, default=stem)
+
+
+# YouTube holds a finished line alone for 10 ms before it rolls on.
+_BLINK_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.25
+_MOST_ROWS = 4
+
+
+class Cue(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+
+
+def cue_events(cues: Sequence[Cue], is_known_to_roll: bool = False) -> tuple[Event, ...]:
+    """An event for each cue with new text. Where nothing rolls, a line said twice stays twice."""
+    repeats = [0, *(_repeated_lines(*pair) for pair in pairwise(cues))][: len(cues)]
+    rolls = is_known_to_roll or _rolls(cues, repeats)
+    return tuple(
+        Event(cue.start, cue.end, " ".join(new))
+        for cue, count in zip(cues, repeats, strict=True)
+        if (new := cue.lines[count if rolls else 0 :])
+    )
+
+
+def _repeated_lines(before: Cue, cue: Cue) -> int:
+    """How many of the cue's first lines the one before ended with."""
+    counts = range(1, min(len(cue.lines), _MOST_ROWS) + 1)
+    count = max((n for n in counts if cue.lines[:n] == before.lines[-n:]), default=0)
+    is_said_again = count == len(cue.lines) and cue.start - before.end > _LONGEST_PAUSE_SECONDS
+    return 0 if is_said_again and not _blinks(cue) else count
+
+
+def _blinks(cue: Cue) -> bool:
+    return cue.end - cue.start < _BLINK_SECONDS
+
+
+def _rolls(cues: Sequence[Cue], repeats: Sequence[int]) -> bool:
+    repeating = [(cue, count) for cue, count in zip(cues, repeats, strict=True) if count]
+    signs = sum(_blinks(cue) or count < len(cue.lines) for cue, count in repeating)
+    # One line that happens to open the next cue too is a refrain.
+    is_enough = signs > 1 or any(_blinks(cue) for cue, _ in repeating)
+    return is_enough and 3 * signs >= sum(bool(cue.lines) for cue in cues)
+
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 UNREAD_SUBTITLE_SUFFIXES = (".ttml", ".dfxp", ".sbv", ".smi", ".sub", ".scc", ".srv3", ".json3")

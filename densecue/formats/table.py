@@ -8,21 +8,37 @@ from typing import NamedTuple
 
 from densecue.config.file_format import FileFormat
 from densecue.errors import InputError
-from densecue.formats.advice import NAME_UNIT
-from densecue.formats.cells import MISSING, Cell, Number, cell_at, cell_id, cell_seconds, cell_text
-from densecue.formats.columns import FRAME, REQUIRED, SYNONYMS, TIMES, find_columns
-from densecue.formats.doubts import (
+from densecue.formats.columns import (
+    FRAME,
+    MISSING,
+    REQUIRED,
+    SYNONYMS,
+    TIMES,
+    Cell,
+    Number,
+    Rows,
+    Table,
+    cell_at,
+    cell_id,
+    cell_seconds,
+    cell_text,
     check_caption_column,
     check_length_column,
     check_video_column,
     check_whole_minutes,
+    find_columns,
+    is_header,
+    missing_columns,
+    with_first_row,
 )
-from densecue.formats.header import Rows, Table, is_header, missing_columns, with_first_row
 from densecue.formats.layouts import require_subset
-from densecue.formats.problems import Problems, shown
-from densecue.formats.times import MILLISECOND, SECOND, NumberStyle, check_event_count
-from densecue.formats.units import (
+from densecue.formats.text import NAME_UNIT, Problems, shown
+from densecue.formats.times import (
+    MILLISECOND,
+    SECOND,
     Frames,
+    NumberStyle,
+    check_event_count,
     frames_resolved,
     named_unit,
     positive_number,

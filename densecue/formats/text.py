@@ -1,16 +1,109 @@
-"""Users' text and JSON files, in whichever encoding they were saved."""
+"""What all readers share: limits, messages, and decoding text and JSON."""
 
 import logging
 import re
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from densecue.errors import InputError
+from densecue.errors import InputError, raise_problems
 from densecue.files import parse_json, read_bytes
-from densecue.formats.advice import NAME_ENCODING
-from densecue.formats.limits import MAX_FILE_BYTES, MAX_NESTING
+from densecue.schema import valid_text
 
 logger = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 2**30
+"""Of an annotation, transcript, caption or prediction file."""
+MAX_WORKBOOK_BYTES = 2**28
+"""Of an xlsx file once unpacked."""
+MAX_NESTING = 64
+"""Lists and objects within each other, in JSON."""
+MAX_EVENTS_PER_VIDEO = 50_000
+MAX_VIDEO_SECONDS = 24 * 3600
+MAX_FEATURE_BYTES = 2**31
+"""Of one video's features once unpacked. A file of many videos may have any size."""
+
+
+SIMPLEST_TABLE = (
+    "The simplest table that densecue reads is a CSV file with the header video,start,end,caption "
+    "and rows such as clip.mp4,0,4.5,A dog runs"
+)
+NAME_UNIT = (
+    "Name the unit with --time-unit, and the rate of frames with --frame-rate (in a card: "
+    "time_unit and frame_rate under annotation_format or speech_format)."
+)
+NAME_ENCODING = (
+    "save it as UTF-8, or name its encoding with --encoding (in a card: under annotation_format "
+    "or speech_format)"
+)
+
+
+def name_columns(*roles: str) -> str:
+    flags = " ".join(f"--column {role}=NAME" for role in roles)
+    lone = " With video=none, the file is one video." if "video" in roles else ""
+    return (
+        f"Name the right one with {flags} (in a card: columns under annotation_format or "
+        f"speech_format).{lone}"
+    )
+
+
+def unknown_layout(path: Path, detail: str = "") -> InputError:
+    return InputError(f"{path} is in no format that densecue reads. {detail}{SIMPLEST_TABLE}")
+
+
+# A file that is wrong throughout is refused without reading all of it.
+_MOST_PROBLEMS = 1000
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 60, 2
+
+
+def shown(value: object) -> str:
+    """A value for a message, cut short: a file can hold one of any size."""
+    try:
+        return _SHORT.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a huge number"
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """A library that reads a damaged file can raise almost anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is not a readable {kind}: {error}") from None
+
+
+class Problems:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._found: list[tuple[str, str]] = []
+
+    def add(self, place: str, cause: object) -> None:
+        self._found.append((valid_text(place), valid_text(str(cause))))
+        if len(self._found) == _MOST_PROBLEMS:
+            self.raise_any(f", read as far as {valid_text(place)}")
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Note an `InputError` of the block, and go on after it."""
+        try:
+            yield
+        except InputError as error:
+            self.add(place, error)
+
+    def raise_any(self, remark: str = "") -> None:
+        """A cause that all the faults share is said once."""
+        lines = [f"{place}: {cause}" for place, cause in self._found]
+        if len(lines) > 1 and len({cause for _, cause in self._found}) == 1:
+            lines = [f"{len(lines)} problems of one kind, first at {lines[0]}"]
+        raise_problems(f"{self.path}{remark}", lines)
+
 
 _ENCODINGS = [
     *(f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")),

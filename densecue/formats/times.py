@@ -1,16 +1,19 @@
-"""Times as people write them: `90.5`, `90,5`, `90.5 s`, `1:30.5` and `00:01:30,500`."""
+"""Times as people write them, their units, and checks that they can be what was meant."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Self
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple, Self
 
+from densecue.config.file_format import FileFormat
 from densecue.errors import InputError
-from densecue.formats.limits import MAX_EVENTS_PER_VIDEO, MAX_VIDEO_SECONDS
-from densecue.formats.problems import shown
-from densecue.schema import Event
+from densecue.formats.text import MAX_EVENTS_PER_VIDEO, MAX_VIDEO_SECONDS, NAME_UNIT, shown
+from densecue.schema import Annotation, Event
 
 SECOND, MILLISECOND = Decimal(1), Decimal("0.001")
 UNITS = {
@@ -142,3 +145,145 @@ def checked_event(start: Any, end: Any, sentence: Any, name: str, unit: Decimal 
 def check_event_count(count: int, subject: str) -> None:
     if count > MAX_EVENTS_PER_VIDEO:
         raise InputError(f"{subject} has more than {MAX_EVENTS_PER_VIDEO:,} events, the limit")
+
+
+_TIME_LIKE = re.compile(r"\d+(:\d\d){1,3}([.,;]\d+)?|\d+\.\d+( ?s)?|\d+ ?ms")
+# Editing programs start their timelines at one hour.
+_HOUR = 3600
+
+
+def is_outside(event: Event, duration: float) -> bool:
+    """Published events often overrun their video a little, but never by its whole length."""
+    return event.start > duration or event.end < 0 or 2 * duration < event.end < math.inf
+
+
+def mostly_outside(events: Sequence[Event], duration: float) -> bool:
+    return 2 * sum(is_outside(event, duration) for event in events) > len(events)
+
+
+def require_inside(subject: str, videos: Mapping[str, Annotation], advice: str) -> None:
+    """Refuse events of which most fall outside their videos. `advice` says how to name a unit."""
+    timed = [(id_, e, a.duration) for id_, a in videos.items() if a.duration for e in a.events]
+    outside = [(id_, event, length) for id_, event, length in timed if is_outside(event, length)]
+    if 2 * len(outside) <= len(timed):
+        return
+    video_id, event, duration = outside[0]
+    raise InputError(
+        f"{subject}: {len(outside)} of {len(timed)} events fall outside their videos. One spans "
+        f"{event.start:g} to {event.end:g} s in {video_id}, which lasts {duration:g} s. "
+        + _likely_cause([(event, length) for _, event, length in outside], advice)
+    )
+
+
+def _likely_cause(outside: Sequence[tuple[Event, float]], advice: str) -> str:
+    if all(_HOUR <= event.start <= _HOUR + duration for event, duration in outside):
+        return "The times seem to start at 1:00:00, as an editing program's do; take the hour off."
+    overrun = max((e.end if math.isfinite(e.end) else e.start) / length for e, length in outside)
+    if overrun > 120:
+        return f"The times are probably in milliseconds. {advice}"
+    if overrun > 8:
+        return f"The times are probably frame numbers. {advice}"
+    return (
+        "The durations or the features' frame rate may be wrong, or the times may be those of a "
+        f"longer video, or in another unit. {advice}"
+    )
+
+
+def require_captions(subject: str, events: Iterable[Event], advice: str) -> None:
+    """Refuse captions of which most look like times. `advice` says how to name the column."""
+    captions = [text for event in events if (text := event.sentence.strip())]
+    times = [text for text in captions if _TIME_LIKE.fullmatch(text)]
+    if 2 * len(times) > len(captions):
+        raise InputError(
+            f"{subject}: {len(times)} of {len(captions)} captions look like times, such as "
+            f"{times[0][:40]!r}. A column of times was probably taken for the captions. {advice}"
+        )
+
+
+def require_forward(subject: str, events: Sequence[Event]) -> None:
+    backward = [event for event in events if event.end < event.start]
+    if 2 * len(backward) > max(2, len(events)):
+        raise InputError(
+            f"{subject}: {len(backward)} of {len(events)} events end before they start, such as "
+            f"{backward[0].start:g} to {backward[0].end:g} s. The two times may be swapped, or the "
+            "second may be the event's length: in a table, call that column duration."
+        )
+
+
+RATE_NAMES = ("fps", "frame_rate", "framerate", "video_fps")
+FRAME_COUNT_NAMES = ("num_frames", "n_frames", "frame_count", "total_frames", "frames")
+
+
+def positive_number(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+        return number if 1e-6 < number < 1e12 else None
+    return None
+
+
+def named_unit(file_format: FileFormat, own_rate: float | None = None) -> Decimal:
+    """In seconds. `own_rate` is the frame rate that the file gives."""
+    if file_format.time_unit != "frames":
+        return UNITS[file_format.time_unit or "seconds"]
+    if rate := file_format.frame_rate or own_rate:
+        return SECOND / Decimal(str(rate))
+    raise InputError(f"the times are in frames, but no frame rate is given. {NAME_UNIT}")
+
+
+def with_fitting_duration(annotation: Annotation, unit: Decimal) -> Annotation:
+    """A duration may be in seconds or in the events' unit: the shorter that holds the events.
+
+    It must have been read in the smaller of the two units.
+    """
+    duration = annotation.duration
+    if duration is None or unit == SECOND or not mostly_outside(annotation.events, duration):
+        return annotation
+    return Annotation(_scaled(duration, ratio(unit)), annotation.events)
+
+
+def ratio(unit: Decimal) -> Decimal:
+    """The longer of this unit and a second, over the shorter."""
+    return max(unit, SECOND / unit)
+
+
+def _scaled(seconds: float, factor: Decimal) -> float:
+    return float(Decimal(str(seconds)) * factor)
+
+
+class Frames(NamedTuple):
+    """What a file says of one video's frames."""
+
+    rate: float
+    total: float | None = None
+
+
+def frames_resolved(
+    videos: dict[str, Annotation], frames: Mapping[str, Frames], path: Path
+) -> dict[str, Annotation]:
+    """Events read as seconds from a file that gives frame rates, converted if they count frames."""
+    converted = {id_: _from_frames(videos[id_], frames[id_]) for id_ in frames}
+    events = [
+        (as_seconds, as_frames, after.duration)
+        for id_, after in converted.items()
+        for as_seconds, as_frames in zip(videos[id_].events, after.events, strict=True)
+    ]
+    are_whole = all(event.start % 1 == 0 and event.end % 1 == 0 for event, _, _ in events)
+    timed = [(is_outside(s, length), is_outside(f, length)) for s, f, length in events if length]
+    if timed:
+        if 2 * sum(seconds_fail for seconds_fail, _ in timed) <= len(timed):
+            return videos
+        if are_whole and 2 * sum(frames_fail for _, frames_fail in timed) <= len(timed):
+            return videos | converted
+    elif not events or not are_whole or median(e.end - e.start for _, e, _ in events) < 1:
+        return videos
+    doubt = "it is not clear whether its times are seconds or frames"
+    raise InputError(f"{path} gives a frame rate, but {doubt}. {NAME_UNIT}")
+
+
+def _from_frames(annotation: Annotation, frames: Frames) -> Annotation:
+    unit = SECOND / Decimal(str(frames.rate))
+    events = tuple(
+        Event(_scaled(e.start, unit), _scaled(e.end, unit), e.sentence) for e in annotation.events
+    )
+    counted = _scaled(frames.total, unit) if frames.total else None
+    return Annotation(annotation.duration or counted, events)

@@ -1,39 +1,158 @@
-"""From a bundle to events."""
+"""From a bundle and a video, a feature file or an array to events."""
+
+from __future__ import annotations
 
 import copy
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby, islice, tee
 from numbers import Real
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from densecue.config.card import SpeechSource, is_extractable
 from densecue.config.settings import flatten
-from densecue.data.features import blank_features, checked_features, require_width, without_padding
+from densecue.data.extracted import Extraction
+from densecue.data.features import (
+    FeatureSource,
+    blank_features,
+    checked_features,
+    open_features,
+    require_width,
+    without_padding,
+)
+from densecue.data.shards import has_unit_length, misfits, to_unit_length
 from densecue.data.speech_checks import checked_speech
-from densecue.data.traits import has_unit_length, to_unit_length
-from densecue.decoding.prior import Prior
+from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import InputError, raise_problems
 from densecue.families import get_family
+from densecue.families.consensus import Prior
 from densecue.families.network import collate
 from densecue.files import user_path
-from densecue.formats.limits import MAX_VIDEO_SECONDS
-from densecue.inference import checks
+from densecue.formats.text import MAX_VIDEO_SECONDS
+from densecue.inference import inputs
 from densecue.inference.bundle import Bundle
 from densecue.inference.decoder import decode, finished
-from densecue.inference.inputs import Finder, assumption
-from densecue.inference.reading import Given, Reader
+from densecue.inference.inputs import (
+    Finder,
+    Input,
+    StoredFeatures,
+    assumption,
+    knows_speech,
+    needs_speech,
+    refusal,
+)
 from densecue.inference.windows import IMPORTED_SECONDS, Window, WindowSize, join
 from densecue.inference.windows import windows as cut_into_windows
 from densecue.schema import Event, Video
 
+if TYPE_CHECKING:
+    from densecue.video.extractor import Extractor
+
 logger = logging.getLogger(__name__)
+
+_SPEECH_CHECKS = frozenset({"late_speech", "speech_language"})
+
+
+class Given(NamedTuple):
+    """One video as a caller or a file gives it, not yet checked."""
+
+    features: Any
+    duration: float | None = None
+    speech: Sequence[Event] | None = None
+    """None if none was found, and empty for a video that is known to have none."""
+    segments: Sequence[Sequence[float]] | None = None
+
+
+def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) -> Extraction:
+    """The bundle's recipe. For features made by others, ours with the encoder that they name."""
+    features = bundle.features
+    values = dict(features.get("extraction", {}))
+    if not values:
+        if not is_extractable(features["encoder"]) or features["fps"] is None:
+            raise InputError(
+                "this model cannot caption video files: its features (encoder "
+                f"{features['encoder']}, fps {features['fps']}) are none that densecue can "
+                "extract. Give it feature files."
+            )
+        values = {name: features[name] for name in ("encoder", "fps", "normalized")}
+    if speech is not None:
+        values["speech"] = list(speech)
+    elif not knows_speech(bundle):
+        values["speech"] = []
+    elif bundle.recipe.dataset.speech:
+        # It was trained on ready transcripts, for which subtitles stand in.
+        values.pop("speech", None)
+    return Extraction.parse(values, f"the feature recipe of {bundle.folder}")
+
+
+class Reader:
+    def __init__(
+        self, bundle: Bundle, device: torch.device, speech: Sequence[SpeechSource] | None = None
+    ) -> None:
+        self._bundle, self._device, self._speech = bundle, device, speech
+        self._extractor = cache(self._new_extractor)
+        self._open: FeatureSource | None = None
+
+    def _new_extractor(self, allow: frozenset[str]) -> Extractor:
+        from densecue.video.extractor import Extractor
+
+        languages = self._bundle.features.get("speech_languages", ())
+        return Extractor(extraction_of(self._bundle, self._speech), self._device, allow, languages)
+
+    def forget(self) -> None:
+        """Drop the open feature file, which may change before the next call."""
+        self._open = None
+
+    def read(
+        self,
+        item: Input | bytes,
+        allow: frozenset[str] = frozenset(),
+        speech: Sequence[Event] | None = None,
+    ) -> Given:
+        """`speech` replaces the video's own."""
+        if isinstance(item, StoredFeatures):
+            given = self._stored(item, allow)
+            return given if speech is None else given._replace(speech=speech)
+        source = item.path if isinstance(item, VideoFile) else item
+        features, duration = self._extractor(frozenset()).features(source)
+        if speech is None:
+            # Nothing is wrong with speech that the model does not use.
+            lenient = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
+            extractor = self._extractor(lenient & _SPEECH_CHECKS)
+            lines, sources = extractor.speech(item, duration).lines, extractor.recipe.speech
+            # Missing subtitles do not show that nobody speaks, as Whisper's silence does.
+            speech = lines if lines or "whisper" in sources or self._speech == [] else None
+        return Given(features, duration, speech)
+
+    def _stored(self, item: StoredFeatures, allow: frozenset[str]) -> Given:
+        # Kept open for the next video, since one file may hold thousands.
+        if self._open is None or self._open.path != item.path:
+            self._open = open_features(item.path)
+        subject = f"{item.path}, video {item.id}"
+        try:
+            features = without_padding(
+                self._open.read(item.key or item.id), item.duration, item.fps
+            )
+        except InputError as error:
+            raise BadFileError(f"{subject}: {error}") from None
+        frames, duration = len(features), item.duration
+        is_checked = "frame_count" not in {*allow, *self._bundle.recipe.dataset.allow}
+        if item.fps and not duration:
+            duration = frames / item.fps
+        elif item.fps and duration and is_checked and misfits(frames, duration, item.fps):
+            cause = f"{subject}: {frames} frames at {item.fps:g} fps do not cover {duration:g} s"
+            raise BadFileError(refusal("frame_count", cause))
+        wanted = knows_speech(self._bundle) if self._speech is None else self._speech
+        return Given(features, duration, item.speech if wanted else ())
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -69,7 +188,7 @@ class Captioner:
         self._window_size = WindowSize.of(assumed | bundle.features)
         self._has_stated_assumption = False
 
-    def with_decoding(self, changes: Mapping[str, Any]) -> "Captioner":
+    def with_decoding(self, changes: Mapping[str, Any]) -> Captioner:
         """The same model under other decoding settings."""
         bundle = self.bundle.with_decoding(changes)
         # A family's own search is set when its network is built.
@@ -86,7 +205,7 @@ class Captioner:
         speech: Sequence[Event] | None = None,
         segments: Sequence[tuple[float, float]] | None = None,
         windows: bool = True,
-        allow: checks.Allow = (),
+        allow: inputs.Allow = (),
     ) -> list[Event]:
         """The events of one video: a file's path, its bytes, or an array (frames, width).
 
@@ -97,7 +216,7 @@ class Captioner:
         was trained on speech alone takes None for `features`. A video that does not suit the model
         is refused, unless `allow` names the check.
         """
-        allow = checks.allowed(allow)
+        allow = inputs.allowed(allow)
         given = self._read(Given(features, duration, speech, segments), allow)
         events, notes = self.describe(given, windows, allow)
         for note in notes:
@@ -112,14 +231,14 @@ class Captioner:
         speech: Iterable[Sequence[Event] | None] | None = None,
         segments: Iterable[Sequence[tuple[float, float]]] | None = None,
         windows: bool = True,
-        allow: checks.Allow = (),
+        allow: inputs.Allow = (),
     ) -> list[list[Event]]:
         """As `caption` for each video, in batches. The next three have an item for each video."""
         if isinstance(videos, str | bytes | PathLike | Mapping):
             raise InputError("caption_many takes a list of videos. For one, use caption.")
         columns = {"durations": durations, "speech": speech, "segments": segments}
         items = {name: iter(values) for name, values in columns.items() if values is not None}
-        absent, lenient, notes = object(), checks.allowed(allow), Counter[str]()
+        absent, lenient, notes = object(), inputs.allowed(allow), Counter[str]()
 
         def checked() -> Iterator[Video]:
             for number, features in enumerate(videos):
@@ -179,25 +298,25 @@ class Captioner:
     ) -> tuple[Video, list[str]]:
         """The video as the model takes it, and the mismatches that are allowed."""
         video = self._video(given)
-        if checks.needs_speech(self.bundle):
+        if inputs.needs_speech(self.bundle):
             lines = checked_speech("the speech", video.speech, video.duration, allow)
             video = replace(video, speech=lines)
         found = self.mismatches(video, windows)
         for check, cause in found.items():
             if check not in allow and not (check == "no_speech" and given.speech is not None):
-                raise InputError(checks.refusal(check, cause))
+                raise InputError(inputs.refusal(check, cause))
         return video, list(found.values())
 
     def mismatches(self, video: Video, windows: bool) -> dict[str, str]:
         """How the video is unlike the training ones, by the name of the check."""
-        found = checks.feature_mismatches(self.bundle, video)
-        if not checks.needs_speech(self.bundle):
+        found = inputs.feature_mismatches(self.bundle, video)
+        if not inputs.needs_speech(self.bundle):
             return found
         is_cut = windows and self.is_long(video)
         for part in (window.video for window in self._windows(video)) if is_cut else [video]:
             if (share := self.preparer.speech_read(part)) < 1:
-                found |= checks.cut_speech(self.bundle, part, share)
-        return found | checks.speech_mismatches(self.bundle, video)
+                found |= inputs.cut_speech(self.bundle, part, share)
+        return found | inputs.speech_mismatches(self.bundle, video)
 
     def _repetition(self, video: Video, events: Sequence[Event], windows: bool) -> list[str]:
         # Joining windows makes one event of a sentence that each of them repeats.
@@ -299,3 +418,36 @@ class Captioner:
 
 def _are_times(*values: Any) -> bool:
     return all(isinstance(value, Real) and math.isfinite(value) for value in values)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    events: list[Event] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+class FileCaptioner:
+    def __init__(
+        self,
+        bundle: Path,
+        device: str | None,
+        speech: Sequence[SpeechSource] | None,
+        windows: bool,
+        decoding: Mapping[str, Any],
+        allow: frozenset[str],
+    ) -> None:
+        self._windows, self._allow = windows, allow
+        self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding), device)
+        self._reader = Reader(self._captioner.bundle, self._captioner.device, speech)
+
+    def __call__(self, item: Input) -> Outcome:
+        try:
+            given = self._reader.read(item, self._allow)
+        except BadFileError as error:
+            return Outcome(item.id, error=str(error))
+        try:
+            return Outcome(item.id, *self._captioner.describe(given, self._windows, self._allow))
+        except InputError as error:
+            return Outcome(item.id, error=f"{item.path}, video {item.id}: {error}")

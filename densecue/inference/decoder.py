@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from densecue.config.decoding import Decoding
-from densecue.decoding.consensus import consensus
-from densecue.decoding.prior import Prior
+from densecue.families.consensus import Prior, consensus
 from densecue.families.network import Batch, Network
 from densecue.schema import Event
 from densecue.words import split_words

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 
 from densecue.config.card import TRAIN_SPLIT
-from densecue.data.cleaning import training_events
 from densecue.data.seen import VideoMark
 from densecue.data.shards import Record, Shards
+from densecue.data.splits import training_events
 from densecue.errors import InputError
 from densecue.families.interface import visible_video
 from densecue.families.network import Batch, LossTerm, collate
 from densecue.inference.captioner import Captioner
-from densecue.inference.checks import knows_speech, refusal, require_same_features
-from densecue.metrics.comparison import bootstrap_interval
+from densecue.inference.inputs import knows_speech, refusal, require_same_features
+from densecue.metrics.scores import bootstrap_interval
 from densecue.schema import Event, Video
 
 logger = logging.getLogger(__name__)

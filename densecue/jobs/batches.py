@@ -44,7 +44,7 @@ def work_through(
             from densecue.distributed.cluster import ray_session
 
             stack.enter_context(ray_session())
-            from densecue.distributed.actors import map_in_actors
+            from densecue.distributed.tasks import map_in_actors
 
             make = partial(_WithWarnings, make_worker)
             results = stack.enter_context(

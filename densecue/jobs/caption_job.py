@@ -15,22 +15,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from densecue import storage
-from densecue.config.card import SpeechSource
-from densecue.config.drafting import Drafting
-from densecue.data.video_files import VideoFile
-from densecue.data.written import Written
+from densecue.config.card import Drafting, SpeechSource
+from densecue.data.video_files import VideoFile, Written
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
-from densecue.formats.predictions import write_predictions
-from densecue.formats.writers import file_name, require_writable, write_events, write_table
-from densecue.inference.checks import Allow, allowed
-from densecue.inference.inputs import Finder, Input, videos_only
+from densecue.formats.predictions import (
+    file_name,
+    require_writable,
+    write_events,
+    write_predictions,
+    write_table,
+)
+from densecue.inference.inputs import Allow, Finder, Input, allowed, videos_only
 from densecue.jobs import batches
 from densecue.schema import Event
 from densecue.tracking.fetching import opened_bundle
 
 if TYPE_CHECKING:
-    from densecue.inference.corpus import Outcome
+    from densecue.inference.captioner import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +89,7 @@ def caption(
             "There is no --model, so %s describes each scene. It is downloaded on first use.",
             drafting.describer,
         )
-        from densecue.drafting.drafter import Drafter
+        from densecue.inference.drafting import Drafter
 
         # A describer takes gigabytes, so only the user asks for several.
         workers, shared = batches.chosen_workers(workers, True), storage.output_folder(output)
@@ -108,8 +110,7 @@ def caption(
             raise_problems("nothing was captioned", finder.problems)
         target = _Target(place, form, items, model, allow)
 
-        from densecue.inference.corpus import FileCaptioner
-        from densecue.inference.reading import extraction_of
+        from densecue.inference.captioner import FileCaptioner, extraction_of
 
         if count := sum(isinstance(item, VideoFile) for item in items):
             extraction_of(bundle, speech)  # Fails now, not once for each video.

@@ -23,10 +23,10 @@ from densecue.families import get_family, stages
 from densecue.families.corpus import TrainingCorpus, local_text_encoder
 from densecue.jobs import starts
 from densecue.metrics import choose_tokenizer, require_objective, unavailable_metrics
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings
 from densecue.schema import JAVA_METRICS, METRICS, ScoringTokenizer
 from densecue.training.faults import naming_faults
-from densecue.training.limits import check_limits, label_settings
+from densecue.training.preparation import check_limits, label_settings
 
 logger = logging.getLogger(__name__)
 

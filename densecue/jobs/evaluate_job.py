@@ -17,14 +17,14 @@ from densecue.config.settings import lookup, merge
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
-from densecue.data.written import Written
+from densecue.data.video_files import Written
 from densecue.errors import DensecueError, InputError, suggest
 from densecue.files import fingerprint, fingerprint_path, user_path, write_json
 from densecue.formats.annotations import annotations_to_json, path_and_subset
+from densecue.formats.listings import read_video_list
 from densecue.formats.predictions import write_predictions
-from densecue.formats.video_lists import read_video_list
 from densecue.inference.bundle import Bundle
-from densecue.inference.checks import Allow, allowed, require_same_features
+from densecue.inference.inputs import Allow, allowed, require_same_features
 from densecue.plugins import in_metric_order, metric_problem
 from densecue.report.repetition import repetition
 from densecue.schema import METRICS, Annotation, ScoringProtocol, ScoringTokenizer
@@ -196,7 +196,7 @@ def _check_request(
     tokenizer: str,
     precision: str | None,
 ) -> None:
-    from densecue.metrics.stanford import jar_command
+    from densecue.metrics.tokenizers import jar_command
 
     for key in overrides:
         if key.startswith("dataset.text_encoder"):
@@ -236,7 +236,7 @@ def _log(
     predictions: Path,
     tags: dict[str, str],
 ) -> Mapping[str, str | None]:
-    from densecue.tracking.evaluations import log_evaluation
+    from densecue.tracking.tracker import log_evaluation
 
     try:
         return log_evaluation(Location.of(output), model, recipe, shards, scores, predictions, tags)

@@ -8,8 +8,7 @@ from typing import Any
 
 from densecue.config.recipe import Recipe
 from densecue.data.tuning import hold_out
-from densecue.distributed.preflight import check_nodes
-from densecue.distributed.resources import Allocation
+from densecue.distributed.resources import Allocation, check_nodes
 from densecue.distributed.trial import TrialContext
 from densecue.errors import HaltError, TransientError
 from densecue.jobs.checks import JobData, files_for_workers
@@ -18,10 +17,9 @@ from densecue.runs.baseline import baselines
 from densecue.runs.identity import Request
 from densecue.runs.state import Entry, JobState, job_folder
 from densecue.runs.summary import job_summary
-from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location
-from densecue.tracking.runs import Tracker
-from densecue.tracking.uploader import Uploader
+from densecue.tracking.tracker import Tracker
+from densecue.tracking.uploader import Uploader, part_from_original
 from densecue.training.faults import naming_faults
 
 logger = logging.getLogger(__name__)

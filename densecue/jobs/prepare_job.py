@@ -19,7 +19,7 @@ from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
 from densecue.identifiers import pair_ids
 from densecue.jobs import batches
-from densecue.storage.output import output_folder, require_local
+from densecue.storage.mirror import output_folder, require_local
 
 if TYPE_CHECKING:
     from densecue.data.extracted import AnnotationSets
@@ -120,7 +120,7 @@ def _shards(card: Card, output: Path) -> tuple[dict[str, Any], str]:
 
 def _extract_annotated(card: Card, workers: int | None) -> None:
     """What the annotations alone show to be wrong is refused first: extraction can take hours."""
-    from densecue.data.footage import Footage
+    from densecue.data.extracted import Footage
     from densecue.data.sources import first_few, lacking, require_files
     from densecue.data.speech_checks import detect_language
     from densecue.data.splits import Splits

@@ -15,15 +15,13 @@ from densecue import storage
 from densecue.config.card import Card
 from densecue.config.recipe import MODEL_URIS
 from densecue.data.prepare import prepare_shards
-from densecue.data.written import Written
+from densecue.data.video_files import Written
 from densecue.errors import DensecueError, InputError
 from densecue.files import user_path
 from densecue.inference.bundle import INDEX, Bundle
-from densecue.inference.checks import Allow, allowed
+from densecue.inference.inputs import Allow, allowed
 from densecue.jobs.evaluate_job import allowed_on_own_data, split_card
-from densecue.runs.finding import PAGE, find_job, model_of
-from densecue.runs.standing import learning_curves
-from densecue.runs.summary_file import Summary
+from densecue.runs.summary import PAGE, Summary, find_job, learning_curves, model_of
 from densecue.tracking.fetching import opened_bundle
 from densecue.tracking.location import Location
 
@@ -119,8 +117,8 @@ def _moved_along(card: Card, old_output: Path, output: Path) -> Card:
 
 
 def _log(page: Path, summary: Summary, output: Path) -> bool:
-    from densecue.tracking.artifacts import log_file
-    from densecue.tracking.copies import shares_runs
+    from densecue.tracking.tracker import log_file
+    from densecue.tracking.uploader import shares_runs
 
     location = Location.of(output)
     if shares_runs(page.parent, summary.folder, location):

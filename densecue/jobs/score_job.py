@@ -16,9 +16,10 @@ from densecue.formats.annotations import (
 )
 from densecue.formats.predictions import read_predictions
 from densecue.metrics import Scorer, Scores
-from densecue.metrics.inputs import EventsByVideo, match_ids
 from densecue.metrics.mistakes import (
     Check,
+    EventsByVideo,
+    match_ids,
     refuse,
     require_fitting_predictions,
     require_real_references,

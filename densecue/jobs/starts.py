@@ -14,7 +14,7 @@ from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out, unseen_videos
 from densecue.errors import InputError
 from densecue.families import NAMES, get_family
-from densecue.families.sizing import auto_settings
+from densecue.families.interface import auto_settings
 from densecue.files import fingerprint_path
 from densecue.inference.bundle import Bundle
 from densecue.tracking.fetching import cached_bundle

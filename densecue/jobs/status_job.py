@@ -1,13 +1,15 @@
-"""How far each job in an output folder is."""
+"""The commands on what an output folder already holds: status and promote."""
 
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TypedDict
 
 from densecue import storage
 from densecue.errors import InputError, suggest
-from densecue.runs.standing import current_state, leader
 from densecue.runs.state import STATE, TOP, Entry
+from densecue.runs.summary import current_state, leader
+from densecue.tracking.location import Location
 
 
 class RunStatus(TypedDict):
@@ -91,3 +93,19 @@ def _run(entry: Entry) -> RunStatus:
         standing=entry.standing,
         error=entry.error,
     )
+
+
+@dataclass(frozen=True)
+class Promotion:
+    name: str
+    version: int
+    previous: int | None
+    """The version that had the alias."""
+
+
+def promote(uri: str, output: str | PathLike[str]) -> Promotion:
+    """No new model takes the alias from it. Only the next promote does."""
+    from densecue.tracking import registry
+
+    model, previous = registry.promote(uri, Location.of(storage.output_path(output)))
+    return Promotion(model.name, model.version, previous)

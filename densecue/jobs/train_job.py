@@ -1,6 +1,7 @@
-"""Train one recipe, and register its model."""
+"""Make a model: train one recipe and register it, or import another project's checkpoint."""
 
 import logging
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -12,11 +13,13 @@ from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import ray_session
 from densecue.errors import DensecueError, InputError
-from densecue.families import load_recipe, stages
+from densecue.families import get_family, load_recipe, stages
+from densecue.files import user_path
+from densecue.inference.bundle import Bundle
 from densecue.jobs.checks import JobData, Preflight
 from densecue.runs.identity import Request, given_settings, run_identity
 from densecue.runs.state import TOP, Entry, JobState
-from densecue.training.order import steps_per_epoch
+from densecue.training.examples import steps_per_epoch
 
 logger = logging.getLogger(__name__)
 
@@ -93,10 +96,9 @@ def _run(recipe: Recipe, data: JobData, request: Request) -> dict[str, Any]:
     # These import Ray, which must first be imported inside `ray_session`.
     from densecue.distributed.resources import allocate, live_nodes
     from densecue.distributed.tuner import run_trials
-    from densecue.jobs.conclusion import conclude
+    from densecue.jobs.conclusion import conclude, score_for_reporting
     from densecue.jobs.lifecycle import ending, open_job
-    from densecue.jobs.reporting import score_for_reporting
-    from densecue.runs.retention import tidy
+    from densecue.runs.recorder import tidy
     from densecue.runs.summary import run_summary
 
     allocation = allocate(recipe.resources, live_nodes())
@@ -143,3 +145,37 @@ class _SingleRun:
 
     def tell(self, entry: Entry, error: DensecueError | None) -> None:
         pass
+
+
+_RECIPE = "sali4vid-youcook2-stage1"
+_AS_RELEASED = {"model.mask_padding": False}
+
+
+def import_checkpoint(
+    checkpoint: str | PathLike[str], settings: Mapping[str, Any], to: str | PathLike[str]
+) -> Bundle:
+    """`settings` change the recipe, whose card says only what features the checkpoint takes."""
+    file, folder = user_path(checkpoint), user_path(to).absolute()
+    if not file.is_file():
+        raise InputError(f"the checkpoint {file} does not exist")
+    if folder.exists():
+        raise InputError(f"{folder} exists already. Give --to a new folder.")
+    recipe = load_recipe(_RECIPE, _AS_RELEASED, settings)
+    family, described = get_family(recipe.family), recipe.dataset.features
+    if described.width is None:
+        raise InputError("give the width of the checkpoint's features as dataset.features.width")
+    features = described.model_dump(include={"encoder", "width", "fps"}) | {
+        "normalized": bool(described.normalized),
+        "trained_with_speech": recipe.reads_speech,
+    }
+    training = {"epoch": 0, "earlier_epochs": [], "imported_from": file.name}
+    with tempfile.TemporaryDirectory() as scratch:
+        # The temporary folder itself is closed to other users, and its copy would be too.
+        assets = Path(scratch, "assets")
+        assets.mkdir()
+        family.assets_without_data(recipe.preparation(), described.width, assets)
+        network = family.network(recipe, assets, pretrained=False)
+        network.import_checkpoint(file)
+        bundle = Bundle(folder, recipe, features, training)
+        bundle.save(network.weights(), assets)
+    return bundle

@@ -15,14 +15,11 @@ from densecue.jobs.checks import JobData, Preflight
 from densecue.jobs.train_job import planned
 from densecue.runs import retries
 from densecue.runs.identity import Request, given_settings
-from densecue.runs.retention import tidy
+from densecue.runs.recorder import tidy
 from densecue.runs.state import TOP, Entry
 from densecue.runs.summary import trial_summaries
-from densecue.search.outcome import rerun_summary
-from densecue.search.plan import SPACE, SearchPlan, plan_search
-from densecue.search.portfolio import space_summaries
-from densecue.search.ranking import Ranking
-from densecue.search.space_identity import as_begun, search_identity
+from densecue.search.plan import SPACE, SearchPlan, as_begun, plan_search, search_identity
+from densecue.search.ranking import Ranking, rerun_summary, space_summaries
 
 if TYPE_CHECKING:
     from densecue.jobs.lifecycle import OpenJob
@@ -79,8 +76,7 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
     from densecue.jobs.conclusion import conclude
     from densecue.jobs.lifecycle import ending, open_job
     from densecue.search.documents import write_documents
-    from densecue.search.study import STUDY_FILE
-    from densecue.search.trial_queue import TrialQueue
+    from densecue.search.trial_queue import STUDY_FILE, TrialQueue
 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
     with open_job(plan.recipe, data, allocation, request) as job:
@@ -119,8 +115,7 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
 
 
 def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
-    from densecue.distributed.pruning import Pruner
-    from densecue.distributed.tuner import run_trials
+    from densecue.distributed.tuner import Pruner, run_trials
 
     space, room = plan.space, job.context.allocation.concurrent_runs
     concurrent = min(space.max_concurrent or room, room)
@@ -138,7 +133,7 @@ def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
 
 def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
     """The winner. Only once it is known is anything scored on the reporting split."""
-    from densecue.jobs.reporting import score_for_reporting
+    from densecue.jobs.conclusion import score_for_reporting
 
     state, ranking = job.state, Ranking(job.state, plan.space)
     if not (winner := ranking.winner):

@@ -7,17 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from densecue.data.cleaning import training_events
 from densecue.data.shards import Shards
+from densecue.data.splits import training_events
 from densecue.data.video_files import BadFileError, find_videos
 from densecue.families import get_family
-from densecue.families.interface import visible_video
-from densecue.families.panels import Panel
+from densecue.families.interface import Panel, visible_video
 from densecue.identifiers import IdIndex
 from densecue.inference import evaluation
 from densecue.inference.captioner import Captioner
 from densecue.metrics import Scorer
-from densecue.metrics.comparison import Comparison, compare
+from densecue.metrics.scores import Comparison, compare
 from densecue.report.repetition import Repetition, repetition
 from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
 

@@ -10,7 +10,7 @@ from densecue.config.objective import objective_value, objective_weights
 from densecue.data.extracted import differences
 from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
-from densecue.inference.checks import needs_speech
+from densecue.inference.inputs import needs_speech
 from densecue.metrics import Scorer, choose_tokenizer
 
 Videos = Mapping[str, Collection[str]]

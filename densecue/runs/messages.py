@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 
 from densecue.config.recipe import Recipe
-from densecue.training.job import EpochReport
-from densecue.training.monitoring import Samples, StepReport
+from densecue.training.job import EpochReport, Samples, StepReport
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
-"""The driver's record of one run: each message goes into the state, and to the user."""
+"""Record and show what each run reports, and remove the weights that nothing needs."""
 
 import logging
+from collections.abc import Collection
 
 from densecue import progress
 from densecue.runs.messages import Activity, Message, Note, StageEnded, StageStarted
 from densecue.runs.state import Entry, JobState, Status
-from densecue.training.job import EpochReport, is_complete
+from densecue.training.job import EpochReport, clear_run, is_complete
 
 logger = logging.getLogger(__name__)
 
@@ -74,3 +75,21 @@ class Recorder:
         progress.end(self.entry.name)
         self.entry.end(status, error)
         self._state.save()
+
+
+_WITH_FOLDERS = ("run", "trial", "rerun")
+
+
+def tidy(state: JobState, wanted: Collection[Entry]) -> None:
+    """An ended run loses its checkpoint, and its bundle too unless it is `wanted`."""
+    keys = {entry.key for entry in wanted}
+    ended = [e for e in state.entries.values() if e.is_over and e.kind in _WITH_FOLDERS]
+    for entry in ended:
+        if entry.has_bundle and entry.key not in keys:
+            entry.has_bundle, entry.is_tidy = False, False
+    # The state goes first, so that it never names what is gone.
+    state.save()
+    for entry in ended:
+        if not entry.is_tidy:
+            clear_run(state.folder / entry.key, state.bundle(entry))
+            entry.is_tidy = True

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from densecue import storage
 from densecue.errors import CrashError, DensecueError, HaltError, TransientError
 from densecue.runs.state import Entry, JobState
-from densecue.training.damage import bundle_damage
-from densecue.training.faults import GpuMemoryError
+from densecue.training.faults import GpuMemoryError, bundle_damage
 from densecue.training.job import bundle_folder, clear_run
 
 logger = logging.getLogger(__name__)

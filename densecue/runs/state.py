@@ -1,7 +1,8 @@
-"""The stored state of a run or a search. All else, MLflow and Optuna included, follows from it."""
+"""A job's stored state, from which MLflow and Optuna follow, and the folder that holds it."""
 
 import logging
 import re
+import socket
 import time
 import uuid
 from collections import deque
@@ -11,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from densecue import storage
@@ -20,13 +22,38 @@ from densecue.errors import InputError, raise_problems
 from densecue.families import parse_recipe
 from densecue.files import read_versioned
 from densecue.inference.bundle import Bundle
-from densecue.runs.driver import Driver
 from densecue.runs.identity import SUPPLIED, Request, default_name, differences, is_stored_setting
 from densecue.runs.messages import Activity
 from densecue.training.job import EpochReport, bundle_folder, clear_run
 from densecue.version import __version__
 
 logger = logging.getLogger(__name__)
+
+
+class Driver(BaseModel):
+    host: str
+    pid: int
+    started: float
+    """Tells it from a later process with the same id."""
+
+    @classmethod
+    def this_process(cls) -> "Driver":
+        process = psutil.Process()
+        return cls(host=socket.gethostname(), pid=process.pid, started=process.create_time())
+
+    @property
+    def is_gone(self) -> bool:
+        """False on another machine, where it cannot be known."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.pid)
+            # The clock may have been corrected since.
+            is_other = abs(process.create_time() - self.started) > 5
+            return is_other or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
 
 FORMAT_VERSION = 1
 STATE = "state.json"

@@ -4,22 +4,31 @@ All code works on local paths. For a bucket, each node has a mirror of the parts
 a path within the mirror names its object. On any other path, `publish` and `fetch` copy nothing.
 """
 
-from densecue.storage.cache import cached, damage_error, require_undamaged
-from densecue.storage.checksums import CHECKSUMS, find_damage, write_checksums
-from densecue.storage.claims import claim, require_claimable
+from densecue.storage.cache import (
+    CHECKSUMS,
+    cached,
+    damage_error,
+    find_damage,
+    require_undamaged,
+    write_checksums,
+)
 from densecue.storage.mirror import (
     address,
+    claim,
     fetch,
     is_remote,
     local_path,
     names,
+    output_folder,
+    output_path,
     publish,
     remove,
     require,
+    require_claimable,
+    require_local,
     with_addresses,
     write,
 )
-from densecue.storage.output import output_folder, output_path, require_local
 
 __all__ = [
     "CHECKSUMS",

@@ -1,18 +1,23 @@
-"""Copy files and folders between a node's mirror and a bucket."""
+"""The output folder or a bucket's mirror, and the claim of one writer on a job's folder."""
 
 import json
+import logging
 import os
 import re
 import shutil
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from densecue.errors import HaltError, InputError
 from densecue.files import atomic_file, atomic_folder, user_path
-from densecue.storage.bucket import SCHEMES, RemoteObject
+from densecue.storage.bucket import SCHEMES, Lease, RemoteObject
+
+logger = logging.getLogger(__name__)
 
 _MIRRORS = {scheme: ("densecue", f"{scheme}-mirror") for scheme in SCHEMES}
 # A bucket has no folders. This object lists one's files and comes last, so none is seen in part.
@@ -168,3 +173,60 @@ def _remove_here(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def output_path(output: str | os.PathLike[str]) -> Path:
+    path = local_path(output)
+    if not path.is_absolute() and "working_dir_files" in Path.cwd().parts:
+        path = Path.home() / "densecue" / path
+        logger.info("Ray deletes a job's working directory, so the output goes to %s", path)
+    return path.resolve()
+
+
+def output_folder(output: str | os.PathLike[str]) -> Path:
+    """The output folder, made and known to be writable."""
+    path = output_path(output)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot use {path} as --output: {error.strerror}") from None
+    if not os.access(path, os.W_OK):
+        raise InputError(f"cannot use {path} as --output: it is not writable")
+    return path
+
+
+def require_local(output: str | os.PathLike[str], what: str) -> None:
+    if is_remote(local_path(output)):
+        raise InputError(f"{what} go to a folder, so --output cannot be in a bucket here")
+
+
+def require_claimable(folder: Path) -> None:
+    if (remote := remote_of(folder)) and remote.scheme != "s3":
+        raise InputError(
+            f"a job cannot write to {remote}, since it could not keep a second job out. "
+            "Give --output a folder or s3://BUCKET/PREFIX."
+        )
+
+
+@contextmanager
+def claim(folder: Path, wait: bool = False) -> Iterator[Callable[[], None]]:
+    """Hold `folder`. Yields a check to make before each write, which fails if the hold was lost."""
+    require_claimable(folder)
+    lock = folder.with_name(f".{folder.name}.claim")
+    busy = InputError(
+        f"another process is writing to {address(folder)}. Stop it first, or choose another --name."
+    )
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock, timeout=-1 if wait else 0, thread_local=False))
+        except Timeout:
+            raise busy from None
+        if not (remote := remote_of(lock)):
+            yield lambda: None
+            return
+        lease = Lease(remote)
+        while not lease.take():
+            if not wait:
+                raise busy
+        stack.callback(lease.release)
+        yield lease.check

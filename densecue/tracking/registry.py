@@ -27,7 +27,8 @@ from densecue.errors import CrashError, InputError, without_secrets
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
 from densecue.tracking.location import Location
-from densecue.tracking.runs import (
+from densecue.tracking.signature import SIGNATURE
+from densecue.tracking.tracker import (
     Run,
     Tracker,
     connect,
@@ -35,7 +36,6 @@ from densecue.tracking.runs import (
     installed_versions,
     score_metrics,
 )
-from densecue.tracking.signature import SIGNATURE
 
 CHAMPION = "champion"
 _WON, _REASON = "became_champion", "champion_reason"

@@ -1,4 +1,4 @@
-"""Bring MLflow up to date with a job's state, in the background, so that no outage stops training.
+"""Bring MLflow up to date with a job's state in the background, so that no outage stops training.
 
 What has been delivered is read back from MLflow itself. After any fault, and in any later start,
 delivery therefore goes on where it stopped, in the same runs.
@@ -6,18 +6,23 @@ delivery therefore goes on where it stopped, in the same runs.
 
 import json
 import logging
+import os
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self, TypeVar
 
 from mlflow.exceptions import MlflowException
 
+from densecue import storage
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, HaltError
-from densecue.runs.state import TOP, Entry, JobState
-from densecue.tracking.runs import Run, Tracker, describe, reporting_metrics
+from densecue.runs.state import STATE, TOP, Entry, JobState
+from densecue.tracking.location import Location
+from densecue.tracking.tracker import Run, Tracker, describe, reporting_metrics
 from densecue.training.faults import named_fault
 
 logger = logging.getLogger(__name__)
@@ -163,3 +168,22 @@ class Uploader:
         if known.status != status:
             run.set_status(status, error, ended)
             known.status = status
+
+
+def shares_runs(folder: Path, began_at: str, location: Location) -> bool:
+    """Whether the job in `folder` is a copy of one at `began_at` that uses the same store."""
+    original = storage.local_path(began_at)
+    if location.is_in_output and original.parent != location.output:
+        return False
+    if os.path.realpath(original) == os.path.realpath(folder):
+        return False
+    # Whoever holds the copy may have no keys to the original's bucket.
+    return storage.is_remote(original) or os.path.exists(original / STATE)
+
+
+def part_from_original(state: JobState, location: Location) -> None:
+    """A copy gets runs of its own. A job that was moved keeps those that it had."""
+    stored = state.stored
+    if stored.folder and shares_runs(state.folder, stored.folder, location):
+        stored.id = uuid.uuid4().hex
+    stored.folder = storage.address(state.folder)

@@ -1,12 +1,14 @@
-"""What the loop is given, and what it reports. Light enough for any process to import."""
+"""What the loop is given, and what it reports. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import islice
 from pathlib import Path
 
 from densecue import storage
 from densecue.config.recipe import Recipe
+from densecue.schema import Event
 
 CHECKPOINT = "checkpoint.pt"
 RAY_TRAIN_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
@@ -61,3 +63,46 @@ def clear_run(job_folder: Path, keep: Path | None) -> None:
     for name in storage.names(job_folder):
         if job_folder / name != keep and any(fnmatch(name, pattern) for pattern in patterns):
             storage.remove(job_folder / name)
+
+
+_SAMPLE_VIDEOS, _SAMPLE_EVENTS = 3, 8
+
+
+@dataclass(frozen=True)
+class StepReport:
+    step: int
+    """Counted from 1, over all epochs."""
+    values: dict[str, float]
+    """These cover the steps since the last report."""
+    ended: float
+
+
+@dataclass(frozen=True)
+class Samples:
+    epoch: int
+    text: str
+
+
+class Monitor:
+    """The loop calls it on every rank. This base class ignores every call."""
+
+    def stepped(self, done: int, total: int, report: StepReport | None) -> None:
+        """Called after each step. Every `train.log_every`th step has a report."""
+
+    def validated(self, samples: Samples) -> None:
+        pass
+
+
+def sample_captions(
+    predictions: Mapping[str, Sequence[Event]], references: Sequence[Mapping[str, Sequence[Event]]]
+) -> str:
+    """The same few videos every epoch, each beside its true events."""
+    lines = []
+    for video, predicted in islice(predictions.items(), _SAMPLE_VIDEOS):
+        true = next((file[video] for file in references if video in file), ())
+        for side, events in (("predicted", predicted), ("true", true)):
+            lines.append(f"{video}, {side}: {len(events)} events")
+            first = sorted(events, key=lambda event: event.start)[:_SAMPLE_EVENTS]
+            lines += [f"  {e.start:7.1f} {e.end:7.1f}  {e.sentence}" for e in first]
+        lines.append("")
+    return "\n".join(lines)

@@ -1,13 +1,15 @@
-"""Train, validate and save, epoch by epoch."""
+"""Train, validate and save a checkpoint, epoch by epoch."""
 
 import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,21 +18,89 @@ from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.data.seen import SeenVideos, VideoSet
 from densecue.data.shards import Shards
-from densecue.errors import DensecueError
+from densecue.errors import DensecueError, HaltError
 from densecue.families import get_family
-from densecue.families.network import Network
-from densecue.families.prefetching import prefetched
+from densecue.families.network import Network, prefetched
+from densecue.files import atomic_file
 from densecue.inference.bundle import ASSETS, Bundle, seen_by
 from densecue.training import ranks
-from densecue.training.checkpoint import Snapshot, copied_to_host, read_checkpoint
-from densecue.training.examples import Examples
+from densecue.training.examples import (
+    Examples,
+    Share,
+    derived_seed,
+    epoch_rows,
+    epoch_shares,
+    steps_per_epoch,
+)
 from densecue.training.fine_tuning import network_from
-from densecue.training.job import CHECKPOINT, EpochReport, Job, bundle_folder, is_complete
-from densecue.training.monitoring import Monitor, Samples, StepReport
-from densecue.training.order import Share, derived_seed, epoch_rows, epoch_shares, steps_per_epoch
-from densecue.training.schedule import rate_factor
-from densecue.training.step import Stepper
+from densecue.training.job import (
+    CHECKPOINT,
+    EpochReport,
+    Job,
+    Monitor,
+    Samples,
+    StepReport,
+    bundle_folder,
+    is_complete,
+)
+from densecue.training.step import Stepper, rate_factor
 from densecue.training.validation import Broadcast, Stream, Validator
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """It shares no memory with the network, so training may go on while it is saved."""
+
+    folder: Path
+    state: dict[str, Any]
+    history: list[EpochReport]
+    bundle: Bundle | None
+    """None unless this epoch is the one to keep so far."""
+    assets: Path
+
+    def save(self) -> None:
+        """Write the bundle before the checkpoint that names it, and delete the old bundle last.
+
+        A kill at any moment then leaves a whole pair.
+        """
+        if self.bundle:
+            # An epoch that was cut short may have left this folder.
+            storage.remove(self.bundle.folder)
+            self.bundle.save(self.state["network"], self.assets)
+            storage.publish(self.bundle.folder)
+        history = [asdict(report) for report in self.history]
+        # torch's own writer does not say why a write failed, so it is given a Python file.
+        with atomic_file(self.folder / CHECKPOINT) as scratch, scratch.open("wb") as stream:
+            torch.save(
+                {"format_version": _FORMAT_VERSION, **self.state, "history": history}, stream
+            )
+        storage.publish(self.folder / CHECKPOINT)
+        if self.bundle and len(self.history) > 1:
+            storage.remove(bundle_folder(self.folder, self.history[-2].best_epoch))
+
+
+def copied_to_host(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: copied_to_host(part) for name, part in state.items()}
+    if isinstance(state, list):
+        return [copied_to_host(part) for part in state]
+    return state.to("cpu", copy=True) if isinstance(state, torch.Tensor) else state
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        state = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
+        raise HaltError(
+            f"{path} is damaged ({str(error).partition('.')[0]}). "
+            "Delete it to train that run from its start."
+        ) from None
+    if state["format_version"] > _FORMAT_VERSION:
+        raise HaltError(f"{path} is from a newer densecue. Upgrade densecue.")
+    return state
+
 
 Reader = Callable[[range], Stream]
 """Gives this rank's examples for some epochs, in the order of `epoch_rows`."""

@@ -1,5 +1,6 @@
-"""One optimiser step over a batch that is split among ranks and micro-batches."""
+"""The learning rate's schedule, and one optimiser step over ranks and micro-batches."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -13,6 +14,20 @@ from densecue.devices import autocast, training_dtype
 from densecue.errors import InputError
 from densecue.families.network import Batch, Network, to_device
 from densecue.training import ranks
+
+
+def rate_factor(settings: Train, step: int, steps_per_epoch: int) -> float:
+    """The share of the peak rate for `step`, counted from 0 over the whole run."""
+    total = settings.epochs * steps_per_epoch
+    warmup = round(settings.warmup * total)
+    if step < warmup:
+        return (step + 1) / warmup
+    if settings.schedule == "cosine":
+        return (1 + math.cos(math.pi * (step - warmup) / (total - warmup))) / 2
+    epochs_done = step // steps_per_epoch
+    if settings.schedule == "halving" and epochs_done >= settings.halve_after:
+        return 0.5 ** (1 + (epochs_done - settings.halve_after) // settings.halve_every)
+    return 1.0
 
 
 def _compiled(function: Callable[..., Any], network: nn.Module, mode: str) -> Callable[..., Any]:

@@ -18,20 +18,16 @@ from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe
 from densecue.data.profile import training_labels
 from densecue.data.shards import Shards
-from densecue.decoding.candidates import Candidates
-from densecue.decoding.consensus import consensus
-from densecue.decoding.fitting import fit_decoding, videos_to_judge
-from densecue.decoding.prior import Prior
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import DensecueError
+from densecue.families.consensus import Candidates, Prior, consensus, fit_decoding, videos_to_judge
 from densecue.families.network import Batch, Network, collate
 from densecue.inference.decoder import decode, finished
 from densecue.metrics import Scorer
 from densecue.schema import Event
 from densecue.training import ranks
-from densecue.training.examples import Examples
-from densecue.training.monitoring import sample_captions
-from densecue.training.order import validation_rows
+from densecue.training.examples import Examples, validation_rows
+from densecue.training.job import sample_captions
 
 Stream = Iterator[dict[str, np.ndarray]]
 Broadcast = Callable[[Any], Any]

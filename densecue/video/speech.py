@@ -1,21 +1,31 @@
-"""The text and the sound that a video file holds."""
+"""The subtitles and sound of a video file, and its transcription with Whisper."""
 
+import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import av
 import numpy as np
+import torch
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
-from densecue.formats.subtitle_names import language_code
-from densecue.formats.subtitles import track_events
+from densecue.errors import InputError
+from densecue.formats.subtitles import language_code, track_events
 from densecue.schema import Event
-from densecue.video.clock import continuous_packets, length_of, seconds_from_start
-from densecue.video.container import Source, open_video, require_within_limit
+from densecue.video.container import (
+    Source,
+    continuous_packets,
+    length_of,
+    open_video,
+    require_within_limit,
+    seconds_from_start,
+)
 
 SAMPLE_RATE = 16_000
 _TEXT_CODECS = ("mov_text", "srt", "subrip", "webvtt", "ass", "ssa", "text")
@@ -125,3 +135,149 @@ def _mono(stereo_parts: list[np.ndarray]) -> np.ndarray:
             b *= -1
     # FFmpeg's own weight, which gives a mono track back at its level.
     return np.asarray((left + right) * 0.5**0.5)
+
+
+# 60 dB below full scale.
+_SILENT = 1e-3
+# Each passage costs Whisper a whole window, and a shorter pause does not mislead it.
+_LONGEST_PAUSE_SECONDS = 5
+_MARGIN_MILLISECONDS = 200
+# Whisper also hears this much around a passage, in case the detector missed a soft word.
+_CONTEXT_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Speech without a long pause."""
+
+    start: float
+    samples: np.ndarray
+    voiced: list[tuple[float, float]]
+    """In seconds from the passage's start."""
+
+    def voiced_part(self, start: float, end: float) -> tuple[float, float] | None:
+        """The span without the silence at its ends, or None if it has no voice."""
+        within = [(a, b) for a, b in self.voiced if a < end and b > start]
+        return (max(start, within[0][0]), min(end, within[-1][1])) if within else None
+
+
+class VoiceDetector:
+    def __init__(self) -> None:
+        threads = torch.get_num_threads()
+        import silero_vad
+
+        # Importing it leaves the whole process one thread.
+        torch.set_num_threads(threads)
+        self._find = silero_vad.get_speech_timestamps
+        with warnings.catch_warnings():
+            # Its loader uses deprecated calls, which a user can do nothing about.
+            warnings.simplefilter("ignore")
+            self._model = silero_vad.load_silero_vad()
+
+    def passages(self, samples: np.ndarray) -> list[Passage]:
+        peak = np.abs(samples).max(initial=0)
+        if peak < _SILENT:
+            return []
+        # The detector misses a voice that was recorded quietly.
+        loud = torch.from_numpy(samples / peak)
+        groups: list[list[tuple[float, float]]] = []
+        for found in self._find(loud, self._model, speech_pad_ms=_MARGIN_MILLISECONDS):
+            start, end = found["start"] / SAMPLE_RATE, found["end"] / SAMPLE_RATE
+            if not groups or start - groups[-1][-1][1] > _LONGEST_PAUSE_SECONDS:
+                groups.append([])
+            groups[-1].append((start, end))
+        return [_passage(samples, spans) for spans in groups]
+
+
+def _passage(samples: np.ndarray, spans: list[tuple[float, float]]) -> Passage:
+    start, end = max(0, spans[0][0] - _CONTEXT_SECONDS), spans[-1][1] + _CONTEXT_SECONDS
+    heard = samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
+    return Passage(start, heard, [(a - start, b - start) for a, b in spans])
+
+
+# Whisper moves through a piece by its own timestamps. The pieces only bound the memory.
+_PIECE_SECONDS = 600
+_WINDOW_SECONDS = 30
+# The thresholds of Whisper's paper, for sound without speech and for a phrase stuck in a loop.
+_NO_SPEECH = {"no_speech_threshold": 0.6, "logprob_threshold": -1.0}
+_LOOPING = 2.4
+
+
+class Whisper:
+    def __init__(self, name: str, language: str | None, device: torch.device) -> None:
+        from transformers import WhisperForConditionalGeneration, WhisperProcessor
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        try:
+            self._processor: Any = WhisperProcessor.from_pretrained(name, trust_remote_code=False)
+            model: Any = WhisperForConditionalGeneration.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False
+            )
+        except Exception as error:  # Network, hub and checkpoint errors share no base class.
+            raise InputError(f"cannot load the Whisper model {name}: {error}") from None
+        self._model = model.to(device).eval()
+        self._language, self._voices = language, VoiceDetector()
+        self._task: dict[str, Any] = {}
+        if getattr(model.generation_config, "is_multilingual", False):
+            if language and f"<|{language}|>" not in model.generation_config.lang_to_id:
+                raise InputError(f"{name} has no language {language}. Give a code such as en.")
+            self._task = {"task": "transcribe", "language": language}
+
+    def transcribe(self, source: Source) -> tuple[Event, ...]:
+        lines: list[Event] = []
+        for start, samples in sound(source, _PIECE_SECONDS, self._language):
+            # Whisper invents words for silence and music, so it hears only what has a voice.
+            passages = self._voices.passages(samples)
+            task = self._task_for(passages)
+            for passage in passages:
+                offset = start + passage.start
+                for line in self._lines(passage.samples, task):
+                    if span := passage.voiced_part(line.start, line.end):
+                        lines.append(Event(offset + span[0], offset + span[1], line.sentence))
+        return tuple(lines)
+
+    def _task_for(self, passages: Sequence[Passage]) -> dict[str, Any]:
+        """A word or two cannot tell the language, so it is judged by several passages at once."""
+        if not self._task or self._language or len(passages) < 2:
+            return self._task
+        heard = np.concatenate([passage.samples for passage in passages])
+        inputs = self._inputs(heard[: _WINDOW_SECONDS * SAMPLE_RATE])
+        with torch.inference_mode():
+            token = self._model.detect_language(inputs.input_features)
+        return {**self._task, "language": self._processor.decode(token)}
+
+    def _inputs(self, samples: np.ndarray) -> Any:
+        return self._processor(
+            samples,
+            sampling_rate=SAMPLE_RATE,
+            truncation=False,
+            padding="longest" if len(samples) > _WINDOW_SECONDS * SAMPLE_RATE else "max_length",
+            return_attention_mask=True,
+            return_tensors="pt",
+        ).to(self._model.device)
+
+    def _lines(self, samples: np.ndarray, task: dict[str, Any]) -> Iterator[Event]:
+        length = len(samples) / SAMPLE_RATE
+        with torch.inference_mode():
+            # No sampling at higher temperatures: a video must always give the same words.
+            result = self._model.generate(
+                **self._inputs(samples),
+                **task,
+                **_NO_SPEECH,
+                temperature=0.0,
+                num_beams=1,
+                return_timestamps=True,
+                return_segments=True,
+            )
+        before = ""
+        for segment in result["segments"][0]:
+            text = self._processor.decode(segment["tokens"], skip_special_tokens=True).strip()
+            start, end = float(segment["start"]), min(float(segment["end"]), length)
+            loops = text == before or len(text.encode()) > _LOOPING * len(
+                zlib.compress(text.encode())
+            )
+            if text and start < end and not loops:
+                yield Event(start, end, text)
+            before = text

@@ -16,8 +16,7 @@ import pytest
 
 from densecue import progress
 from densecue.cli import main
-from densecue.cli.result import table
-from densecue.cli.terminal import showing_log
+from densecue.cli.terminal import showing_log, table
 from densecue.files import atomic_file
 from tests.data.commands import CASES, run
 

@@ -15,11 +15,10 @@ from densecue.data.prepare import prepare_shards
 from densecue.families import load_recipe
 from densecue.files import read_json, write_json
 from densecue.formats.annotations import annotations_to_json
-from densecue.runs.driver import Driver
-from densecue.runs.finding import model_of
 from densecue.runs.messages import Activity
 from densecue.runs.recorder import Recorder
-from densecue.runs.state import TOP, Entry, JobState
+from densecue.runs.state import TOP, Driver, Entry, JobState
+from densecue.runs.summary import model_of
 from densecue.schema import Annotation
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, densecue_json, make_job

@@ -4,7 +4,7 @@ import pytest
 
 from densecue import Event, InputError
 from densecue.formats.annotations import read_annotations, read_speech
-from densecue.formats.caption_files import read_captions
+from densecue.formats.listings import read_captions
 from tests.local import densecue_json
 
 VIDEO = {"duration": 9.5, "timestamps": [[4, 12], [3, 3]], "sentences": [" b\n", "é"]}

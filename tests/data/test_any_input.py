@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 from densecue import InputError
 from densecue.formats.annotations import OPEN_END, read_annotation_sets, read_speech
-from densecue.formats.caption_files import read_captions
-from densecue.formats.limits import MAX_VIDEO_SECONDS
+from densecue.formats.listings import read_captions
 from densecue.formats.predictions import read_predictions
 from densecue.formats.subtitles import read_subtitles
+from densecue.formats.text import MAX_VIDEO_SECONDS
 from densecue.formats.times import to_seconds
 from tests.data import formats
 from tests.data.commands import CASES

@@ -8,9 +8,9 @@ import pytest
 import densecue
 from densecue import Event, InputError
 from densecue.formats.annotations import read_annotation_sets, read_annotations, with_duration
-from densecue.formats.caption_files import read_captions
-from densecue.formats.limits import MAX_EVENTS_PER_VIDEO, MAX_FILE_BYTES, MAX_NESTING
+from densecue.formats.listings import read_captions
 from densecue.formats.predictions import read_predictions, write_predictions
+from densecue.formats.text import MAX_EVENTS_PER_VIDEO, MAX_FILE_BYTES, MAX_NESTING
 from tests.data import formats
 from tests.data.formats import HEADER, ROWS, by_video, read, table, vitt, workbook
 from tests.local import densecue_json

@@ -7,10 +7,10 @@ import torch
 
 from densecue import Event, InputError
 from densecue.config.card import load_card
-from densecue.data.cleaning import training_events
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
 from densecue.data.speech_checks import checked_speech, repeats_annotations
+from densecue.data.splits import training_events
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.identifiers import pair_ids
 from tests.data.folders import video, write_dataset, write_generated_features

@@ -175,7 +175,7 @@ def test_a_workbook_cannot_unpack_without_bound(tmp_path, monkeypatch):
             new.writestr(name, entities + old.read(name))
     with pytest.raises(InputError, match="not a readable xlsx"):
         read(tmp_path, changed.getvalue())
-    monkeypatch.setattr("densecue.formats.workbook.MAX_WORKBOOK_BYTES", len(content))
+    monkeypatch.setattr("densecue.formats.table_files.MAX_WORKBOOK_BYTES", len(content))
     with pytest.raises(InputError, match="unpacks to more than"):
         read(tmp_path, content)
 

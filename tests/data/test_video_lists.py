@@ -3,7 +3,7 @@ import json
 import pytest
 
 from densecue import InputError
-from densecue.formats.video_lists import read_video_list
+from densecue.formats.listings import read_video_list
 
 TIMED = {"007": 61.5, "b c": 5.0}
 

@@ -3,11 +3,15 @@ import pytest
 
 from densecue import DensecueError, Event
 from densecue.config.decoding import Decoding, with_stored_decoding
-from densecue.decoding.candidates import SampledCandidates, span_iou
-from densecue.decoding.consensus import consensus
-from densecue.decoding.fitting import fit_decoding, videos_to_judge
-from densecue.decoding.ngrams import CaptionTable
-from densecue.decoding.prior import Prior
+from densecue.families.caption_overlap import CaptionTable
+from densecue.families.consensus import (
+    Prior,
+    SampledCandidates,
+    consensus,
+    fit_decoding,
+    span_iou,
+    videos_to_judge,
+)
 from densecue.inference.decoder import finished
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS

@@ -19,7 +19,7 @@ import numpy as np
 from densecue.config.recipe import Train
 from densecue.distributed.cluster import ray_session
 from densecue.training.examples import Examples
-from densecue.training.order import epoch_rows
+from densecue.training.examples import epoch_rows
 
 examples, settings = Examples(Path(sys.argv[1])), Train(epochs=3, batch_size=4)
 
@@ -116,7 +116,7 @@ output, recipe = Path(sys.argv[1]), load_recipe("mccl-demo", json.loads(sys.argv
 recipe = recipe.model_copy(update={"dataset": locate(recipe.dataset, output)})
 with ray_session():
     import ray
-    from densecue.distributed.preprocessing import prepare_on_ray
+    from densecue.distributed.trial import prepare_on_ray
     from densecue.distributed.resources import allocate, live_nodes, wait_until_free
     from densecue.distributed.tasks import run_task
 
@@ -206,7 +206,7 @@ _score_on = _score
 def _score(*arguments):
     return _score_on(*("cpu" if value == "cuda" else value for value in arguments))
 """
-SIMULATED = {"distributed/resources.py": CUDA_WORKS, "jobs/reporting.py": SCORE_ON_THE_CPU}
+SIMULATED = {"distributed/resources.py": CUDA_WORKS, "jobs/conclusion.py": SCORE_ON_THE_CPU}
 
 
 @pytest.mark.long

@@ -6,8 +6,8 @@ import pytest
 
 from densecue import InputError
 from densecue.config.recipe import Resources
-from densecue.distributed.actors import plan_actors
 from densecue.distributed.resources import Allocation, Node, allocate
+from densecue.distributed.tasks import plan_actors
 from densecue.errors import CrashError, TransientError
 from densecue.runs.retries import Restarts
 from densecue.training.faults import GpuMemoryError

@@ -85,7 +85,7 @@ def test_a_disk_that_fills_during_a_search_is_named_once(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     if run([*mounted, disk, "true"], tmp_path).returncode:
         pytest.skip("needs a mount namespace")
-    code = changed_release(tmp_path / "code", {"training/checkpoint.py": FILL_THE_DISK})
+    code = changed_release(tmp_path / "code", {"training/loop.py": FILL_THE_DISK})
     command = [*mounted, disk, *DENSECUE, *COMMAND, "--output", disk]
     result = run(command, tmp_path, PYTHONPATH=str(code))
     assert result.returncode == 1, result.stderr

@@ -20,7 +20,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from densecue.config.settings import flatten
 from densecue.inference.bundle import Bundle
-from densecue.training.order import derived_seed
+from densecue.training.examples import derived_seed
 from tests.end_to_end.commands import (
     DENSECUE,
     finish,

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from densecue.families.dropout import Dropout, dropout
+from densecue.families.layers import Dropout, dropout
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

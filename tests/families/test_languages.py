@@ -10,12 +10,11 @@ from densecue import Event, load
 from densecue.config.card import TextEncoder
 from densecue.data.shards import Shards
 from densecue.families import NAMES
-from densecue.families.framewise.assets import Assets as FramewiseAssets
-from densecue.families.framewise.captions import CaptionBank
-from densecue.families.mccl.assets import Assets as McclAssets
-from densecue.families.sali4vid.assets import Assets as Sali4VidAssets
-from densecue.families.sali4vid.sequence import tokens_to_events
-from densecue.families.sali4vid.vocabulary import UNKNOWN
+from densecue.families.framewise.decoding import CaptionBank
+from densecue.families.framewise.preparer import Assets as FramewiseAssets
+from densecue.families.mccl.preparer import Assets as McclAssets
+from densecue.families.sali4vid.preparer import Assets as Sali4VidAssets
+from densecue.families.sali4vid.vocabulary import UNKNOWN, tokens_to_events
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Video
 from densecue.training.examples import Examples

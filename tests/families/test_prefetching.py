@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 
-from densecue.families import prefetching
+from densecue.families import network
 from densecue.families.network import collate
 from tests.local import CPU
 
@@ -14,9 +14,9 @@ def test_the_next_step_is_collated_during_this_one(monkeypatch):
         collated[int(examples[0]["row"])].set()
         return collate(examples, device)
 
-    monkeypatch.setattr(prefetching, "collate", watched)
+    monkeypatch.setattr(network, "collate", watched)
     steps = ([{"row": np.array(row)} for row in rows] for rows in ([0, 1, 2], [3, 4, 5], [6]))
-    batches = prefetching.prefetched(steps, 2, CPU)
+    batches = network.prefetched(steps, 2, CPU)
     first = next(batches)
     assert collated[4].wait(timeout=30)
     assert not collated[6].is_set()

@@ -7,9 +7,9 @@ from densecue import InputError
 from densecue.data.profile import training_labels
 from densecue.data.shards import Shards
 from densecue.families import NAMES
-from densecue.families.standardising import Moments
+from densecue.families.corpus import Moments
 from densecue.jobs.train_job import checked_recipe
-from densecue.runs.probe import Probe
+from densecue.runs.baseline import Probe
 from densecue.training.examples import Examples
 from tests.cases.toy_sets import write
 from tests.families.test_languages import job_on

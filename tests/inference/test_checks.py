@@ -16,7 +16,7 @@ import densecue
 from densecue import Event, InputError
 from densecue.cli import main
 from densecue.config.settings import merge
-from densecue.data.traits import traits
+from densecue.data.shards import traits
 from densecue.families import get_family
 from densecue.files import read_json, write_json
 from densecue.schema import Video

@@ -1,6 +1,6 @@
 import pytest
 
-from densecue.metrics.meteor_process import MeteorProcess, why_unavailable
+from densecue.metrics.meteor import MeteorProcess, why_unavailable
 
 
 @pytest.fixture(scope="session")

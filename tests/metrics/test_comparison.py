@@ -5,7 +5,7 @@ from statistics import stdev
 import pytest
 
 from densecue.metrics import Scorer
-from densecue.metrics.comparison import Difference, compare
+from densecue.metrics.scores import Difference, compare
 from densecue.schema import Event
 
 HIT, MISS = Event(0, 10, "a dog barks"), Event(50, 60, "a cat")

@@ -10,8 +10,7 @@ import pytest
 
 from densecue.errors import DensecueError
 from densecue.metrics import Scorer
-from densecue.metrics.meteor import meteor
-from densecue.metrics.meteor_process import MeteorProcess
+from densecue.metrics.meteor import MeteorProcess, meteor
 from densecue.schema import Event
 
 pytestmark = pytest.mark.slow
@@ -95,7 +94,7 @@ def test_java_survives_the_thread_that_asked_for_it(java):
 @pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
 def test_java_does_not_outlive_python(java, ending):
     script = (
-        "import os, time; from densecue.metrics.meteor_process import MeteorProcess\n"
+        "import os, time; from densecue.metrics.meteor import MeteorProcess\n"
         f"process = MeteorProcess(); print(process.start(), flush=True); time.sleep(0.5); {ending}"
     )
     pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)

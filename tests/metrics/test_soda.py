@@ -2,9 +2,8 @@ import random
 
 import pytest
 
-from densecue.metrics.localisation import temporal_iou
-from densecue.metrics.meteor import meteor
-from densecue.metrics.soda import soda_c, soda_pairs
+from densecue.metrics.meteor import meteor, soda_c, soda_pairs
+from densecue.metrics.protocols import temporal_iou
 from densecue.schema import Event
 from tests.metrics.reference import best_ordered_matching
 

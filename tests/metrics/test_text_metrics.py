@@ -8,10 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pycocoevalcap.meteor.meteor import Meteor
 
-from densecue.metrics.bleu import bleu
-from densecue.metrics.cider import cider
 from densecue.metrics.meteor import corpus_meteor, meteor
-from densecue.metrics.rouge import rouge_l
+from densecue.metrics.text_metrics import bleu, cider, rouge_l
 from tests.metrics.reference import as_coco, caption_scores
 
 captions = st.lists(st.sampled_from(["a", "b", "c", "d", "1\xa01/2"]), max_size=9).map(" ".join)

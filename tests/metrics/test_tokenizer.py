@@ -13,8 +13,7 @@ from densecue.errors import DensecueError
 from densecue.formats.predictions import write_predictions
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import PROTOCOLS
-from densecue.metrics.stanford import tokenize_with_jar
-from densecue.metrics.tokenizer import tokenize
+from densecue.metrics.tokenizers import tokenize, tokenize_with_jar
 from tests.metrics.reference import java_tokens, load_references
 
 CASES = {

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from densecue.report.page import write_page
 from densecue.report.review import review_predictions
-from densecue.runs.summary_file import Summary
+from densecue.runs.summary import Summary
 
 
 def summary_of(**changes):

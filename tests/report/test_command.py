@@ -11,7 +11,7 @@ from densecue.cli import main
 from densecue.files import write_json
 from densecue.inference.bundle import Bundle
 from densecue.tracking.location import Location
-from densecue.tracking.runs import connect
+from densecue.tracking.tracker import connect
 from tests.families.sali4vid.small import small_job
 from tests.local import densecue_json, train
 from tests.report.pages import Page, summary_of

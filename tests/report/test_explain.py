@@ -7,7 +7,7 @@ import pytest
 
 from densecue.data.shards import Shards
 from densecue.families import get_family
-from densecue.families.mccl.assets import Assets
+from densecue.families.mccl.preparer import Assets
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
 from densecue.schema import Event, Video

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from densecue.families.panels import Curve, HeatMap, Spans
+from densecue.families.interface import Curve, HeatMap, Spans
 from densecue.report.repetition import repetition
 from densecue.schema import Event
 from tests.report.pages import page_of, reviewed

@@ -8,7 +8,7 @@ from densecue import InputError
 from densecue.config.card import load_card
 from densecue.data.prepare import locate, prepare_shards
 from densecue.families.corpus import TrainingCorpus
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings
 from densecue.retrieval.store import CaptionStore
 
 RNG = np.random.default_rng(0)

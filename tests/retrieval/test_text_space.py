@@ -6,8 +6,7 @@ from densecue import Event, InputError
 from densecue.config.card import TextEncoder, load_card
 from densecue.data.prepare import prepare_shards
 from densecue.families.corpus import TrainingCorpus
-from densecue.retrieval import encoders
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings, encoders
 from densecue.retrieval.store import unit_length
 from densecue.retrieval.text_space import TextSpace, event_mean, fit_ridge
 from densecue.schema import Video

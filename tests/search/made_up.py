@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from densecue.distributed.pruning import Pruner
+from densecue.distributed.tuner import Pruner
 from densecue.runs.state import JobState
 from densecue.search.trial_queue import TrialQueue
 from densecue.training.job import EpochReport

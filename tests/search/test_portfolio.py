@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from densecue import InputError
-from densecue.runs.retention import tidy
+from densecue.runs.recorder import tidy
 from densecue.search.plan import plan_search
-from densecue.search.portfolio import space_summaries
-from densecue.search.ranking import Ranking
+from densecue.search.ranking import Ranking, space_summaries
 from tests.local import SMALL_DEMO, profiler
 from tests.search.made_up import advance, opened
 from tests.search.test_trial_queue import outcome

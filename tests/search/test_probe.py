@@ -2,14 +2,13 @@
 
 from types import SimpleNamespace
 
-from densecue.cli.jobs import reported_scores
+from densecue.cli.summaries import reported_scores
 from densecue.data.prepare import prepare_shards
 from densecue.data.profile import training_labels
 from densecue.families import load_recipe
 from densecue.inference.evaluation import swap_features
 from densecue.metrics import Scorer
-from densecue.runs.baseline import baselines
-from densecue.runs.probe import Probe
+from densecue.runs.baseline import Probe, baselines
 from densecue.runs.state import Entry
 from densecue.runs.summary import job_summary
 from tests.local import SMALL_DEMO

@@ -7,7 +7,7 @@ import pytest
 
 from densecue.errors import CrashError, DensecueError, HaltError
 from densecue.runs import retries
-from densecue.runs.retention import tidy
+from densecue.runs.recorder import tidy
 from densecue.search.plan import plan_search
 from densecue.search.ranking import Ranking
 from tests.search.made_up import advance, opened, report

@@ -11,11 +11,11 @@ from densecue.data.tuning import hold_out
 from densecue.families import load_recipe, stages
 from densecue.families.corpus import TrainingCorpus
 from densecue.inference.bundle import Bundle
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings
 from densecue.runs.baseline import baselines, best_spans
 from densecue.schema import Event
+from densecue.search.documents import write_winner
 from densecue.search.plan import plan_search
-from densecue.search.winner import write_winner
 from tests.local import SMALL_DEMO, make_job, train
 
 

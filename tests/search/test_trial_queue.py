@@ -7,11 +7,10 @@ import pytest
 from scipy import stats
 
 from densecue import InputError
-from densecue.runs.retention import tidy
+from densecue.runs.recorder import tidy
 from densecue.runs.state import JobState
-from densecue.search.outcome import rerun_summary, verdict
 from densecue.search.plan import plan_search
-from densecue.search.ranking import Ranking, difference_interval
+from densecue.search.ranking import Ranking, difference_interval, rerun_summary, verdict
 from densecue.training.job import CHECKPOINT, bundle_folder
 from tests.search.made_up import advance, opened
 

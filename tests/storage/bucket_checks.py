@@ -10,7 +10,7 @@ import densecue
 from densecue import InputError, storage
 from densecue.errors import HaltError
 from densecue.files import fingerprint_path
-from densecue.storage import bucket, lease
+from densecue.storage import bucket
 from densecue.storage.mirror import remote_of
 from densecue.training.examples import Examples
 from tests.end_to_end.commands import ROOT
@@ -108,8 +108,8 @@ def hold(folder, held):
 
 @only_s3
 def test_a_claim_excludes_other_machines_until_its_holder_dies(nodes, monkeypatch):
-    monkeypatch.setattr(lease, "_RENEWAL_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "_EXPIRY_SECONDS", 4)
+    monkeypatch.setattr(bucket, "_RENEWAL_SECONDS", 0.2)
+    monkeypatch.setattr(bucket, "_EXPIRY_SECONDS", 4)
     context = multiprocessing.get_context("fork")
     held = context.Event()
     holder = context.Process(target=hold, args=(nodes[0] / "search", held))
@@ -138,7 +138,7 @@ def test_a_lease_outlasts_the_lost_replies_to_its_writes(nodes):
         statuses.append(response[0].status_code)
         return 0 if attempts == 1 else None
 
-    ours = lease.Lease(place)
+    ours = bucket.Lease(place)
     ours._client.meta.events.register_first("needs-retry.s3.PutObject", send_twice)
     assert ours.take()
     ours.check()

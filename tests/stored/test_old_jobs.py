@@ -16,8 +16,7 @@ from densecue.families import load_recipe
 from densecue.files import fingerprint_path
 from densecue.runs.identity import Request, default_name, given_settings, run_identity
 from densecue.runs.state import TOP, JobState, job_folder
-from densecue.search.plan import plan_search
-from densecue.search.space_identity import as_begun, search_identity
+from densecue.search.plan import as_begun, plan_search, search_identity
 from densecue.search.trial_queue import TrialQueue
 from tests.local import SMALL_DEMO, densecue_json, profiler
 from tests.search.made_up import advance

@@ -12,8 +12,7 @@ from densecue.config.card import Generator
 from densecue.data import demo
 from densecue.data.prepare import locate, prepare_shards
 from densecue.files import fingerprint_path
-from densecue.search.plan import plan_search
-from densecue.search.space_identity import search_identity
+from densecue.search.plan import plan_search, search_identity
 from tests.stored.write_sample import SEARCH, settings_of
 
 GENERATE = """

@@ -15,7 +15,7 @@ import numpy as np
 import densecue
 from densecue.data.extracted import Extracted, Extraction, FeatureFolder
 from densecue.data.shards import Shards
-from densecue.runs.summary_file import read_summary
+from densecue.runs.summary import read_summary
 from densecue.schema import Event
 from tests.end_to_end.commands import as_arguments, run_json
 from tests.local import make_job, train

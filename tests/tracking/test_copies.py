@@ -11,11 +11,10 @@ from densecue.files import fingerprint_path
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
 from densecue.runs.state import JobState
-from densecue.tracking.artifacts import log_file
-from densecue.tracking.copies import part_from_original
 from densecue.tracking.location import Location
 from densecue.tracking.registry import register
-from densecue.tracking.runs import Tracker
+from densecue.tracking.tracker import Tracker, log_file
+from densecue.tracking.uploader import part_from_original
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"
 BUNDLE = STORED / "mccl/trial-000/model-epoch-1"

@@ -19,9 +19,9 @@ from densecue.runs.messages import Activity
 from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.location import Location
 from densecue.tracking.registry import register
-from densecue.tracking.runs import Tracker
+from densecue.tracking.tracker import Tracker
 from densecue.tracking.uploader import Uploader
-from densecue.training.monitoring import Samples, StepReport
+from densecue.training.job import Samples, StepReport
 from tests.local import SMALL_DEMO, densecue_json, make_job
 
 

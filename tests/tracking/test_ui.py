@@ -11,7 +11,7 @@ import requests
 from densecue import InputError
 from densecue.cli import main
 from densecue.tracking.location import Location
-from densecue.tracking.runs import connect
+from densecue.tracking.tracker import connect
 from tests.end_to_end.commands import DENSECUE, start
 from tests.hosts import kill_tree, wait_for
 

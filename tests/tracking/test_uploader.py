@@ -7,7 +7,7 @@ from densecue.data.prepare import prepare_shards
 from densecue.families import load_recipe
 from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.location import Location
-from densecue.tracking.runs import Tracker
+from densecue.tracking.tracker import Tracker
 from densecue.tracking.uploader import Uploader
 from tests.hosts import SERVICES_ADDRESS, kill_tree, private_network, wait_for
 from tests.local import SMALL_DEMO

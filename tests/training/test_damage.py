@@ -11,9 +11,9 @@ from densecue.data.shards import Shards
 from densecue.errors import HaltError
 from densecue.families import load_recipe
 from densecue.files import fingerprint_path
-from densecue.storage import checksums
-from densecue.training.damage import blame_damage, bundle_damage, finished_stage, record_stage
+from densecue.storage import cache
 from densecue.training.examples import Examples
+from densecue.training.faults import blame_damage, bundle_damage, finished_stage, record_stage
 from tests.local import densecue_json, make_job
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"
@@ -105,9 +105,7 @@ def test_a_cache_without_checksums_is_not_trusted(output, prepare, pattern):
 
 def test_a_process_reads_each_cached_file_through_once(output, prepare, monkeypatch):
     read = []
-    monkeypatch.setattr(
-        checksums, "fingerprint_path", lambda f: read.append(f) or fingerprint_path(f)
-    )
+    monkeypatch.setattr(cache, "fingerprint_path", lambda f: read.append(f) or fingerprint_path(f))
     for _ in range(3):
         prepare()
     assert {file.parent.parent.name for file in read} >= {"shards", "examples", "arrays", "assets"}

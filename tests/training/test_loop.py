@@ -7,9 +7,9 @@ import torch
 from densecue import DensecueError, InputError
 from densecue.config.recipe import Train
 from densecue.inference.bundle import Bundle
+from densecue.training.examples import epoch_shares
 from densecue.training.loop import Loop
-from densecue.training.order import epoch_shares
-from densecue.training.schedule import rate_factor
+from densecue.training.step import rate_factor
 from densecue.training.validation import Validator
 from tests.local import CPU, SMALL_DEMO, make_job, train
 

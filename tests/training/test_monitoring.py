@@ -7,9 +7,8 @@ import torch
 
 from densecue import DensecueError, InputError
 from densecue.families import load_recipe
-from densecue.training.job import is_complete
+from densecue.training.job import Monitor, is_complete
 from densecue.training.loop import Loop
-from densecue.training.monitoring import Monitor
 from tests.local import CPU, SMALL_DEMO, make_job, train
 
 SMALL = {**SMALL_DEMO, "train.batch_size": 3}

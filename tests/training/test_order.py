@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from densecue.config.recipe import Train
-from densecue.training.examples import Examples
-from densecue.training.order import epoch_shares
+from densecue.training.examples import Examples, epoch_shares
 from tests.local import SMALL_DEMO, make_job
 
 LENGTHS = np.random.default_rng(0).integers(2, 1000, 203).tolist()

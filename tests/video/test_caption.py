@@ -14,11 +14,10 @@ from densecue.cli import main
 from densecue.config.card import load_card
 from densecue.data.prepare import prepare_shards
 from densecue.data.video_files import with_subtitles
-from densecue.formats.predictions import read_predictions
+from densecue.formats.predictions import read_predictions, srt, webvtt
 from densecue.formats.subtitles import read_subtitles
-from densecue.formats.writers import srt, webvtt
 from densecue.inference.bundle import Bundle
-from densecue.inference.reading import Reader
+from densecue.inference.captioner import Reader
 from densecue.tracking.pyfunc import CaptioningModel
 from tests.local import CPU, densecue_json
 from tests.video.films import write_greys

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from densecue import InputError
-from densecue.video.clock import without_strays
+from densecue.video.container import without_strays
 from densecue.video.frames import FrameSampler
 from densecue.video.speech import sound
 from tests.video.films import CASES, expected, grey, write_greys, write_video

@@ -11,19 +11,23 @@ from PIL import Image, ImageDraw
 
 from densecue import Event, InputError
 from densecue.cli import main
-from densecue.config.card import Card
-from densecue.config.drafting import Drafting
+from densecue.config.card import Card, Drafting
 from densecue.data.extracted import Extraction
-from densecue.drafting.describer import Describer, whole_sentences
-from densecue.drafting.scenes import find_scenes, key_frames, split_long
 from densecue.formats.annotations import read_annotations
-from densecue.formats.writers import write_table
+from densecue.formats.predictions import write_table
+from densecue.inference.drafting import (
+    Describer,
+    find_scenes,
+    key_frames,
+    split_long,
+    whole_sentences,
+)
 from densecue.report.review import VideoReview, add_thumbnails
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Video
-from densecue.video.encoder import FrameEncoder
+from densecue.video.extractor import FrameEncoder
 from densecue.video.frames import frames_at
-from densecue.video.whisper import Whisper
+from densecue.video.speech import Whisper
 from tests.local import densecue_json
 from tests.video.films import write_greys, write_video
 

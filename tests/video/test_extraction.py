@@ -16,7 +16,7 @@ from densecue.data.extracted import Extraction
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
 from densecue.data.splits import held_out
-from densecue.data.written import Written
+from densecue.data.video_files import Written
 from densecue.video.extractor import Extractor
 from densecue.video.frames import FrameSampler
 from tests.local import densecue_json

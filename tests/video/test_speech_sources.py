@@ -12,10 +12,9 @@ from densecue import Event, InputError
 from densecue.data.extracted import Extraction
 from densecue.data.speech_checks import is_telemetry, repeats_annotations
 from densecue.data.video_files import with_subtitles
-from densecue.video import whisper as transcription
+from densecue.video import speech as transcription
 from densecue.video.extractor import Extractor
-from densecue.video.speech import sound
-from densecue.video.voices import VoiceDetector
+from densecue.video.speech import VoiceDetector, sound
 from tests.local import CPU
 from tests.video.films import CASES, expected
 

@@ -1,16 +1,34 @@
-"""From frames and speech to a state for each frame.
+"""A state for each frame, and from it the distributions of its event's start and end.
 
 Shapes: B videos, T frames (padded), F feature width, D width, S spoken words (padded).
+
+Shapes: B videos, G true events (padded), A anchors of a video (padded), R anchors of all videos.
+
+A boundary's score depends on the features of its frame, on its distance, and on how much the
+frames on the way resemble the asking one. Where the features say little, the distributions widen.
+
+Shapes: B videos, T frames, A asking frames, D width, K a key's width.
+Start i lies before frame i, end i after it.
 """
 
+import math
+from dataclasses import dataclass
+
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.convolution import POSITION_WAVES, DilatedBlock, position_waves
-from densecue.families.dropout import drop_channels, dropout
-from densecue.families.framewise.assets import Assets
+from densecue.families.framewise.preparer import Assets
 from densecue.families.framewise.settings import Model
-from densecue.families.network import Batch, length_mask
+from densecue.families.layers import (
+    POSITION_WAVES,
+    DilatedBlock,
+    drop_channels,
+    dropout,
+    position_waves,
+)
+from densecue.families.network import Batch, length_mask, to_device
 
 
 def visible_frames(batch: Batch) -> Tensor:
@@ -68,3 +86,114 @@ def _position_code(batch: Batch) -> Tensor:
     shares_BT = (frames + 0.5) / batch["frame_count"][:, None]
     minutes_B11 = (batch["duration"].float() / 60).log()[:, None, None]
     return torch.cat([position_waves(shares_BT), minutes_B11.expand(*shares_BT.shape, 1)], dim=2)
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Times are in frames."""
+
+    frames: Tensor
+    """(B, A)."""
+    events: Tensor
+    """(B, A, 2): the span of each anchor's event."""
+    parts: Tensor
+    """(B, A, 2): a random part of that span around the anchor, from which to tell its caption."""
+    rows: tuple[Tensor, Tensor]
+    """Each anchor's video and place (R,)."""
+    event_rows: tuple[Tensor, Tensor]
+    """Its video and event (R,)."""
+    is_real: Tensor | None
+    """(R,), where `rows` lists the padding too."""
+
+    @classmethod
+    def draw(cls, batch: Batch, host: Batch, each: int, with_padding: bool = False) -> "Anchors":
+        """`batch` may have more padding than its `host` copy."""
+        counts_B1 = batch["frame_count"][:, None]
+        events = (batch["spans"] * counts_B1[..., None]).repeat_interleave(each, dim=1)
+        draws = np.zeros((*events.shape[:2], 2), np.float32)
+        is_real = np.zeros(events.shape[:2], bool)
+        videos = zip(host["seed"].tolist(), host["event_count"].tolist(), strict=True)
+        for video, (seed, count) in enumerate(videos):
+            draws[video, : count * each] = np.random.default_rng(seed).random((count * each, 2))
+            is_real[video, : count * each] = True
+        rows = (is_real | with_padding).nonzero()
+        arrays = {"draws": draws, "videos": rows[0], "places": rows[1], "is_real": is_real[rows]}
+        drawn = to_device({n: torch.tensor(array) for n, array in arrays.items()}, events.device)
+        share, reach = drawn["draws"].unbind(2)
+        times = torch.lerp(events[..., 0], events[..., 1], share)
+        return cls(
+            frames=times.long().minimum(counts_B1 - 1),
+            events=events,
+            parts=torch.lerp(times[..., None], events, reach[..., None]),
+            rows=(drawn["videos"], drawn["places"]),
+            event_rows=(drawn["videos"], drawn["places"] // each),
+            is_real=drawn["is_real"] if with_padding else None,
+        )
+
+    def total(self, values_R: Tensor) -> Tensor:
+        """The sum over the real anchors."""
+        return (values_R if self.is_real is None else values_R * self.is_real).sum()
+
+
+_DISTANCE_KNOTS = 10
+_AFFINITY_WIDTH = 32
+_NEVER = -1e4
+# In frames. It shares a boundary between the two edges that it lies between.
+_LEAST_BLUR = 0.4
+
+
+class Boundaries(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.edges = nn.Linear(2 * width, 2)
+        self.video_ends = nn.Parameter(torch.zeros(2))
+        self.distances = nn.Linear(width, 2 * _DISTANCE_KNOTS)
+        self.keys = nn.Linear(width, _AFFINITY_WIDTH)
+        self.affinity_bias = nn.Linear(width, 1)
+        nn.init.zeros_(self.distances.weight)
+        # Every doubling of the distance starts out about as likely.
+        self.distances.bias = nn.Parameter(-math.log(2) * torch.arange(_DISTANCE_KNOTS).repeat(2))
+
+    def forward(self, states_BTD: Tensor, counts_B: Tensor, asking_BA: Tensor) -> Tensor:
+        """Log-probabilities (2, B, A, T) of the start and of the end."""
+        frames = torch.arange(states_BTD.shape[1], device=states_BTD.device)
+        visible_BT = frames < counts_B[:, None]
+        own_BAD = _rows(states_BTD, asking_BA)
+        offsets_BAT = frames - asking_BA[..., None]
+
+        padded = F.pad(states_BTD * visible_BT[..., None], (0, 0, 1, 1))
+        edges = self.edges(torch.cat([padded[:, :-1], padded[:, 1:]], dim=2)).float()
+        starts_BT = edges[:, :-1, 0] + self.video_ends[0] * (frames == 0)
+        ends_BT = edges[:, 1:, 1] + self.video_ends[1] * (frames == counts_B[:, None] - 1)
+
+        keys_BTK = F.normalize(self.keys(states_BTD).float(), dim=2)
+        cosines_BAT = _rows(keys_BTK, asking_BA) @ keys_BTK.mT
+        affinity_BAT = cosines_BAT.float() - 0.5 + 0.1 * self.affinity_bias(own_BAD).float()
+        through_BAT = affinity_BAT.cumsum(dim=2)
+
+        place = (1 + offsets_BAT.abs()).log2().clamp(max=_DISTANCE_KNOTS - 1.001)
+        knots = self.distances(own_BAD).float().unflatten(2, (2, -1)).permute(2, 0, 1, 3)
+        lower = place.long().expand(2, -1, -1, -1)
+        by_distance = torch.lerp(knots.gather(3, lower), knots.gather(3, lower + 1), place.frac())
+
+        scores = by_distance + torch.stack(
+            [starts_BT[:, None] - through_BAT + affinity_BAT, ends_BT[:, None] + through_BAT]
+        )
+        allowed = torch.stack([offsets_BAT <= 0, (offsets_BAT >= 0) & visible_BT[:, None]])
+        return scores.masked_fill(~allowed, _NEVER).log_softmax(dim=3)
+
+
+def _rows(values_BTD: Tensor, frames_BA: Tensor) -> Tensor:
+    # `take_along_dim` would tie compiled code to one shape.
+    return values_BTD.gather(1, frames_BA[..., None].expand(-1, -1, values_BTD.shape[2]))
+
+
+def boundary_targets(anchors: Anchors, counts_B: Tensor, frames: int, blur: float) -> Tensor:
+    """Distributions (2, B, A, T) around the true start and end."""
+    index = torch.arange(frames, device=counts_B.device)
+    start, end = anchors.events[..., :1], anchors.events[..., 1:]
+    deviation = _LEAST_BLUR + blur * (end - start)
+    gaps = torch.stack([index - start, index + 1 - end]) / deviation
+    offsets = index - anchors.frames[..., None]
+    allowed = torch.stack([offsets <= 0, (offsets >= 0) & (index < counts_B[:, None, None])])
+    return (-0.5 * gaps**2).masked_fill(~allowed, -torch.inf).softmax(dim=3)

@@ -10,16 +10,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.decoding.consensus import consensus
-from densecue.families.framewise.anchors import Anchors
-from densecue.families.framewise.assets import Assets
-from densecue.families.framewise.boundaries import Boundaries, boundary_targets
-from densecue.families.framewise.candidates import FrameCandidates, thinned
-from densecue.families.framewise.captions import CaptionBank, Negatives, WordScorer, heard_words
-from densecue.families.framewise.encoder import Encoder, visible_frames
+from densecue.families.consensus import consensus
+from densecue.families.framewise.decoding import (
+    CaptionBank,
+    FrameCandidates,
+    Negatives,
+    WordScorer,
+    heard_words,
+    thinned,
+)
+from densecue.families.framewise.encoder import (
+    Anchors,
+    Boundaries,
+    Encoder,
+    boundary_targets,
+    visible_frames,
+)
+from densecue.families.framewise.preparer import Assets
 from densecue.families.framewise.settings import FramewiseRecipe, Model
+from densecue.families.layers import frame_overlaps
 from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
-from densecue.families.spans import frame_overlaps
 from densecue.schema import Event
 
 # Products of smaller probabilities would be denormal numbers, which are slow.

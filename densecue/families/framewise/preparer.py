@@ -1,15 +1,109 @@
-"""The framewise arrays for one video."""
+"""Framewise's captions, words and statistics, and its arrays for one video."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from densecue.families.framewise.assets import Assets
+from densecue.families.caption_overlap import CaptionTable
+from densecue.families.corpus import TrainingCorpus, average_into, standardise
 from densecue.families.framewise.settings import Preparation
 from densecue.families.interface import Preparer
-from densecue.families.pooling import average_into
-from densecue.families.standardising import standardise
+from densecue.files import fingerprint, read_arrays, read_json, write_arrays, write_json
 from densecue.schema import Event, Video
+from densecue.words import split_words
+
+_TEXT = "captions.json"
+_STATISTICS = "statistics.safetensors"
+
+
+class Assets:
+    def __init__(self, folder: Path) -> None:
+        text = read_json(folder / _TEXT)
+        self.captions: list[str] = text["captions"]
+        self.caption_counts: list[int] = text["caption_counts"]
+        self.words: list[str] = text["words"]
+        self.has_speech: bool = text["has_speech"]
+        self.events_per_video: float = text["events_per_video"]
+        self._as_written: bool = text.get("as_written", False)
+        self.word_ids = {word: number for number, word in enumerate(self.words)}
+        self._idf = np.array(text["idf"], np.float32)
+        self.statistics = read_arrays(folder / _STATISTICS)["frames"]
+
+    @cached_property
+    def table(self) -> CaptionTable:
+        return CaptionTable(self.captions)
+
+    def split_words(self, text: str) -> list[str]:
+        # A model of version 0.1 knows its words by the rule that it was trained with.
+        return split_words(text) if self._as_written else re.findall(r"\w+", text.lower())
+
+    def _key(self, caption: str) -> str:
+        return caption if self._as_written else " ".join(self.split_words(caption))
+
+    @cached_property
+    def caption_ids(self) -> dict[str, int]:
+        return {self._key(caption): number for number, caption in enumerate(self.captions)}
+
+    def caption_id(self, caption: str) -> int:
+        """−1 for a caption that the model cannot choose."""
+        return self.caption_ids.get(self._key(caption), -1)
+
+    def tf_idf(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each caption's word ids and their weights, of unit length and padded with zeros."""
+        known = self.word_ids
+        terms = ([*self.split_words(text), _own_term(text)] for text in captions)
+        bags = [Counter(known[term] for term in own if term in known) for own in terms]
+        ids = np.zeros((len(bags), max(1, *map(len, bags))), np.int64)
+        weights = np.zeros(ids.shape, np.float32)
+        for row, bag in enumerate(bags):
+            ids[row, : len(bag)], weights[row, : len(bag)] = list(bag), list(bag.values())
+        weights *= self._idf[ids]
+        return ids, weights / np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-9)
+
+
+def _own_term(caption: str) -> str:
+    """A whole caption as an entry among the words, none of which begins with a space."""
+    return f" {caption}"
+
+
+def _alike(captions: Sequence[str], words: set[str]) -> list[str]:
+    """The captions that their words cannot tell apart: "dog bites man" and "man bites dog"."""
+    bags = {caption: frozenset(words.intersection(split_words(caption))) for caption in captions}
+    users = Counter(bags.values())
+    return [caption for caption, bag in bags.items() if users[bag] > 1 or not bag]
+
+
+def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
+    counts: Counter[str] = Counter()
+    spoken: Counter[str] = Counter()
+    for video, events in corpus.examples():
+        counts.update(event.sentence for event in events)
+        if settings.speech:
+            spoken.update({word for line in video.speech for word in split_words(line.sentence)})
+    # In the order of a hash, so that any stretch of the list is a fair sample of it.
+    shuffled = sorted(counts, key=fingerprint)
+    commonest = set(sorted(shuffled, key=lambda text: -counts[text])[: settings.max_captions])
+    kept = [text for text in shuffled if text in commonest]
+    written = Counter(word for text in counts for word in set(split_words(text)))
+    frequency = written + spoken
+    words = sorted(frequency, key=lambda word: (-frequency[word], word))[: settings.max_vocabulary]
+    words += map(_own_term, _alike(kept, set(words)))
+    text = {
+        "captions": kept,
+        "caption_counts": [counts[text] for text in kept],
+        "words": words,
+        "idf": [1 + math.log((1 + len(counts)) / (1 + written[word])) for word in words],
+        "has_speech": bool(spoken),
+        "events_per_video": counts.total() / corpus.videos,
+        "as_written": True,
+    }
+    write_json(folder / _TEXT, text)
+    write_arrays(folder / _STATISTICS, {"frames": corpus.moments.mean_and_deviation()})
 
 
 class FramewisePreparer(Preparer):

@@ -1,4 +1,4 @@
-"""MCCL: PDVC with retrieved captions, frame-level concepts and cyclic matching.
+"""MCCL: PDVC with retrieved captions, frame-level concepts and cyclic matching (Xie et al.).
 
 Xie et al., "Exploring Temporal Event Cues for Dense Video Captioning in Cyclic Co-learning".
 Equation numbers in this package are the paper's.
@@ -6,20 +6,50 @@ Equation numbers in this package are the paper's.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.families.interface import Family, Limit, Preparer, Rows
+from densecue.families.interface import (
+    Family,
+    Limit,
+    Preparer,
+    Rows,
+    Sizes,
+    frames_for_events,
+    within,
+)
 from densecue.families.mccl.settings import McclRecipe, Preparation
-from densecue.families.mccl.sizes import size_from
 
 if TYPE_CHECKING:
     from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
+    from densecue.families.interface import Explainer, Sizes
     from densecue.families.network import Network
-    from densecue.families.panels import Explainer
-    from densecue.families.sizing import Sizes
+
+
+# The transformer's and the descriptor's, below each number of events.
+_WIDTHS = ((5000, (64, 192)), (20_000, (128, 256)), (math.inf, (256, 512)))
+
+
+def size_from(profile: Profile, sizes: Sizes) -> None:
+    frames = sizes.set("prepare.frames", frames_for_events(profile))
+    mean_events = profile.events / profile.videos
+    sizes.set("prepare.retrieval.chunks", min(within(1.5 * mean_events, 8, 40), frames))
+    sizes.set("prepare.concepts.count", within(profile.distinct_words / 4, 20, 500, 10))
+    sizes.set("prepare.min_word_count", 1 if profile.distinct_words < 2000 else 2)
+    sizes.set("prepare.max_words", within(profile.words_per_caption.p99 + 2, 8, 256))
+    most = sizes.set("model.max_events", within(profile.events_per_video.p99, 2, 200))
+    sizes.set("model.queries", within(1.25 * most, 10, 256))
+    # A step's cost grows with the square of the widths, so they rise in two stages.
+    width, descriptor_width = next(own for most, own in _WIDTHS if profile.events < most)
+    width = sizes.set("model.width", width)
+    sizes.set("model.feedforward", 2 * width)
+    sizes.set("model.descriptor_width", descriptor_width)
+    sizes.set("train.batch_size", within(48 / mean_events, 4, 32, 4))
+    sizes.epochs(profile, steps=(200, 650), fewest=8, most=100)
+    sizes.priors(profile, caption_prior=0.8)
 
 
 class Mccl(Family[McclRecipe, Preparation]):
@@ -39,13 +69,12 @@ class Mccl(Family[McclRecipe, Preparation]):
         size_from(profile, sizes)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
-        from densecue.families.mccl.assets import fit_assets
+        from densecue.families.mccl.preparer import fit_assets
 
         fit_assets(settings, corpus, folder)
 
     def preparer(self, settings: Preparation, assets: Path) -> Preparer:
-        from densecue.families.mccl.assets import Assets
-        from densecue.families.mccl.preparer import McclPreparer
+        from densecue.families.mccl.preparer import Assets, McclPreparer
 
         return McclPreparer(settings, Assets(assets))
 
@@ -55,21 +84,20 @@ class Mccl(Family[McclRecipe, Preparation]):
         return settings.retrieval.enabled and corpus.runs_text_encoder(settings.retrieval.store)
 
     def network(self, recipe: McclRecipe, assets: Path, pretrained: bool) -> Network:
-        from densecue.families.mccl.assets import Assets
         from densecue.families.mccl.model import McclNetwork
+        from densecue.families.mccl.preparer import Assets
 
         return McclNetwork(recipe, Assets(assets))
 
     def explainer(self, settings: Preparation, assets: Path, network: Network) -> Explainer:
-        from densecue.families.mccl.assets import Assets
-        from densecue.families.mccl.explain import explain
-        from densecue.families.mccl.model import McclNetwork
+        from densecue.families.mccl.model import McclNetwork, explain
+        from densecue.families.mccl.preparer import Assets
 
         assert isinstance(network, McclNetwork)
         return partial(explain, settings, Assets(assets), network)
 
     def labelled_rows(self, assets: Path) -> dict[str, Rows]:
-        from densecue.families.mccl.assets import Assets
+        from densecue.families.mccl.preparer import Assets
 
         own = Assets(assets)
         words = ("embedding.weight", "output.weight", "output.bias")

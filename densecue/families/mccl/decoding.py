@@ -1,6 +1,8 @@
-"""Choose a video's events among its queries, describing only those that could be chosen.
+"""Choose a video's events among its queries, and search for their captions.
 
 Shapes: B videos, N queries, M words, E described queries of all videos.
+
+Shapes: E events, K beams or samples of each, N captions in the making, M words, V vocabulary.
 """
 
 import math
@@ -10,9 +12,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from densecue.families.layers import WORD_TEMPERATURE, drawn_tokens, fixed_draws
+from densecue.families.mccl.descriptor import Descriptor, Source, Subjects
 from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import event_probability
-from densecue.families.mccl.words import END
+from densecue.families.mccl.loss import event_probability
+from densecue.families.mccl.preparer import END, UNKNOWN
+from densecue.families.mccl.settings import Search
 
 # A second round costs more than a few needless captions.
 _SMALLEST_FIRST_ROUND = 12
@@ -81,3 +86,92 @@ def chosen_queries(scores: Tensor, counts: Tensor) -> list[list[int]]:
     """Each video's best queries."""
     ranked = scores.argsort(dim=1, descending=True, stable=True).tolist()
     return [queries[:count] for queries, count in zip(ranked, counts.tolist(), strict=True)]
+
+
+# The memory's samples for more captions than this would slow a CPU down, for want of cache.
+_CPU_CAPTIONS = 256
+
+
+def bar_words(scores_NV: Tensor, words_NM: Tensor, size: int) -> None:
+    """Forbid the unknown word, and each word that would repeat a run of `size` words so far."""
+    scores_NV[:, UNKNOWN] = -torch.inf
+    # An empty caption would outrank every other.
+    if not words_NM.shape[1]:
+        scores_NV[:, END] = -torch.inf
+    if 0 < size <= words_NM.shape[1]:
+        runs = words_NM.unfold(1, size, 1)
+        tail = words_NM[:, None, words_NM.shape[1] - size + 1 :]
+        rows, places = (runs[..., :-1] == tail).all(dim=2).nonzero(as_tuple=True)
+        scores_NV[rows, runs[rows, places, -1]] = -torch.inf
+
+
+def sample(
+    descriptor: Descriptor,
+    source: Source,
+    subjects: Subjects,
+    max_words: int,
+    settings: Search,
+    samples: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """Words (E, K, M), padded with END, and their summed log-probability (E, K).
+
+    Each event's first caption is its greedy one.
+    """
+    events, contexts = len(subjects.video), descriptor.context(source, subjects)
+    words_NM = subjects.video.new_full((events * samples, max_words), END)
+    totals_N = source.values.new_zeros(len(words_NM))
+    rows = torch.arange(len(words_NM), device=words_NM.device)
+    draws_MK = fixed_draws(samples, max_words, rows.device)
+    for live in rows.split(_CPU_CAPTIONS if rows.is_cpu else len(rows)):
+        context, word = contexts.of(live // samples), torch.full_like(live, END)
+        state = cell = descriptor.initial_state(len(live))
+        for position, draws_K in enumerate(draws_MK):
+            scores, state, cell = descriptor.advance(source, context, word, state, cell)
+            bar_words(scores, words_NM[live, :position], settings.no_repeat_ngram)
+            word = scores.argmax(dim=1)
+            if samples > 1:
+                drawn = drawn_tokens(scores / WORD_TEMPERATURE, draws_K[live % samples])
+                word = torch.where(live % samples == 0, word, drawn)
+            going = (word != END).nonzero()[:, 0]
+            if not len(going):
+                break
+            totals_N[live[going]] += scores[going, word[going]]
+            if len(going) < len(live):
+                context = context.of(going)
+                live, word, state, cell = (x[going] for x in (live, word, state, cell))
+            words_NM[live, position] = word
+    return words_NM.view(events, samples, -1), totals_N.view(events, samples)
+
+
+def beam_search(
+    descriptor: Descriptor, source: Source, subjects: Subjects, max_words: int, settings: Search
+) -> tuple[Tensor, Tensor]:
+    """Words (E, M) and their summed log-probability (E,). Beams are ranked by their mean."""
+    events, beams = len(subjects.video), settings.beams
+    rows = torch.arange(events * beams, device=subjects.video.device)
+    context = descriptor.context(source, subjects).of(rows // beams)
+    state = cell = descriptor.initial_state(len(rows))
+    words_NM = rows.new_full((len(rows), max_words), END)
+    word, ended = torch.full_like(rows, END), torch.zeros_like(rows, dtype=torch.bool)
+    totals_EK = source.values.new_full((events, beams), -torch.inf)
+    totals_EK[:, 0] = 0
+    # PDVC's ranking of events leaves out the cost of END.
+    of_words = source.values.new_zeros(len(rows))
+    for position in range(max_words):
+        scores, state, cell = descriptor.advance(source, context, word, state, cell)
+        bar_words(scores, words_NM[:, :position], settings.no_repeat_ngram)
+        # A caption that has ended goes on with END, at no cost.
+        scores[ended] = -torch.inf
+        scores[ended, END] = 0
+        totals_EK, places = (totals_EK.view(-1, 1) + scores).view(events, -1).topk(beams)
+        parents = (rows[::beams, None] + places // scores.shape[1]).flatten()
+        word = (places % scores.shape[1]).flatten()
+        ended = word == END
+        of_words = torch.where(ended, of_words[parents], totals_EK.flatten())
+        words_NM, state, cell = words_NM[parents], state[parents], cell[parents]
+        words_NM[:, position] = word
+        if (ended | totals_EK.flatten().isinf()).all():
+            break
+    lengths_EK = (words_NM != END).sum(dim=1).view(events, beams) + 1
+    best = rows[::beams] + (totals_EK / lengths_EK).argmax(dim=1)
+    return words_NM[best], of_words[best]

@@ -15,10 +15,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.dropout import Dropout
-from densecue.families.mccl.sampling import Levels, blend_rows
+from densecue.families.layers import Dropout
+from densecue.families.mccl.encoder import Levels, blend_rows
+from densecue.families.mccl.preparer import END
 from densecue.families.mccl.settings import Model
-from densecue.families.mccl.words import END
 from densecue.families.network import to_device
 
 

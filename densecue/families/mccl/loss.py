@@ -1,24 +1,118 @@
-"""The decoder layers' losses (Eq. 10 to 14), all layers at once, and the weight of every term.
+"""The matchings between queries and true events, and the losses that follow (Eq. 9 to 14).
+
+A matching is a mask (..., B, N, G) of the pairs that it holds, so its shape is known beforehand.
+
+Shapes: B videos, N queries, G true events (padded).
+
+Shapes: B videos, N queries, G true events (padded), D width.
 
 Each loss is first worked out for every pair of a query and a true event. The matchings' costs
 follow from that, and the matchings then choose the pairs that count. They come stacked as
 (1 or 2, Y, B, N, G): by location first, and by meaning last if there is one.
 
 Shapes: Y decoder layers, B videos, N queries, G true events (padded).
+
+Shapes: Y decoder layers, B videos, N queries, G true events (padded), E matched pairs of all
+layers and videos.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from densecue.families.mccl.diversity import overlap_losses
-from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import focal_terms, location_costs
+from densecue.families.mccl.descriptor import PackedWords, pack_words
+from densecue.families.mccl.generator import Proposals, giou_of_centre_length
+from densecue.families.mccl.preparer import END
 from densecue.families.mccl.settings import Loss
-from densecue.families.mccl.spans import giou_of_centre_length
-from densecue.families.network import Batch
+from densecue.families.network import Batch, bucket, padded_to, to_device
+
+_FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
+_GIOU_COST, _FOCAL_COST = 4.0, 2.0
+
+
+def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Each query's focal loss if it is an event, and if it is not."""
+    probability = logits.sigmoid()
+    positive = -_FOCAL_ALPHA * (1 - probability) ** _FOCAL_GAMMA * F.logsigmoid(logits)
+    negative = -(1 - _FOCAL_ALPHA) * probability**_FOCAL_GAMMA * F.logsigmoid(-logits)
+    return positive, negative
+
+
+def event_probability(logits: Tensor) -> Tensor:
+    """The chance of being an event for which the focal loss is least at these logits."""
+    logits = logits.clamp(-15, 15)
+
+    def slope(own: Tensor) -> Tensor:
+        right = own.sigmoid()
+        wrong = (-own).sigmoid()
+        return wrong**_FOCAL_GAMMA * (wrong - _FOCAL_GAMMA * right * F.logsigmoid(own))
+
+    if_event, if_not = _FOCAL_ALPHA * slope(logits), (1 - _FOCAL_ALPHA) * slope(-logits)
+    return if_not / (if_event + if_not)
+
+
+def location_costs(giou_losses: Tensor, if_event: Tensor, if_not: Tensor) -> Tensor:
+    """From each pair's gIoU loss (..., N, G) and each query's `focal_terms` (..., N)."""
+    return _GIOU_COST * giou_losses + _FOCAL_COST * (if_event - if_not)[..., None]
+
+
+def cheapest_matchings(costs: Tensor, event_counts: Sequence[int]) -> np.ndarray:
+    """The Hungarian matchings of the costs (..., B, N, G), padding left out."""
+    # The step's one wait for the device.
+    on_host = costs.cpu().numpy()
+    # A diverged run must reach the loop's check of the loss, not fail in the solver.
+    on_host = np.nan_to_num(on_host, nan=0, posinf=0, neginf=0)
+    matchings = np.zeros(on_host.shape, bool)
+    for place in np.ndindex(on_host.shape[:-2]):
+        events, queries = linear_sum_assignment(on_host[place].T[: event_counts[place[-1]]])
+        matchings[place][queries, events] = True
+    return matchings
+
+
+def matching_in_order(shape: Sequence[int], event_counts: Sequence[int]) -> np.ndarray:
+    """For true segments: each event goes to the query that was made from it."""
+    *_, queries, events = shape
+    is_real = np.arange(events) < np.array(event_counts)[:, None, None]
+    return np.broadcast_to(np.eye(queries, events, dtype=bool) & is_real, shape).copy()
+
+
+_TEMPERATURE = 0.15
+
+
+def overlap_losses(spans: Tensor, true_spans: Tensor, gamma: float) -> Tensor:
+    """(..., B): a query pays for overlapping others, and pays less if it covers true events."""
+    others = 1 - torch.eye(spans.shape[-2], device=spans.device)
+    crowding = _mean_of_overlapping(_iou(spans, spans) * others)
+    # Padding has no length, yet rounding can leave it an overlap just above 0.
+    is_event = true_spans[..., None, :, 1] > 0
+    truth = _mean_of_overlapping(_iou(spans, true_spans) * is_event)
+    weights = gamma * truth + (1 - gamma) * (1 - truth)
+    return -(weights * (1 - crowding).clamp(min=1e-6).log()).mean(dim=-1)
+
+
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    # On a line, the generalised IoU of spans that overlap is their IoU.
+    return giou_of_centre_length(first[..., None, :], second[..., None, :, :]).clamp(min=0)
+
+
+def _mean_of_overlapping(iou: Tensor) -> Tensor:
+    return iou.sum(dim=-1) / (iou > 0).sum(dim=-1).clamp(min=1)
+
+
+def contrast_loss(queries: Tensor, caption_queries: Tensor, is_matched_BN: Tensor) -> Tensor:
+    """InfoNCE, summed: each matched query finds its own caption query among the unmatched ones."""
+    with torch.autocast(queries.device.type, enabled=False):
+        keys_BND = F.normalize(caption_queries.detach().float(), dim=2)
+        scores_BNN = F.normalize(queries.float(), dim=2) @ keys_BND.mT / _TEMPERATURE
+    is_own_NN = torch.eye(queries.shape[1], dtype=torch.bool, device=queries.device)
+    scores_BNN = scores_BNN.masked_fill(is_matched_BN[:, None] & ~is_own_NN, -torch.inf)
+    return -(scores_BNN.log_softmax(dim=2).diagonal(dim1=1, dim2=2) * is_matched_BN).sum()
+
 
 _COUNT_DEVIATION = 2.0
 
@@ -121,3 +215,56 @@ def count_loss(logits: Tensor, counts: Tensor, counter: str) -> Tensor:
     targets = is_true.float().expand_as(logits)
     wrong = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     return (weights * wrong).mean(dim=-1).sum(dim=-1)
+
+
+# Few videos have more events and few captions more words, so those axes seldom change.
+_SMALLEST_BUCKET = 32
+_BY_EVENT = ("spans", "caption_embeddings", "segment_seconds")
+
+
+class Targets(NamedTuple):
+    matchings: Tensor
+    """(1 or 2, Y, B, N, G): see `loss`."""
+    query: Tensor
+    """(E,): the queries that get the caption loss, among all Y·B·N. Each layer has as many."""
+    event: Tensor
+    """(E,): their events, among the video's own."""
+    words: PackedWords
+
+
+def with_events_bucketed(batch: Batch) -> Batch:
+    """The batch with G padded to a bucket."""
+    return {
+        name: padded_to(part, bucket(part.shape[1], _SMALLEST_BUCKET))
+        if name in _BY_EVENT
+        else part
+        for name, part in batch.items()
+    }
+
+
+def matched_targets(
+    matchings: np.ndarray,
+    describing: int,
+    host: Batch,
+    max_words: int,
+    bucketed: bool,
+    device: torch.device,
+) -> Targets:
+    """The matchings on the device, with the true captions of the one numbered `describing`."""
+    layers, videos, queries, _ = matchings.shape[1:]
+    by_event = np.nonzero(matchings[describing].swapaxes(2, 3))
+    layer, video, event, query = (index.reshape(layers, -1) for index in by_event)
+    lengths = host["caption_lengths"].numpy()[video, event]
+    words = host["words"].numpy()[video, event]
+    query = (layer * videos + video) * queries + query
+    if bucketed:
+        # A spare pair has a caption of no words, and so no loss.
+        _, pairs, longest = words.shape
+        spare_pairs = (0, bucket(pairs, _SMALLEST_BUCKET) - pairs)
+        spare_words = (0, min(bucket(longest, _SMALLEST_BUCKET), max_words + 1) - longest)
+        query, event, lengths = (np.pad(x, ((0, 0), spare_pairs)) for x in (query, event, lengths))
+        words = np.pad(words, ((0, 0), spare_pairs, spare_words), constant_values=END)
+    arrays = {"matchings": matchings, "query": query.flatten(), "event": event.flatten()}
+    moved = to_device({name: torch.from_numpy(array) for name, array in arrays.items()}, device)
+    packed = pack_words(words.reshape(-1, words.shape[2]), lengths.flatten(), bucketed, device)
+    return Targets(**moved, words=packed)

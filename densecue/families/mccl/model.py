@@ -1,4 +1,4 @@
-"""MCCL's network.
+"""MCCL's network, and its panel in a report.
 
 A training step has two halves of tensor operations alone, which `train.compile` compiles. Between
 them the host matches queries to events, which is the step's only wait for the device.
@@ -7,7 +7,7 @@ Shapes: B videos, T frames, F feature width, C concepts, Y decoder layers, N que
 (padded), S positions, D width.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,33 +15,40 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.decoding.candidates import SampledCandidates
-from densecue.families.dropout import drop_channels
-from densecue.families.mccl import concepts, decoding, loss, matching, search
-from densecue.families.mccl.assets import Assets
+from densecue.families.consensus import SampledCandidates
+from densecue.families.interface import HeatMap, Panel
+from densecue.families.layers import drop_channels
+from densecue.families.mccl import decoding, encoder, loss
 from densecue.families.mccl.descriptor import Descriptor, Subjects
-from densecue.families.mccl.diversity import contrast_loss
-from densecue.families.mccl.frame_proposals import proposal_losses
-from densecue.families.mccl.generator import Generator, LayerOutput, Proposals
-from densecue.families.mccl.matching import event_probability
-from densecue.families.mccl.settings import McclRecipe
-from densecue.families.mccl.spans import (
+from densecue.families.mccl.generator import (
+    Generator,
+    LayerOutput,
+    Proposals,
     centre_length_to_start_end,
     means_over_centre_length,
+    proposal_losses,
     start_end_to_centre_length,
 )
-from densecue.families.mccl.targets import Targets, matched_targets, with_events_bucketed
-from densecue.families.mccl.words import END
+from densecue.families.mccl.loss import (
+    Targets,
+    contrast_loss,
+    event_probability,
+    matched_targets,
+    with_events_bucketed,
+)
+from densecue.families.mccl.preparer import END, Assets, McclPreparer
+from densecue.families.mccl.settings import McclRecipe, Preparation
 from densecue.families.network import (
     Batch,
     Compiler,
     LossTerm,
     Network,
+    collate,
     length_mask,
     on_host,
     to_device,
 )
-from densecue.schema import Event
+from densecue.schema import Event, Video
 
 # A mean over frames is small beside a query, which has passed a LayerNorm.
 _SPAN_GAIN = 3.0
@@ -79,7 +86,7 @@ class McclNetwork(Network):
         self.descriptor = Descriptor(len(assets.vocabulary), recipe.model)
         self.detector = None
         if recipe.prepare.concepts.enabled:
-            self.detector = concepts.ConceptDetector(width, assets.concept_priors)
+            self.detector = encoder.ConceptDetector(width, assets.concept_priors)
         self.meanings = None
         if recipe.loss.matching != "location":
             self.meanings = nn.ModuleList(
@@ -103,7 +110,7 @@ class McclNetwork(Network):
         """Frames (B, T, F) with retrieval and concepts added, and the videos' concepts (B, C)."""
         frames = self._input_frames(batch)
         if self._prepare.retrieval.enabled:
-            blend = concepts.attend_to_captions(frames, batch["retrieved"].float())
+            blend = encoder.attend_to_captions(frames, batch["retrieved"].float())
             frames = frames + blend if self._settings.fusion == "residual" else blend
         if self.detector is None:
             return frames, None
@@ -162,7 +169,7 @@ class McclNetwork(Network):
         if self.detector is not None:
             counts["mil"] = videos
             if self._loss.triplet_samples:
-                counts["triplet"] = float(concepts.has_triplets(host["concepts"]).sum())
+                counts["triplet"] = float(encoder.has_triplets(host["concepts"]).sum())
         return counts
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
@@ -176,7 +183,7 @@ class McclNetwork(Network):
         counts = self.loss_counts(batch)
         if "triplet" in counts:
             samples = self._loss.triplet_samples
-            triplets = concepts.sample_triplets(host["concepts"], host["seed"], samples)
+            triplets = encoder.sample_triplets(host["concepts"], host["seed"], samples)
             tensors = tensors | to_device({"triplets": triplets}, device)
         matchings = self._matchings(unmatched, tensors["spans"], host["event_count"].tolist())
         describing, limit = loss.describing_matching(self._loss), self._prepare.max_words
@@ -218,10 +225,10 @@ class McclNetwork(Network):
         self, unmatched: Unmatched, true_spans: Tensor, event_counts: list[int]
     ) -> np.ndarray:
         if unmatched.costs is not None:
-            return matching.cheapest_matchings(unmatched.costs, event_counts)
+            return loss.cheapest_matchings(unmatched.costs, event_counts)
         videos, events, _ = true_spans.shape
         shape = (1, self._settings.decoder_layers, videos, events, events)
-        return matching.matching_in_order(shape, event_counts)
+        return loss.matching_in_order(shape, event_counts)
 
     def _after_matching(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Sums:
         matchings = targets.matchings
@@ -257,15 +264,15 @@ class McclNetwork(Network):
         if self.detector is None or probabilities is None:
             return {}
         labels = batch["concepts"]
-        sums = {"mil": concepts.mil_losses(probabilities, labels).sum()}
+        sums = {"mil": encoder.mil_losses(probabilities, labels).sum()}
         if self._loss.triplet_samples:
-            losses = concepts.triplet_losses(
+            losses = encoder.triplet_losses(
                 probabilities,
                 batch["triplets"],
                 self.detector.embeddings,
                 self._loss.triplet_margin,
             )
-            sums["triplet"] = (losses * concepts.has_triplets(labels)).sum()
+            sums["triplet"] = (losses * encoder.has_triplets(labels)).sum()
         return sums
 
     def predict(self, batch: Batch) -> list[list[Event]]:
@@ -304,7 +311,7 @@ class McclNetwork(Network):
         assert last.proposals is not None
         votes = decoding.query_votes(last.proposals)
         video, query = votes.nonzero(as_tuple=True)
-        words, _ = search.sample(
+        words, _ = decoding.sample(
             self.descriptor,
             self.descriptor.read(memory, self.generator.pyramid.levels),
             self._found_subjects(last, video, query, batch),
@@ -340,8 +347,41 @@ class McclNetwork(Network):
         def describe(video: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
             subjects = self._found_subjects(last, video, query, batch)
             if settings.beams > 1:
-                return search.beam_search(self.descriptor, source, subjects, limit, settings)
-            words, totals = search.sample(self.descriptor, source, subjects, limit, settings)
+                return decoding.beam_search(self.descriptor, source, subjects, limit, settings)
+            words, totals = decoding.sample(self.descriptor, source, subjects, limit, settings)
             return words[:, 0], totals[:, 0]
 
         return describe
+
+
+_CONCEPTS_SHOWN = 8
+_NOTE = (
+    f"Each frame's probability of the video's {_CONCEPTS_SHOWN} likeliest concepts. "
+    "A tick marks those that occur in its true captions."
+)
+
+
+def explain(
+    settings: Preparation,
+    assets: Assets,
+    network: McclNetwork,
+    video: Video,
+    events: Sequence[Event],
+) -> list[Panel]:
+    if network.detector is None:
+        return []
+    example = McclPreparer(settings, assets).inputs(video)
+    batch = collate([example], network.detector.embeddings.device)
+    # The network keeps only the video's probabilities, so the frames' are caught on the way.
+    outputs: list[tuple[Tensor, Tensor]] = []
+    hook = network.detector.register_forward_hook(lambda _, __, output: outputs.append(output))
+    with hook, torch.inference_mode():
+        network.enriched_frames(batch)
+    by_frame, by_video = (probabilities[0] for probabilities in outputs[0])
+
+    true = {word for event in events for word in assets.vocabulary.split_words(event.sentence)}
+    rows: dict[str, Sequence[float]] = {}
+    for index in by_video.argsort(descending=True, stable=True)[:_CONCEPTS_SHOWN].tolist():
+        concept = assets.concepts[index]
+        rows[f"✓ {concept}" if concept in true else concept] = by_frame[:, index].tolist()
+    return [HeatMap("Concepts", _NOTE, rows)]

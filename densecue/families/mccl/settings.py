@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
 from densecue.config.settings import Count, NonNegative, Probability, Settings
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings
 
 NORM_GROUPS = 32
 

@@ -6,19 +6,49 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.families.interface import Family, Limit, Preparer, Rows
+from densecue.families.interface import (
+    Family,
+    Limit,
+    Preparer,
+    Rows,
+    Sizes,
+    frames_for_events,
+    is_small,
+    within,
+)
 from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
-from densecue.families.sali4vid.sizes import size_from
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
-    from densecue.families.interface import Example
+    from densecue.families.interface import Example, Explainer, Sizes
     from densecue.families.network import Network
-    from densecue.families.panels import Explainer
-    from densecue.families.sizing import Sizes
+
+
+# T5's tokens for an English word, with room for the punctuation and the time tokens.
+_TOKENS_IN_A_WORD = 1.5
+# T5 spells other languages and signs in short tokens. Room that is not used costs nothing.
+_BYTES_IN_A_TOKEN = 1.5
+
+
+def size_from(profile: Profile, sizes: Sizes) -> None:
+    frames = sizes.set("prepare.frames", frames_for_events(profile))
+    sizes.set("prepare.text.time_bins", frames + 1)
+    size, events = profile.caption_bytes_per_video.p99, profile.events_per_video.p99
+    tokens = within(size / _BYTES_IN_A_TOKEN + 3 * events, 32, 1024, 16)
+    sizes.set("model.decoding.max_tokens", sizes.set("prepare.max_target_tokens", tokens))
+    spoken = _TOKENS_IN_A_WORD * profile.speech_words_per_video.p90
+    sizes.set(
+        "prepare.max_speech_tokens",
+        within(spoken, 64, 1000, 8) if profile.videos_with_speech else 1,
+    )
+    width = sizes.set("model.temporal.width", 64 if is_small(profile) else 256)
+    sizes.set("model.temporal.mlp_width", 2 * width)
+    sizes.set("train.batch_size", within(24 * profile.videos / profile.events, 2, 16, 2))
+    sizes.epochs(profile, steps=(100, 440), fewest=3, most=40)
+    sizes.priors(profile, caption_prior=0.8)
 
 
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
@@ -35,19 +65,17 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         size_from(profile, sizes)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
-        from densecue.families.sali4vid.assets import fit_assets
+        from densecue.families.sali4vid.preparer import fit_assets
 
         fit_assets(settings, corpus, folder)
 
     def preparer(self, settings: Preparation, assets: Path) -> Preparer:
-        from densecue.families.sali4vid.assets import Assets
-        from densecue.families.sali4vid.preparer import Sali4VidPreparer
+        from densecue.families.sali4vid.preparer import Assets, Sali4VidPreparer
 
         return Sali4VidPreparer(settings, Assets(assets))
 
     def expander(self, assets: Path) -> Callable[[Example], Example]:
-        from densecue.families.sali4vid.assets import Assets
-        from densecue.families.sali4vid.preparer import expand
+        from densecue.families.sali4vid.preparer import Assets, expand
 
         return partial(expand, Assets(assets))
 
@@ -55,30 +83,29 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         return settings.retrieval.enabled and corpus.runs_text_encoder(settings.retrieval.store)
 
     def network(self, recipe: Sali4VidRecipe, assets: Path, pretrained: bool) -> Network:
-        from densecue.families.sali4vid.assets import Assets
         from densecue.families.sali4vid.model import Sali4Vid
+        from densecue.families.sali4vid.preparer import Assets
 
         return Sali4Vid(recipe, Assets(assets), pretrained)
 
     def explainer(self, settings: Preparation, assets: Path, network: Network) -> Explainer:
-        from densecue.families.sali4vid.assets import Assets
-        from densecue.families.sali4vid.explain import explain
+        from densecue.families.sali4vid.preparer import Assets, explain
 
         return partial(explain, settings, Assets(assets))
 
     def labelled_rows(self, assets: Path) -> dict[str, Rows]:
-        from densecue.families.sali4vid.assets import Assets
+        from densecue.families.sali4vid.preparer import Assets
 
         tables = ("t5.shared.weight", "t5.lm_head.weight")
         return {"tokens": Rows(Assets(assets).vocabulary.labels, tables)}
 
     def check_start(self, settings: Preparation, earlier_assets: Path) -> None:
-        from densecue.families.sali4vid.assets import Assets, require_same_t5
+        from densecue.families.sali4vid.preparer import Assets, require_same_t5
 
         require_same_t5(settings, Assets(earlier_assets))
 
     def assets_without_data(self, settings: Preparation, width: int, folder: Path) -> None:
-        from densecue.families.sali4vid.assets import assets_without_data
+        from densecue.families.sali4vid.preparer import assets_without_data
 
         assets_without_data(settings, width, folder)
 

@@ -14,11 +14,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.convolution import POSITION_WAVES, DilatedBlock, position_waves
-from densecue.families.dropout import Dropout, drop_channels
+from densecue.families.layers import (
+    POSITION_WAVES,
+    DilatedBlock,
+    Dropout,
+    drop_channels,
+    frame_overlaps,
+    position_waves,
+    span_means,
+)
 from densecue.families.sali4vid.settings import Grounding
 from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary
-from densecue.families.spans import frame_overlaps, span_means
 
 _DISTANCE_KNOTS = 12
 _KEY_WIDTH = 32

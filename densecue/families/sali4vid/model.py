@@ -1,10 +1,13 @@
-"""Sali4Vid: T5's decoder over the video, the retrieved captions and the speech (Eq. 11).
+"""Sali4Vid's network (Eq. 11), and the import of Vid2Seq's checkpoints.
 
 Shapes: B videos, T frames, F feature width, D T5's width, S speech tokens, L target tokens,
 M memory entries (frames, then segments, then speech).
 """
 
-from collections.abc import Sequence
+import argparse
+import pickle
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from densecue.decoding.candidates import SampledCandidates
-from densecue.errors import InputError
+from densecue.errors import InputError, raise_problems
+from densecue.families.consensus import SampledCandidates
 from densecue.families.network import (
     Batch,
     Compiler,
@@ -24,30 +27,88 @@ from densecue.families.network import (
     on_host,
     padded_to,
 )
-from densecue.families.sali4vid import t5_passes
-from densecue.families.sali4vid.assets import Assets
-from densecue.families.sali4vid.checkpoint_import import read_vid2seq
+from densecue.families.sali4vid import text_model
 from densecue.families.sali4vid.decoding import beam_search, sample
-from densecue.families.sali4vid.denoising import SpanCorruption
-from densecue.families.sali4vid.diagnostics import attention_diagnostics
+from densecue.families.sali4vid.encoder import (
+    LearnedSaliency,
+    TemporalEncoder,
+    attention_diagnostics,
+    saliency_losses,
+    width_adapter,
+)
 from densecue.families.sali4vid.grounding import Grounder, Guide, pointed
-from densecue.families.sali4vid.groups import (
+from densecue.families.sali4vid.preparer import Assets
+from densecue.families.sali4vid.settings import Sali4VidRecipe
+from densecue.families.sali4vid.text_model import (
     IGNORED,
     Group,
+    Memory,
     SequencePair,
     bucketed_group,
+    build_t5,
     indices,
     length_groups,
+    rescale_time_embeddings,
     tight_groups,
 )
-from densecue.families.sali4vid.learned_saliency import LearnedSaliency, saliency_losses
-from densecue.families.sali4vid.sequence import tokens_to_events
-from densecue.families.sali4vid.settings import Sali4VidRecipe
-from densecue.families.sali4vid.t5_passes import Memory
-from densecue.families.sali4vid.temporal_encoder import TemporalEncoder, width_adapter
-from densecue.families.sali4vid.text_model import build_t5, rescale_time_embeddings
-from densecue.families.sali4vid.vocabulary import PAD
+from densecue.families.sali4vid.vocabulary import PAD, SpanCorruption, tokens_to_events
 from densecue.schema import Event
+
+_BLOCK = r"visual_encoder\.blocks\.(\d+)\."
+_RENAMES = {
+    r"t5_model\.": "t5.",
+    r"proj_v2t\.": "video_to_text.",
+    r"visual_encoder\.pos_embed$": "temporal.positions",
+    r"visual_encoder\.norm\.": "temporal.norm.",
+    _BLOCK + r"norm1\.": r"temporal.blocks.\1.attention_norm.",
+    _BLOCK + r"attn\.qkv\.": r"temporal.blocks.\1.qkv.",
+    _BLOCK + r"attn\.proj\.": r"temporal.blocks.\1.attention_out.",
+    _BLOCK + r"norm2\.": r"temporal.blocks.\1.mlp_norm.",
+    _BLOCK + r"mlp\.fc1\.": r"temporal.blocks.\1.mlp_in.",
+    _BLOCK + r"mlp\.fc2\.": r"temporal.blocks.\1.mlp_out.",
+}
+_EMBEDDINGS = "t5.shared.weight"
+_EMBEDDING_COPIES = ("t5.encoder.embed_tokens.weight", "t5.decoder.embed_tokens.weight")
+_OUTPUT_LAYER = "t5.lm_head.weight"
+
+
+def read_vid2seq(path: Path, tied_output: bool) -> dict[str, Tensor]:
+    """Every weight is renamed, or is checked to be a copy of the embeddings, or is an error."""
+    weights, problems = {}, []
+    for name, tensor in _read_model(path).items():
+        pattern = next((pattern for pattern in _RENAMES if re.match(pattern, str(name))), None)
+        if pattern is None or not isinstance(tensor, Tensor):
+            problems.append(f"{name} is not a weight of Vid2Seq")
+        elif not tensor.isfinite().all():
+            problems.append(f"{name} holds NaN or infinity")
+        else:
+            weights[re.sub(pattern, _RENAMES[pattern], name, count=1)] = tensor
+    for name in (*_EMBEDDING_COPIES, *([_OUTPUT_LAYER] if tied_output else [])):
+        copy = weights.pop(name, None)
+        if copy is not None and not torch.equal(copy, weights.get(_EMBEDDINGS, copy)):
+            problems.append(f"{name} differs from {_EMBEDDINGS}, but this T5 ties them")
+    raise_problems(f"cannot import {path}", problems)
+    return weights
+
+
+def _read_model(path: Path) -> Mapping[str, object]:
+    try:
+        # The training arguments lie beside the weights. A Namespace holds values and runs no code.
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        cause = f"it holds a {refused[1]}" if refused else "it is not a torch.save file of tensors"
+        raise InputError(
+            f"cannot import {path}: {cause}. Only tensors and plain values are unpickled."
+        ) from None
+    except Exception as error:  # A damaged archive fails in many ways.
+        raise InputError(f"cannot read the checkpoint {path}: {error!r}") from None
+    if not isinstance(content, dict) or not isinstance(content.get("model"), Mapping):
+        raise InputError(f"{path} is not a Vid2Seq checkpoint: it has no `model` entry of weights")
+    model: Mapping[str, object] = content["model"]
+    return model
+
 
 _NEW_IN_STAGE_2 = "retrieval_to_text."
 _NOT_IN_VID2SEQ = (_NEW_IN_STAGE_2, "saliency.", "grounder.")
@@ -276,7 +337,7 @@ class Sali4Vid(Network):
         # A frozen encoder would still pass gradients to the shared embeddings, at twice the cost.
         is_fixed = self._settings.freeze_speech_encoder and self.grounder is not None
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_fixed):
-            states_BSD = t5_passes.encode(self.t5, speech_BS, visible_BS if is_padded else None)
+            states_BSD = text_model.encode(self.t5, speech_BS, visible_BS if is_padded else None)
         return Memory(states_BSD, visible_BS)
 
     def _memory(self, batch: Batch) -> tuple[Memory, Guide | None]:
@@ -301,14 +362,16 @@ class Sali4Vid(Network):
             memory = Memory(seen.states_BMD[rows], seen.visible_BM[rows]).joined(heard)
             guide = self._guide(grounded_in, rows, speech_BS, heard, seen) if grounded_in else None
             if guide is None:
-                states_BLD = t5_passes.decode(self.t5, previous_BL, memory)
+                states_BLD = text_model.decode(self.t5, previous_BL, memory)
             else:
                 cues = guide.cues(previous_BL)
-                states_BLD = t5_passes.decode(self.t5, previous_BL, memory, cues.before, cues.focus)
+                states_BLD = text_model.decode(
+                    self.t5, previous_BL, memory, cues.before, cues.focus
+                )
                 states_BLD = states_BLD + cues.after
                 pointers.append(group.scored(cues.pointer))
             states.append(group.scored(states_BLD))
-        logits = t5_passes.logits(self.t5, torch.cat(states))
+        logits = text_model.logits(self.t5, torch.cat(states))
         labels = torch.cat([group.labels_N for group in groups])
         smoothing = self._loss.label_smoothing
         if not pointers:

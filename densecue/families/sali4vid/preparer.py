@@ -1,20 +1,219 @@
-"""A video as Sali4Vid's arrays. Each sequence comes unpadded, with its length."""
+"""Sali4Vid's assets, and a video's arrays with its frame weights and segments (Eq. 1 to 8).
+
+A span is (start, end) as shares of the duration. Frame i of T real frames lies at i / T.
+"""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
-from densecue.families.interface import Preparer
-from densecue.families.pooling import average_into
-from densecue.families.sali4vid.assets import Assets
-from densecue.families.sali4vid.saliency import frames_in_events, saliency_weights
-from densecue.families.sali4vid.segmentation import segment_queries
-from densecue.families.sali4vid.sequence import events_to_tokens, seconds_to_bin
-from densecue.families.sali4vid.settings import Preparation
-from densecue.families.sali4vid.vocabulary import EOS
-from densecue.retrieval.store import CaptionStore, unit_length
+from densecue.errors import InputError
+from densecue.families.corpus import average_into
+from densecue.families.interface import Curve, Panel, Preparer, Spans
+from densecue.families.sali4vid.settings import Preparation, Retrieval, Saliency, Transformer
+from densecue.families.sali4vid.vocabulary import (
+    EOS,
+    Vocabulary,
+    as_sentence,
+    choose_spelling,
+    events_to_tokens,
+    fit_word_tokenizer,
+    gain_tokens,
+    seconds_to_bin,
+)
+from densecue.files import read_json, write_json
+from densecue.retrieval.store import CaptionStore, adaptive_threshold, scene_starts, unit_length
 from densecue.schema import Event, Video
+
+if TYPE_CHECKING:
+    from densecue.families.corpus import TrainingCorpus
+
+
+Span = tuple[float, float]
+
+_PEAKS = {"centre": 0.5, "start": 0.25, "end": 0.75}
+_RANDOM_PEAKS = (0.1, 0.9)
+
+
+def frames_in_events(spans: Sequence[Span], frames: int) -> np.ndarray:
+    """Which frames lie in an event. One that falls between two frames takes the nearer."""
+    positions = np.arange(frames) / frames
+    inside = np.zeros(frames, bool)
+    for start, end in spans:
+        inside |= (start <= positions) & (positions <= end)
+        inside[np.abs(positions - (start + end) / 2).argmin()] = True
+    return inside
+
+
+def saliency_weights(
+    spans: Sequence[Span], frames: int, settings: Saliency, rng: np.random.Generator
+) -> np.ndarray:
+    if settings.shape == "binary":
+        return frames_in_events(spans, frames).astype(np.float32)
+    weights = np.zeros(frames)
+    for start, end in spans:
+        peak = rng.uniform(*_RANDOM_PEAKS) if settings.skew == "random" else _PEAKS[settings.skew]
+        positions = _skewed(np.arange(frames) / frames, start, end, peak)
+        if settings.shape == "sigmoid":
+            rising, falling = positions - start, end - positions
+            curve = _sigmoid(settings.alpha * rising) * _sigmoid(settings.alpha * falling)
+        else:
+            deviation = settings.gaussian_width * (end - start)
+            curve = np.exp(-0.5 * ((positions - (start + end) / 2) / deviation) ** 2)
+        weights = np.maximum(weights, curve)
+    return weights.astype(np.float32)
+
+
+def _skewed(positions: np.ndarray, start: float, end: float, peak: float) -> np.ndarray:
+    """Stretch time within the event, so that the point at the share `peak` reads as its middle."""
+    knots = [0, start, start + peak * (end - start), end, 1]
+    return np.asarray(np.interp(positions, knots, [0, start, (start + end) / 2, end, 1]))
+
+
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    # This form cannot overflow, whatever α is.
+    return np.asarray(np.exp(-np.logaddexp(0, -values)))
+
+
+def segment_starts(frames: np.ndarray, settings: Retrieval) -> list[int]:
+    """The first frame of each segment. `frames` has no padding."""
+    if settings.segmentation == "windows" or len(frames) == 1:
+        return list(range(0, len(frames), settings.window))
+    is_adaptive = settings.segmentation == "adaptive"
+    threshold = adaptive_threshold(frames, settings.beta) if is_adaptive else settings.threshold
+    return scene_starts(frames, threshold, settings.running_mean)
+
+
+def segment_queries(frames: np.ndarray, settings: Retrieval) -> np.ndarray:
+    """One vector for each segment, to search the caption store with."""
+    edges = pairwise([*segment_starts(frames, settings), len(frames)])
+    frames = np.asarray(frames, np.float32)
+    return np.array([_pooled(frames[start:end], settings.pooling) for start, end in edges])
+
+
+def _pooled(segment: np.ndarray, pooling: str) -> np.ndarray:
+    if pooling == "max":
+        return np.asarray(segment.max(axis=0))
+    mean = np.asarray(np.add.reduce(segment) / len(segment))
+    return mean if pooling == "mean" else segment[(unit_length(segment) @ mean).argmax()]
+
+
+_T5_CONFIG = "t5_config.json"
+_FEATURES = "features.json"
+
+
+@dataclass(frozen=True)
+class Assets:
+    folder: Path
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.folder)
+
+    @cached_property
+    def t5_config(self) -> dict[str, Any]:
+        return dict(read_json(self.folder / _T5_CONFIG))
+
+    @cached_property
+    def mean_frame(self) -> np.ndarray:
+        return np.array(read_json(self.folder / _FEATURES)["mean"], np.float32)
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        return np.array(read_json(self.folder / _FEATURES).get("scales", 1), np.float32)
+
+    @property
+    def feature_width(self) -> int:
+        return len(self.mean_frame)
+
+    @cached_property
+    def store(self) -> CaptionStore:
+        return CaptionStore.load(self.folder)
+
+
+def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) -> None:
+    text, first_gained = settings.text, None
+    captions = [caption for video in corpus.captions.values() for caption in video]
+    spelling = choose_spelling(captions)
+    sentences = [*captions] if spelling == "written" else [*map(as_sentence, captions)]
+    total = np.zeros(corpus.feature_width)
+    for video, _ in corpus.examples():
+        total += video.features.mean(axis=0, dtype=np.float64)
+        sentences += [as_sentence(line.sentence) for line in video.speech]
+    if text.t5 is None:
+        tokenizer, config = fit_word_tokenizer(sentences), _scratch_config(text.scratch)
+    else:
+        own, config = _read_t5(text.t5)
+        tokenizer, first_gained = gain_tokens(own, sentences), own.get_vocab_size()
+    used = sentences if text.vocabulary == "training" else None
+    Vocabulary.of(tokenizer, text.time_bins, used, first_gained, spelling).save(folder)
+    write_json(folder / _T5_CONFIG, config)
+
+    mean, scales = total / corpus.videos, corpus.moments.scales()
+    write_json(folder / _FEATURES, {"mean": mean.tolist(), "scales": scales.tolist()})
+    if settings.retrieval.enabled:
+        corpus.store(settings.retrieval.store).save(folder)
+
+
+def assets_without_data(settings: Preparation, width: int, folder: Path) -> None:
+    text = settings.text
+    if text.t5 is None or text.vocabulary != "full" or settings.retrieval.enabled:
+        raise InputError(
+            "without training data there is no vocabulary to fit and no caption to retrieve. Name "
+            "prepare.text.t5, with prepare.text.vocabulary=full and prepare.retrieval.enabled=false"
+        )
+    tokenizer, config = _read_t5(text.t5)
+    Vocabulary.of(tokenizer, text.time_bins, None).save(folder)
+    write_json(folder / _T5_CONFIG, config)
+    write_json(folder / _FEATURES, {"mean": [0.0] * width})
+
+
+def require_same_t5(settings: Preparation, earlier: Assets) -> None:
+    text = settings.text
+    config = _scratch_config(text.scratch) if text.t5 is None else _read_t5(text.t5)[1]
+    for name in _scratch_config(text.scratch):
+        if config.get(name) != earlier.t5_config.get(name):
+            raise InputError(
+                f"prepare.text gives a T5 whose {name} is {config.get(name)}, but that of "
+                f"init_from is {earlier.t5_config.get(name)}. Use that model's prepare.text.t5."
+            )
+
+
+def _scratch_config(size: Transformer) -> dict[str, Any]:
+    return {
+        "d_model": size.width,
+        "d_kv": size.width // size.heads,
+        "d_ff": size.mlp_width,
+        "num_layers": size.layers,
+        "num_heads": size.heads,
+    }
+
+
+def _read_t5(name: str) -> tuple[Tokenizer, dict[str, Any]]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type != "t5":
+            raise ValueError(f"it is a {config.model_type} model, not a T5")
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # Network, hub and file errors share no base class.
+        raise InputError(f"cannot load prepare.text.t5={name}: {error}") from None
+    # From a folder with no tokenizer files, transformers makes one of special tokens alone.
+    if len(tokenizer) < config.vocab_size // 2 or len(tokenizer) > config.vocab_size:
+        raise InputError(
+            f"prepare.text.t5={name} has embeddings for {config.vocab_size} tokens, but a "
+            f"tokenizer of {len(tokenizer)}. It needs its own tokenizer.json or spiece.model."
+        )
+    return Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), config.to_diff_dict()
 
 
 def sample_frames(features: np.ndarray, limit: int) -> np.ndarray:
@@ -106,3 +305,44 @@ class Sali4VidPreparer(Preparer):
         if len(tokens) >= limit:
             self.tally[f"{kind} cut to {limit} tokens"] += 1
         return np.array([*tokens[: limit - 1], EOS], np.int64)
+
+
+_CAPTIONS_SHOWN = 3
+_WEIGHTS_NOTE = (
+    "What training would multiply each frame by. They are made from the true events, so "
+    "prediction never uses them."
+)
+_SEGMENTS_NOTE = (
+    f"Where the video is cut for retrieval, with up to {_CAPTIONS_SHOWN} different captions that "
+    "each segment retrieves, nearest first. ×N counts copies among those retrieved."
+)
+
+
+def explain(
+    settings: Preparation, assets: Assets, video: Video, events: Sequence[Event]
+) -> list[Panel]:
+    panels: list[Panel] = []
+    if settings.saliency.enabled and events:
+        weights = Sali4VidPreparer(settings, assets).targets(video, events)["saliency"]
+        panels.append(Curve("Saliency weights", _WEIGHTS_NOTE, weights.tolist()))
+    if settings.retrieval.enabled:
+        panels.append(Spans("Segments", _SEGMENTS_NOTE, _segments(settings, assets, video)))
+    return panels
+
+
+def _segments(settings: Preparation, assets: Assets, video: Video) -> list[Event]:
+    retrieval, store = settings.retrieval, assets.store
+    frames = video_frames(video.features, settings)
+    starts = [*segment_starts(frames, retrieval), len(frames)]
+    edges = [video.duration * start / len(frames) for start in starts]
+    own = video.id if retrieval.store.exclude_own_captions else None
+    found = store.search(segment_queries(frames, retrieval), retrieval.k, own)
+    return [
+        Event(start, end, _listing([store.captions[row] for row in rows]))
+        for start, end, rows in zip(edges[:-1], edges[1:], found, strict=True)
+    ]
+
+
+def _listing(captions: list[str]) -> str:
+    nearest = list(Counter(captions).items())[:_CAPTIONS_SHOWN]
+    return " | ".join(text if copies == 1 else f"{text} ×{copies}" for text, copies in nearest)

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from densecue.config.recipe import Recipe
 from densecue.config.settings import Count, NonNegative, Positive, Probability, Seed, Settings
-from densecue.retrieval.settings import StoreSettings
+from densecue.retrieval import StoreSettings
 
 
 class Transformer(Settings):

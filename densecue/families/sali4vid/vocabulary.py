@@ -1,17 +1,23 @@
-"""The model's tokens: a tokenizer's, or some of them, then those gained, then the time tokens."""
+"""The model's tokens, events as a sequence of them, and T5's span corruption."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from densecue.data.profile import pieces
 from densecue.errors import InputError
+from densecue.families.sali4vid.settings import Loss
 from densecue.files import read_bytes, read_json, write_json
+from densecue.schema import Event
 
 PAD, EOS, UNKNOWN = 0, 1, 2
 _CONTROL_TOKENS = ("<pad>", "</s>", "<unk>")
@@ -167,3 +173,113 @@ class Vocabulary:
 def _sentinel_ids(tokenizer: Tokenizer) -> list[int]:
     ids = (tokenizer.token_to_id(sentinel) for sentinel in _SENTINELS)
     return [id_ for id_ in ids if id_ is not None]
+
+
+# Without it, rounding can drop a time that lies exactly on a bin into the bin below.
+_ROUNDING = 1e-9
+
+
+def seconds_to_bin(seconds: float, duration: float, bins: int) -> int:
+    within = min(max(seconds, 0.0), duration)
+    return math.floor((bins - 1) * within / duration + _ROUNDING)
+
+
+def bin_to_seconds(time_bin: int, duration: float, bins: int) -> float:
+    return time_bin / (bins - 1) * duration
+
+
+def events_to_tokens(
+    events: Iterable[Event], duration: float, vocabulary: Vocabulary, are_speech: bool = False
+) -> list[int]:
+    """The events that have words, in order of time, without the EOS."""
+    spell = str.strip if vocabulary.spelling == "written" and not are_speech else as_sentence
+    tokens = []
+    for event in sorted(events, key=lambda event: event.start):
+        if words := vocabulary.encode(spell(event.sentence)):
+            bins = (
+                seconds_to_bin(t, duration, vocabulary.time_bins) for t in (event.start, event.end)
+            )
+            tokens += [*(vocabulary.first_time + time_bin for time_bin in bins), *words]
+    return tokens
+
+
+def tokens_to_events(
+    tokens: Iterable[int], duration: float, vocabulary: Vocabulary, running: Sequence[float] = ()
+) -> list[Event]:
+    """The well-formed events before the first EOS, from any tokens at all.
+
+    The last two of a run of time tokens open an event. A lone time token opens none. With the
+    `running` log-probability at each token, an event's confidence is its tokens' geometric mean.
+    """
+    time_tokens = range(vocabulary.first_time, len(vocabulary))
+    before_eos = list(takewhile(lambda token: token != EOS, tokens))
+    opened: list[list[int]] = []
+    for are_times, group in groupby(
+        range(len(before_eos)), lambda at: before_eos[at] in time_tokens
+    ):
+        run = list(group)
+        if are_times and len(run) >= 2:
+            opened.append(run[-2:])
+        elif not are_times and opened:
+            opened[-1].extend(run)
+
+    events = []
+    for places in opened:
+        start, end = (
+            bin_to_seconds(before_eos[at] - vocabulary.first_time, duration, vocabulary.time_bins)
+            for at in places[:2]
+        )
+        sentence = vocabulary.decode(before_eos[at] for at in places[2:])
+        if end > start and sentence:
+            events.append(Event(start, end, sentence, _mean_probability(running, places)))
+    return events
+
+
+def _mean_probability(running: Sequence[float], places: list[int]) -> float | None:
+    if not running:
+        return None
+    before = running[places[0] - 1] if places[0] else 0.0
+    return math.exp((running[places[-1]] - before) / (places[-1] - places[0] + 1))
+
+
+@dataclass(frozen=True)
+class SpanCorruption:
+    """Lengths include the EOS, which is never corrupted."""
+
+    settings: Loss
+    sentinels: Sequence[int]
+
+    def target_length(self, speech_length: int) -> int:
+        """The length of the target that `corrupt` will give, or 0 if there is too little speech."""
+        if speech_length < 3:
+            return 0
+        return sum(self._hidden_tokens_and_spans(speech_length - 1)) + 1
+
+    def corrupt(self, speech: Sequence[int], seed: int) -> tuple[list[int], list[int]]:
+        """The speech with a sentinel in place of each hidden span, and the target to restore it."""
+        tokens, rng = list(speech[:-1]), np.random.default_rng(seed)
+        hidden, spans = self._hidden_tokens_and_spans(len(tokens))
+        # One more part than there are spans, and a token lent to each outer part so that it may be
+        # empty: a span can then lie anywhere, the two ends included.
+        shown_lengths = _random_parts(len(tokens) - hidden + 2, spans + 1, rng)
+        shown_lengths[0] -= 1
+        hidden_lengths = _random_parts(hidden, spans, rng)
+
+        corrupted, target, position = [], [], 0
+        for span, length in enumerate(hidden_lengths):
+            start = position + shown_lengths[span]
+            corrupted += [*tokens[position:start], self.sentinels[span]]
+            position = start + length
+            target += [self.sentinels[span], *tokens[start:position]]
+        return [*corrupted, *tokens[position:], EOS], [*target, EOS]
+
+    def _hidden_tokens_and_spans(self, tokens: int) -> tuple[int, int]:
+        hidden = min(max(round(tokens * self.settings.noise_density), 1), tokens - 1)
+        spans = max(round(hidden / self.settings.mean_noise_span), 1)
+        return hidden, min(spans, tokens - hidden, len(self.sentinels))
+
+
+def _random_parts(total: int, parts: int, rng: np.random.Generator) -> list[int]:
+    """Positive lengths that sum to `total`, with every such split equally likely."""
+    cuts = np.sort(rng.choice(total - 1, parts - 1, replace=False)) + 1
+    return list(np.diff([0, *cuts, total]).tolist())

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from densecue import Event, load
-from densecue.families.framewise.assets import Assets
-from densecue.families.framewise.candidates import thinned
-from densecue.families.framewise.captions import CaptionBank
-from densecue.families.pooling import average_into
+from densecue.families.corpus import average_into
+from densecue.families.framewise.decoding import CaptionBank, thinned
+from densecue.families.framewise.preparer import Assets
 from densecue.training.examples import Examples
 from densecue.training.loop import build_network
 from tests.local import SMALL_DEMO, batch_of, make_job, train

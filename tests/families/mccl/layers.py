@@ -4,7 +4,7 @@ import torch
 
 from densecue.families.mccl import loss
 from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import cheapest_matchings
+from densecue.families.mccl.loss import cheapest_matchings
 
 
 def layer_losses(proposals, cosines, batch, settings):

@@ -8,15 +8,18 @@ import torch
 from densecue import load
 from densecue.data.shards import Shards
 from densecue.families import load_recipe
-from densecue.families.mccl import loss, search
+from densecue.families.mccl import decoding, loss
 from densecue.families.mccl.descriptor import Descriptor, Subjects
-from densecue.families.mccl.diversity import contrast_loss, overlap_losses
-from densecue.families.mccl.frame_proposals import FrameProposals, best_frames
-from densecue.families.mccl.generator import Proposals
-from densecue.families.mccl.matching import event_probability, focal_terms
-from densecue.families.mccl.sampling import Levels
+from densecue.families.mccl.encoder import Levels
+from densecue.families.mccl.generator import FrameProposals, Proposals, best_frames
+from densecue.families.mccl.loss import (
+    contrast_loss,
+    event_probability,
+    focal_terms,
+    overlap_losses,
+)
+from densecue.families.mccl.preparer import END, UNKNOWN
 from densecue.families.mccl.settings import Model, Search
-from densecue.families.mccl.words import END, UNKNOWN
 from densecue.families.network import collate
 from densecue.inference import evaluation
 from tests.config.test_recipes import names
@@ -100,7 +103,7 @@ def test_two_stage_queries_spread_over_the_events():
 @pytest.mark.parametrize(("size", "barred"), [(0, []), (1, [2, 3, 4]), (2, [3]), (3, [])])
 def test_the_bar_on_repeats(size, barred):
     scores = torch.zeros(1, 6)
-    search.bar_words(scores, torch.tensor([[2, 3, 4, 2]]), size)
+    decoding.bar_words(scores, torch.tensor([[2, 3, 4, 2]]), size)
     assert scores[0].isinf().nonzero()[:, 0].tolist() == [UNKNOWN, *barred]
 
 
@@ -116,11 +119,11 @@ def test_one_beam_and_the_first_sample_are_the_greedy_caption(trained_mccl, reco
         memory, outputs = network._generate(network.enriched_frames(batch)[0], batch)
         subjects = network._subjects(outputs[-1])
         given = network.descriptor.read(memory, network.generator.pyramid.levels), subjects, 8
-        words, totals = search.sample(network.descriptor, *given, Search())
+        words, totals = decoding.sample(network.descriptor, *given, Search())
         torch.testing.assert_close(
-            search.beam_search(network.descriptor, *given, Search()), (words[:, 0], totals[:, 0])
+            decoding.beam_search(network.descriptor, *given, Search()), (words[:, 0], totals[:, 0])
         )
-        drawn, _ = search.sample(network.descriptor, *given, Search(), 4)
+        drawn, _ = decoding.sample(network.descriptor, *given, Search(), 4)
     assert torch.equal(drawn[:, :1], words)
 
 
@@ -137,7 +140,7 @@ def test_a_wider_beam_finds_the_likelier_caption_that_starts_with_a_less_likely_
     subjects = Subjects(torch.tensor([0]), torch.zeros(1, 64), torch.zeros(1), torch.ones(1, 1, 1))
     given = descriptor, descriptor.read(torch.zeros(1, 2, 64), Levels([2], 4)), subjects, 3
     for beams, expected, chance in [(1, [2, END, END], 0.6), (3, [3, 4, END], 0.4)]:
-        words, total = search.beam_search(*given, Search(beams=beams))
+        words, total = decoding.beam_search(*given, Search(beams=beams))
         assert (words.tolist(), total.exp().item()) == ([expected], pytest.approx(chance))
 
 

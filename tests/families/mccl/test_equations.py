@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from densecue.families.mccl import concepts, decoding, frames, matching
-from densecue.families.mccl.generator import Localiser, Proposals
+from densecue.families.mccl import decoding, encoder, loss, preparer
+from densecue.families.mccl.encoder import Pyramid, head_directions, sine_code
+from densecue.families.mccl.generator import Localiser, Proposals, giou_of_centre_length
 from densecue.families.mccl.loss import location_losses
-from densecue.families.mccl.pyramid import Pyramid, sine_code
+from densecue.families.mccl.preparer import Vocabulary, choose_concepts, choose_vocabulary
 from densecue.families.mccl.settings import Loss, Model
-from densecue.families.mccl.spans import giou_of_centre_length
-from densecue.families.mccl.transformer import head_directions
-from densecue.families.mccl.words import Vocabulary, choose_concepts, choose_vocabulary
 from densecue.words import split_words
 from tests.families.mccl.layers import layer_losses
 
@@ -29,24 +27,24 @@ def close(tensor, expected):
     ("have", "want", "rows"), [(9, 3, [1, 4, 7]), (2, 4, [0, 0, 1, 1]), (1, 2, [0, 0])]
 )
 def test_resampling_takes_the_nearest_frame(have, want, rows):
-    assert frames.resample(np.arange(have)[:, None], want)[:, 0].tolist() == rows
+    assert preparer.resample(np.arange(have)[:, None], want)[:, 0].tolist() == rows
 
 
 def test_chunks_are_means_of_neighbouring_frames():
     values = np.arange(10, dtype=np.float32)[:, None]
-    assert frames.chunk_means(values, 5)[:, 0].tolist() == [0.5, 2.5, 4.5, 6.5, 8.5]
-    assert frames.chunk_means(values, 4)[:, 0].tolist() == [0.5, 3, 5.5, 8]
+    assert preparer.chunk_means(values, 5)[:, 0].tolist() == [0.5, 2.5, 4.5, 6.5, 8.5]
+    assert preparer.chunk_means(values, 4)[:, 0].tolist() == [0.5, 3, 5.5, 8]
 
 
 def test_eq_2_attention():
     # With d = 4 the first frame's scores are ln 3 and 0, so its weights are 3/4 and 1/4.
     video = torch.tensor([[[2 * LN3, 0, 0, 0], [0.0, 0, 5, 0]]])
     retrieved = torch.tensor([[[1.0, 0, 0, 0], [0, 4, 0, 0]]])
-    close(concepts.attend_to_captions(video, retrieved), [[[0.75, 1, 0, 0], [0.5, 2, 0, 0]]])
+    close(encoder.attend_to_captions(video, retrieved), [[[0.75, 1, 0, 0], [0.5, 2, 0, 0]]])
 
 
 def test_eq_3_to_5_concepts():
-    detector = concepts.ConceptDetector(2, [0.5, 0.25])
+    detector = encoder.ConceptDetector(2, [0.5, 0.25])
     close(detector.classifier.bias.data, [0, -LN3])
     detector.classifier.weight.data = torch.tensor([[LN3, 0], [0, LN3]])
     detector.importance.weight.data = torch.tensor([[LN3, 0]])
@@ -54,7 +52,7 @@ def test_eq_3_to_5_concepts():
     close(by_frame, [[[0.75, 0.25], [0.5, 0.5]]])
     # The frames' attention is 3/4 and 1/4.
     close(by_video, [[11 / 16, 5 / 16]])
-    losses = concepts.mil_losses(by_video.expand(2, 2), torch.tensor([[True, False], [True, True]]))
+    losses = encoder.mil_losses(by_video.expand(2, 2), torch.tensor([[True, False], [True, True]]))
     close(losses, [-2 * math.log(11 / 16), -math.log(11 / 16 * 5 / 16)])
 
 
@@ -62,7 +60,7 @@ def test_eq_8_triplets():
     # The anchor is (0.6, 0.8, 0): its cosines with the three concepts are 0.6, 0.8 and 0.
     probabilities, embeddings = torch.tensor([[0.3, 0.2, 0]]), torch.diag(torch.tensor([1.0, 2, 3]))
     positive, negative = torch.eye(3)[None, [0, 1]], torch.eye(3)[None, [1, 2]]
-    losses = concepts.triplet_losses(
+    losses = encoder.triplet_losses(
         probabilities, torch.stack([positive, negative]), embeddings, 0.5
     )
     close(losses, [((0.8 - 0.6 + 0.5) + 0) / 2])
@@ -70,14 +68,14 @@ def test_eq_8_triplets():
 
 def test_triplet_samples_are_subsets_of_equal_size_drawn_from_the_videos_seed():
     labels = torch.tensor([[1, 1, 1, 0, 0, 0, 0], [0] * 7, [1] * 7]).bool()
-    positive, negative = concepts.sample_triplets(labels, torch.tensor([5, 6, 7]), 200)
+    positive, negative = encoder.sample_triplets(labels, torch.tensor([5, 6, 7]), 200)
     assert len({tuple(row.tolist()) for row in positive[0]}) == 7
     assert not positive[0, :, 3:].any()
     assert not negative[0, :, :3].any()
     assert torch.equal(positive.sum(-1), negative.sum(-1))
     assert positive[0].sum(-1).min() == 1
-    assert concepts.has_triplets(labels).tolist() == [True, False, False]
-    alone, _ = concepts.sample_triplets(labels[[1, 0]], torch.tensor([9, 5]), 200)
+    assert encoder.has_triplets(labels).tolist() == [True, False, False]
+    alone, _ = encoder.sample_triplets(labels[[1, 0]], torch.tensor([9, 5]), 200)
     assert torch.equal(alone[1], positive[0])
 
 
@@ -89,16 +87,16 @@ def test_giou():
 
 def test_focal_terms_and_location_cost():
     positive, negative = 0.25 * 0.25**2 * -math.log(0.75), 0.75 * 0.75**2 * -math.log(0.25)
-    close(torch.cat(matching.focal_terms(torch.tensor([LN3]))), [positive, negative])
+    close(torch.cat(loss.focal_terms(torch.tensor([LN3]))), [positive, negative])
     spans, true = torch.tensor([[[0.2, 0.4]]]), torch.tensor([[[0.4, 0.4]]])
     proposals = Proposals(spans, torch.tensor([[LN3]]), torch.empty(0))
-    cost = matching.location_costs(*location_losses(proposals, true))
+    cost = loss.location_costs(*location_losses(proposals, true))
     close(cost, [[[4 * (1 - 1 / 3) + 2 * (positive - negative)]]])
 
 
 def test_matching_is_the_cheapest_of_all_and_matches_as_many_as_it_can():
     costs, counts = torch.rand(2, 3, 4, 6, generator=torch.Generator().manual_seed(0)), [2, 4, 6]
-    matchings = matching.cheapest_matchings(costs, counts)
+    matchings = loss.cheapest_matchings(costs, counts)
     for layer, (video, count) in itertools.product(range(2), enumerate(counts)):
         size, own, pairs = min(count, 4), costs[layer, video].numpy(), matchings[layer, video]
         cheapest = min(

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from benchmarks.plain_mccl import plain_copy
-from densecue.families.mccl import descriptor, search
+from densecue.families.mccl import decoding, descriptor
 from densecue.families.mccl.decoding import chosen_queries, describe_contenders, ranking_scores
-from densecue.families.mccl.words import END
+from densecue.families.mccl.preparer import END
 from densecue.training.loop import build_network
 from tests.local import SMALL_DEMO, batch_of, make_job
 
@@ -41,7 +41,7 @@ def test_losses_and_gradients(job_and_network, monkeypatch):
 @pytest.mark.parametrize("may_end", [False, True])
 @torch.inference_mode()
 def test_predictions(job_and_network, may_end, monkeypatch):
-    monkeypatch.setattr(search, "_CPU_CAPTIONS", 50)
+    monkeypatch.setattr(decoding, "_CPU_CAPTIONS", 50)
     job, network = job_and_network
     localiser, output = network.generator.localisers[-1], network.descriptor.output
     # Where the words are likely, every second query is ruled out by its confidence.

@@ -8,8 +8,8 @@ import torch
 from densecue import Event, InputError, load
 from densecue.data.shards import Shards
 from densecue.families import get_family
-from densecue.families.mccl.assets import Assets
-from densecue.families.mccl.concepts import attend_to_captions
+from densecue.families.mccl.encoder import attend_to_captions
+from densecue.families.mccl.preparer import Assets
 from densecue.training.examples import Examples
 from densecue.training.loop import build_network
 from tests.data.folders import video, write_dataset

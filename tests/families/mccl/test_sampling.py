@@ -7,11 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from densecue.families.mccl import search
+from densecue.families.mccl import decoding
 from densecue.families.mccl.descriptor import Descriptor, Subjects, pack_words
-from densecue.families.mccl.sampling import Levels
+from densecue.families.mccl.encoder import DeformableAttention, Levels
 from densecue.families.mccl.settings import Model, Search
-from densecue.families.mccl.transformer import DeformableAttention
 
 SIZES, HEADS, POINTS, WIDTH = [7, 4, 1], 2, 3, 64
 SETTINGS = Model(width=WIDTH, levels=3, heads=HEADS, points=POINTS, descriptor_width=12)
@@ -136,7 +135,7 @@ def test_descriptor(reference_size, keep_padding):
     assert_same_values_and_gradients(fast, torch.stack(slow), inputs)
 
     with torch.inference_mode():
-        found, totals = search.sample(descriptor, source, subjects, 5, Search())
+        found, totals = decoding.sample(descriptor, source, subjects, 5, Search())
         for event in range(3):
             step, said, total = speaker(event), [], 0.0
             while len(said) < 5:

@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from densecue.families import dropout
+from densecue.families import layers
 from densecue.families.network import collate
 from densecue.training.examples import Examples
 from densecue.training.loop import build_network
@@ -67,14 +67,14 @@ def assert_same_step(network, expected_network, batch):
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_a_step_waits_only_for_the_matchings_costs(shared_output, monkeypatch, structure, bucketed):
     # A GPU takes torch's own, where a CPU draws the mask on the host.
-    monkeypatch.setattr(dropout, "dropout", torch.nn.functional.dropout)
+    monkeypatch.setattr(layers, "dropout", torch.nn.functional.dropout)
     job = demo_job(shared_output, structure, DROPOUT)
     network = build_network(job)
     if bucketed:
         network.compile_step(lambda half: half)
     waits = step_waits(network, job.recipe.train, [batch_of(job, range(4))])
     assert len(waits) == (structure != "true segments"), waits
-    assert all("matching.py" in wait.place for wait in waits)
+    assert all("loss.py" in wait.place for wait in waits)
 
 
 def test_a_diverged_step_reaches_the_loops_check_of_the_loss(shared_output):

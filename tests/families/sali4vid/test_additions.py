@@ -5,12 +5,11 @@ import math
 import pytest
 import torch
 
-from densecue.families.sali4vid import t5_passes
-from densecue.families.sali4vid.beam_decoder import BeamDecoder
+from densecue.families.sali4vid import text_model
+from densecue.families.sali4vid.decoding import BeamDecoder
+from densecue.families.sali4vid.encoder import saliency_losses
 from densecue.families.sali4vid.grounding import Place, pointed
-from densecue.families.sali4vid.learned_saliency import saliency_losses
-from densecue.families.sali4vid.sequence import tokens_to_events
-from densecue.families.sali4vid.vocabulary import EOS, PAD
+from densecue.families.sali4vid.vocabulary import EOS, PAD, tokens_to_events
 from tests.families.sali4vid.small import mean_loss, small_network
 from tests.families.sali4vid.test_decoding import T0, T1, T3, VOCABULARY
 from tests.local import batch_of
@@ -41,8 +40,8 @@ def test_grounded_decoding_a_token_at_a_time_is_the_pass_of_training(shared_outp
     with torch.inference_mode():
         memory, guide = network.eval()._memory(batch)
         cues = guide.cues(tokens)
-        states = t5_passes.decode(network.t5, tokens, memory, cues.before, cues.focus)
-        expected = pointed(t5_passes.logits(network.t5, states + cues.after), cues.pointer)
+        states = text_model.decode(network.t5, tokens, memory, cues.before, cues.focus)
+        expected = pointed(text_model.logits(network.t5, states + cues.after), cues.pointer)
         decoder = BeamDecoder(network.t5, memory, 1, 9, guide)
         found = [decoder.next_logits(tokens[:, None, :length]) for length in range(1, 10)]
     torch.testing.assert_close(torch.cat(found, dim=1), expected, atol=1e-3, rtol=1e-4)

@@ -3,9 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from densecue.families.sali4vid.sequence import tokens_to_events
-from densecue.families.sali4vid.vocabulary import EOS
-from densecue.formats.limits import MAX_VIDEO_SECONDS
+from densecue.families.sali4vid.vocabulary import EOS, tokens_to_events
+from densecue.formats.text import MAX_VIDEO_SECONDS
 
 
 @settings(derandomize=True, deadline=None)

@@ -1,9 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecue.families.sali4vid.denoising import SpanCorruption
 from densecue.families.sali4vid.settings import Loss
-from densecue.families.sali4vid.vocabulary import EOS
+from densecue.families.sali4vid.vocabulary import EOS, SpanCorruption
 
 SENTINELS = range(5000, 5100)
 

@@ -5,7 +5,7 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 from benchmarks.plain_sali4vid import plain_copy, plain_loss, plain_search
-from densecue.families.sali4vid import attention, groups, t5_passes
+from densecue.families.sali4vid import encoder, text_model
 from densecue.families.sali4vid.vocabulary import EOS, PAD
 from tests.families.sali4vid.small import TRAINING_ROWS, small_network
 from tests.local import CPU, batch_of
@@ -19,7 +19,7 @@ def assert_same_gradients(network, plain):
 @pytest.fixture
 def small_groups(monkeypatch):
     """So that the demo's short transcripts fall into several groups, as real ones do."""
-    monkeypatch.setattr(groups, "_CPU_TOKENS", 30)
+    monkeypatch.setattr(text_model, "_CPU_TOKENS", 30)
 
 
 # The least dropout drops nothing, but takes the attention that is made for it.
@@ -27,7 +27,7 @@ def small_groups(monkeypatch):
 def test_losses_and_gradients(output, small_groups, rate):
     job, network = small_network(output, {"model.dropout": rate})
     batch, plain = batch_of(job, TRAINING_ROWS), plain_copy(network)
-    assert 2 < len(groups.length_groups(batch["speech_length"].tolist(), CPU)) < 8
+    assert 2 < len(text_model.length_groups(batch["speech_length"].tolist(), CPU)) < 8
     found = sum(term.weight * term.sum / term.count for term in network(batch).values())
     expected = plain_loss(plain, batch)
     torch.testing.assert_close(found, expected)
@@ -42,15 +42,15 @@ def test_long_sequences_with_dropout_in_the_same_places(monkeypatch, feedforward
     def pattern(values, p, training=True, inplace=False):
         return values * (1 + p * torch.arange(values.numel()).view(values.shape).remainder(3))
 
-    for module in (t5_passes, attention, torch.nn.functional):
+    for module in (text_model, encoder, torch.nn.functional):
         monkeypatch.setattr(module, "dropout", pattern)
     size = {"d_model": 16, "d_kv": 4, "d_ff": 8, "num_layers": 2, "num_heads": 3, "vocab_size": 9}
     config = T5Config(**size, feed_forward_proj=feedforward, attn_implementation="eager")
     torch.manual_seed(0)
     t5, tokens = T5ForConditionalGeneration(config).train(), torch.randint(9, (2, 150))
     visible = torch.arange(150) < torch.tensor([[150], [40]])
-    memory = t5_passes.Memory(t5_passes.encode(t5, tokens, visible), visible)
-    found = t5_passes.logits(t5, t5_passes.decode(t5, tokens[:, :140], memory))
+    memory = text_model.Memory(text_model.encode(t5, tokens, visible), visible)
+    found = text_model.logits(t5, text_model.decode(t5, tokens[:, :140], memory))
     expected = t5(tokens, visible, decoder_input_ids=tokens[:, :140]).logits
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
@@ -86,6 +86,6 @@ def test_the_search_finds_what_generate_finds(output, small_groups, decoding):
 
 def test_groups_hold_similar_lengths_within_a_budget():
     lengths = [1000, 3, 500, 1, 400, 2000, 510]
-    assert groups.length_groups(lengths, CPU) == [[3, 1], [4, 2], [6], [0], [5]]
-    assert groups.length_groups(lengths, torch.device("cuda")) == [[3, 1, 4, 2, 6, 0, 5]]
-    assert groups.padded([[5], [6, 7]], CPU).tolist() == [[5, PAD], [6, 7]]
+    assert text_model.length_groups(lengths, CPU) == [[3, 1], [4, 2], [6], [0], [5]]
+    assert text_model.length_groups(lengths, torch.device("cuda")) == [[3, 1, 4, 2, 6, 0, 5]]
+    assert text_model.padded([[5], [6, 7]], CPU).tolist() == [[5, PAD], [6, 7]]

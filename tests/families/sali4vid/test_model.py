@@ -5,9 +5,8 @@ from torch import nn
 
 from densecue.errors import InputError
 from densecue.families.network import collate
-from densecue.families.sali4vid.diagnostics import attention_diagnostics
+from densecue.families.sali4vid.encoder import TemporalEncoder, attention_diagnostics
 from densecue.families.sali4vid.settings import Model, Transformer
-from densecue.families.sali4vid.temporal_encoder import TemporalEncoder
 from densecue.schema import Event, Video
 from densecue.training.loop import build_network
 from densecue.training.step import Stepper

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from densecue.data.shards import Shards
-from densecue.families.sali4vid.assets import Assets
+from densecue.families.sali4vid.preparer import Assets
 from densecue.families.sali4vid.vocabulary import EOS
 from densecue.schema import Event, Video
 from densecue.training.examples import Examples

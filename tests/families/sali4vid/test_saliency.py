@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from densecue.errors import InputError
-from densecue.families.sali4vid.saliency import saliency_weights
+from densecue.families.sali4vid.preparer import saliency_weights
 from densecue.families.sali4vid.settings import Saliency
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.plain_retrieval import plain_retrieve
-from densecue.families.sali4vid.segmentation import segment_queries, segment_starts
+from densecue.families.sali4vid.preparer import segment_queries, segment_starts
 from densecue.families.sali4vid.settings import Retrieval
 from densecue.retrieval.store import CaptionStore
 

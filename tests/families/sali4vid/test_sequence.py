@@ -2,13 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecue.families.sali4vid.sequence import (
+from densecue.families.sali4vid.vocabulary import (
+    EOS,
+    PAD,
+    UNKNOWN,
     bin_to_seconds,
     events_to_tokens,
     seconds_to_bin,
     tokens_to_events,
 )
-from densecue.families.sali4vid.vocabulary import EOS, PAD, UNKNOWN
 from densecue.schema import Event
 
 durations = st.floats(0.01, 1e5)

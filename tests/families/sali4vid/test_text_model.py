@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
 
 from densecue.errors import InputError
-from densecue.families.sali4vid.assets import Assets
+from densecue.families.sali4vid.preparer import Assets
 from densecue.families.sali4vid.vocabulary import EOS, PAD, UNKNOWN
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner

@@ -1,1 +1,0 @@
-"""Consensus decoding (minimum Bayes risk), which every family shares. It needs no torch."""

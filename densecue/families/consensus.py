@@ -1,0 +1,257 @@
+"""Consensus decoding (minimum Bayes risk), which the families share, and its fitting.
+
+Shapes: K voting spans, C captions, N chosen spans. A span is (start, end) in shares of the video.
+
+Shapes: K voting spans, C captions, N chosen spans.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from densecue.config.decoding import Decoding
+from densecue.data.profile import Labels
+from densecue.errors import DensecueError
+from densecue.families.caption_overlap import CaptionTable
+from densecue.metrics.protocols import THRESHOLDS
+from densecue.schema import Event
+
+
+def span_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between each of the spans `first` and each of `second`."""
+    starts, ends = first[:, :1], first[:, 1:]
+    overlap = np.minimum(ends, second[:, 1]) - np.maximum(starts, second[:, 0])
+    hull = np.maximum(ends, second[:, 1]) - np.minimum(starts, second[:, 0])
+    return np.asarray(overlap.clip(0) / hull.clip(1e-9))
+
+
+@dataclass(eq=False)
+class Candidates(ABC):
+    duration: float
+    spans: np.ndarray
+    """(K, 2)."""
+    votes: np.ndarray
+    """(K,): how many true events are expected at each span. Their sum is the expected count."""
+
+    @property
+    @abstractmethod
+    def table(self) -> CaptionTable: ...
+
+    @abstractmethod
+    def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:
+        """(N, C), over the table's captions, for any spans (N, 2)."""
+
+
+@dataclass(eq=False)
+class SampledCandidates(Candidates):
+    """Events drawn from a model that writes its captions."""
+
+    samples: list[tuple[int, str, float]]
+    """Each sample's row in `spans`, its caption, and its share of that span's vote."""
+
+    @classmethod
+    def of(
+        cls, duration: float, drawn: Iterable[tuple[float, float, str, float]]
+    ) -> "SampledCandidates":
+        """From each sample's start and end as shares, its caption and its vote."""
+        rows: dict[tuple[float, float], int] = {}
+        samples = [
+            (rows.setdefault((start, end), len(rows)), caption, vote)
+            for start, end, caption, vote in drawn
+            if end > start
+        ]
+        votes = np.zeros(len(rows))
+        for row, _, vote in samples:
+            votes[row] += vote
+        return cls(duration, np.array(list(rows)).reshape(-1, 2), votes, samples)
+
+    @cached_property
+    def table(self) -> CaptionTable:
+        return CaptionTable(list(dict.fromkeys(caption for _, caption, _ in self.samples)))
+
+    @cached_property
+    def _caption_votes(self) -> np.ndarray:
+        columns = {caption: column for column, caption in enumerate(self.table.captions)}
+        votes = np.zeros((len(self.spans), len(columns)))
+        for row, caption, vote in self.samples:
+            votes[row, columns[caption]] += vote
+        return votes
+
+    def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:
+        # The floor lets a span that no sample overlaps take the whole video's captions.
+        nearness = (span_iou(spans, self.spans) ** 2 + 1e-4) ** (1 / temperature)
+        votes = nearness @ self._caption_votes
+        return np.asarray(votes / votes.sum(axis=1, keepdims=True).clip(1e-30))
+
+
+_MOST_SPANS, _MOST_CAPTIONS = 200, 400
+_GRID_STEPS_IN_AN_EVENT = 5
+
+
+@dataclass(frozen=True)
+class Prior:
+    spans: list[list[float]]
+    """Start and end as shares of the video, and the share of the events that lie there."""
+    count_factor: float
+    count_power: float
+    """A video of d seconds has about `count_factor * d ** count_power` events."""
+    captions: dict[str, float]
+    """An even sample, each with its share."""
+
+    @classmethod
+    def fit(cls, labels: Labels) -> "Prior":
+        shares = np.array(
+            [(e.start / seconds, e.end / seconds) for seconds, es in labels.values() for e in es]
+        )
+        steps = round(_GRID_STEPS_IN_AN_EVENT / np.median(shares[:, 1] - shares[:, 0]))
+        cells = Counter((s, e) for s, e in (shares * steps).round().tolist() if e > s)
+        common = cells.most_common(_MOST_SPANS)
+        total = sum(count for _, count in common)
+        spans = [[start / steps, end / steps, count / total] for (start, end), count in common]
+
+        durations, counts = np.array([(d, len(events)) for d, events in labels.values()]).T
+        spread = np.log(durations) - np.log(durations).mean()
+        # The added 1 keeps the slope near 0 where the durations hardly differ.
+        power = float(np.clip(spread @ np.log(counts) / (spread @ spread + 1), 0, 1))
+
+        sentences = sorted(event.sentence for _, events in labels.values() for event in events)
+        sample = Counter(sentences[:: math.ceil(len(sentences) / _MOST_CAPTIONS)])
+        captions = {caption: count / sample.total() for caption, count in sample.items()}
+        return cls(spans, float(counts.sum() / (durations**power).sum()), power, captions)
+
+    def count(self, duration: float) -> float:
+        return float(self.count_factor * duration**self.count_power)
+
+
+def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -> list[Event]:
+    """The video's events in order of time. `prior` is needed where the settings lean on it."""
+    if not len(candidates.spans):
+        return []
+    if not np.isfinite(candidates.votes).all():
+        raise DensecueError("the model's output is not finite; train it with a lower train.lr")
+    spans, votes = candidates.spans, candidates.votes
+    count = max(float(votes.sum()), 1e-9)
+    shares = votes / count
+    if prior and settings.span_prior:
+        usual = np.array(prior.spans)
+        spans = np.concatenate([spans, usual[:, :2]])
+        own = 1 - settings.span_prior
+        shares = np.concatenate([own * shares, settings.span_prior * usual[:, 2]])
+    if prior:
+        count += settings.count_prior * (prior.count(candidates.duration) - count)
+    wanted = max(settings.min_events, round(settings.count_scale * count))
+    rows, hits = zip(*islice(_best_spans(spans, shares, settings), wanted), strict=True)
+    chosen = spans[list(rows)]
+    events = [
+        Event(start, end, caption, min(1.0, count * hit))
+        for (start, end), caption, hit in zip(
+            (chosen * candidates.duration).tolist(),
+            _best_captions(candidates, chosen, settings, prior),
+            hits,
+            strict=True,
+        )
+    ]
+    return sorted(events, key=lambda event: (event.start, event.end))
+
+
+def _best_spans(
+    spans: np.ndarray, shares: np.ndarray, settings: Decoding
+) -> Iterator[tuple[int, float]]:
+    """Greedily by the vote that each newly hits. Gives its row, and all the vote that it hits."""
+    spans, shares = spans.astype(np.float32), (shares / len(THRESHOLDS)).astype(np.float32)
+    iou_KK = span_iou(spans, spans)
+    passed_KK = np.zeros(iou_KK.shape, np.int8)
+    for threshold in THRESHOLDS:
+        passed_KK += iou_KK > threshold
+    hits_K = shares @ passed_KK
+    gain_K = (1 + settings.precision_weight) * hits_K.astype(np.float64)
+    covered_K = np.zeros(len(spans), np.int8)
+    while np.isfinite(gain_K).any():
+        best = int(gain_K.argmax())
+        yield best, float(hits_K[best])
+        newly = np.flatnonzero(passed_KK[best] > covered_K)
+        before, after = covered_K[newly, None], passed_KK[best, newly, None]
+        gain_K -= shares[newly] @ (passed_KK[newly].clip(before, after) - before)
+        covered_K[newly] = after[:, 0]
+        gain_K[iou_KK[best] > settings.max_overlap] = gain_K[best] = -np.inf
+
+
+def _best_captions(
+    candidates: Candidates, spans: np.ndarray, settings: Decoding, prior: Prior | None
+) -> list[str]:
+    table = candidates.table
+    worth_NC = candidates.caption_probabilities(spans, settings.temperature)
+    if prior and settings.caption_prior:
+        table, usual = table.extended(tuple(prior.captions))
+        added = len(table.captions) - worth_NC.shape[1]
+        worth_NC = np.pad((1 - settings.caption_prior) * worth_NC, ((0, 0), (0, added)))
+        worth_NC[:, usual] += settings.caption_prior * np.array([*prior.captions.values()])
+    places = np.arange(len(table.captions))
+    if settings.captions == "consensus":
+        places, worth_NC = table.expected_overlap(worth_NC, settings.version)
+    columns = np.zeros(len(spans), int)
+    # The surest span has the first pick, which matters only under a repeat penalty.
+    for _ in spans:
+        row, column = np.unravel_index(worth_NC.argmax(), worth_NC.shape)
+        columns[row] = column
+        worth_NC[:, column] *= np.where(worth_NC[:, column] < 0, 1, 1 - settings.repeat_penalty)
+        worth_NC[row] = -1
+    return [table.captions[place] for place in places[columns]]
+
+
+# Tried in this order, one setting at a time.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "count_prior": (0.0, 0.5, 1.0),
+    "span_prior": (0.0, 0.3, 0.7, 0.95),
+    "precision_weight": (0.0, 1.0),
+    "count_scale": (0.85, 1.0, 1.2),
+    "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
+    "caption_prior": (0.0, 0.5, 0.8, 0.95),
+    "captions": ("consensus", "likeliest"),
+    "repeat_penalty": (0.0, 0.5),
+}
+# Each choice decodes the videos again, and a gain that this many cannot show is very small.
+_MOST_VIDEOS = 400
+
+Judge = Callable[[Decoding], np.ndarray]
+"""Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
+
+
+def videos_to_judge(held_out: Sequence[str]) -> set[str]:
+    """All of a small split, or an even sample of a large one."""
+    return {held_out[n * len(held_out) // _MOST_VIDEOS] for n in range(_MOST_VIDEOS)}
+
+
+def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
+    """A change is kept if its mean gain over the videos exceeds the gain's standard error.
+
+    The result then meets the family's own search, and the higher mean wins.
+    """
+    # Whichever method wins, a reader is spared repeats unless the recipe asks for them.
+    start = start.model_copy(update={"fit": False, "drop_repeats": start.drop_repeats is not False})
+    best = start.model_copy(update={"method": "consensus"})
+    values = judge(best)
+    for name, choices in _CHOICES.items():
+        before, baseline, lead = best, values, 0.0
+        for choice in choices:
+            if choice == getattr(before, name):
+                continue
+            tried = before.model_copy(update={name: choice})
+            found = judge(tried)
+            if (gain := _sure_gain(found - baseline)) > lead:
+                best, values, lead = tried, found, gain
+    native = start.model_copy(update={"method": "native"})
+    return native if judge(native).mean() > values.mean() else best
+
+
+def _sure_gain(gains: np.ndarray) -> float:
+    if len(gains) < 2:
+        return 0.0
+    return float(gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)))
