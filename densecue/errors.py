@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 _PROBLEMS_SHOWN = 20
@@ -59,3 +59,28 @@ def suggest(word: str, choices: Sequence[str]) -> str:
     """A sentence that offers the closest choice, or all of them when none is close."""
     close = get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+Allow = str | Collection[str]
+"""The name of a check that may not refuse, or several."""
+
+
+def allowed(names: Allow, checks: Sequence[str]) -> frozenset[str]:
+    """What a user gave as `allow`, which may name only these checks."""
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, Collection):
+        raise InputError(f"allow is {names!r}, not a list of names")
+    for name in map(str, names):
+        if name not in checks:
+            raise InputError(f"there is no check {name} to allow. {suggest(name, checks)}")
+    return frozenset(names)
+
+
+def how_to_allow(check: str) -> str:
+    return f'To go on, give --allow {check}, or in Python or a request\'s params allow=["{check}"].'
+
+
+def refuse(check: str, allow: Collection[str], problem: str) -> None:
+    """Raise `problem`, a whole sentence, and say how to allow it, unless that has been done."""
+    if check not in allow:
+        raise InputError(f"{problem} {how_to_allow(check)}")
