@@ -15,7 +15,7 @@ import numpy as np
 
 from densecue.config.card import Card, Transcription
 from densecue.config.settings import Positive
-from densecue.data.speech_checks import repeats_annotations
+from densecue.data.input_checks import repeats_annotations
 from densecue.data.video_files import VideoFile, find_videos
 from densecue.errors import InputError
 from densecue.files import (
@@ -65,6 +65,7 @@ class Extraction(Transcription):
 
     @property
     def of_frames(self) -> dict[str, Any]:
+        """The settings that decide the features, without those of the speech."""
         return self.model_dump(exclude=set(Transcription.model_fields))
 
 
@@ -104,8 +105,8 @@ def read_manifest(folder: Path) -> Extraction | None:
 class Extracted:
     """What became of one video."""
 
-    frames_key: str | None
-    speech_key: str | None
+    frames_key: str | None = None
+    speech_key: str | None = None
     duration: float | None = None
     """None if it has no features."""
     speech: tuple[Event, ...] = ()
@@ -125,6 +126,11 @@ def annotations_key(sets: AnnotationSets) -> str:
 class FeatureFolder:
     path: Path
     recipe: Extraction
+
+    @classmethod
+    def open(cls, path: Path) -> Self | None:
+        """None unless densecue extracted the features there."""
+        return cls(path, recipe) if (recipe := read_manifest(path)) else None
 
     def claim(self) -> None:
         """Make the folder this recipe's, unless that would mix it with other features."""
@@ -190,10 +196,6 @@ class FeatureFolder:
     def failure(self, video_id: str) -> Extracted | None:
         return self._read(_FAILURES, video_id)
 
-    def record_files(self) -> list[Path]:
-        """Those of failures too. Each is named after its video."""
-        return sorted(f for kind in (_RECORDS, _FAILURES) for f in self.path.glob(f"{kind}/*.json"))
-
     def write_features(self, video_id: str, features: np.ndarray) -> None:
         with atomic_file(self._features_file(video_id)) as scratch, scratch.open("wb") as stream:
             np.save(stream, features)
@@ -227,7 +229,7 @@ class FeatureFolder:
 
 
 class Footage:
-    """Also serves a card without videos, whose features densecue may or may not have extracted."""
+    """A card's video files and the records of their extraction. It may have neither."""
 
     def __init__(self, card: Card) -> None:
         self._card = card
@@ -238,7 +240,8 @@ class Footage:
         # Once extracted, the videos themselves need not be at hand.
         has_files = card.videos and os.path.isdir(card.videos_folder)
         self.files = find_videos(card.videos_folder) if has_files else {}
-        self._records = self._folder.record_files() if self._folder else []
+        kinds = (_RECORDS, _FAILURES) if self._folder else ()
+        self._records = sorted(f for k in kinds for f in card.features_path.glob(f"{k}/*.json"))
         self._file_ids = IdIndex(self.files)
         self._recorded_ids = IdIndex(file.stem for file in self._records)
 

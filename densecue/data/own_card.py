@@ -13,7 +13,7 @@ from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card, name_from
 from densecue.config.catalog import read_yaml
 from densecue.config.file_format import FileFormat
 from densecue.config.settings import flatten, merge
-from densecue.data.extracted import Extraction, FeatureFolder, read_manifest
+from densecue.data.extracted import Extraction, FeatureFolder
 from densecue.data.splits import annotation_files
 from densecue.data.video_files import VideoFile
 from densecue.errors import InputError
@@ -153,7 +153,7 @@ def _generate(
 
 def _have_moved(videos: Mapping[str, VideoFile], root: Path) -> bool:
     """Whether any features under `root` are of these videos, or there are none to lose."""
-    folders = [FeatureFolder(p, recipe) for p in root.glob("*/") if (recipe := read_manifest(p))]
+    folders = filter(None, map(FeatureFolder.open, root.glob("*/")))
     return not any(root.glob("*/*.npy")) or any(
         record.frames_key == folder.keys(video)[0]
         for folder in folders

@@ -13,9 +13,9 @@ from densecue.config.card import GENERATED, TRAIN_SPLIT, Card
 from densecue.data import demo, shards
 from densecue.data.extracted import Footage
 from densecue.data.features import open_features
-from densecue.data.shards import Record, Shards, traits
+from densecue.data.input_checks import main_languages, traits
+from densecue.data.shards import Record, Shards
 from densecue.data.sources import Sources, require_files
-from densecue.data.speech_checks import main_languages
 from densecue.data.splits import annotation_files
 from densecue.errors import raise_problems
 from densecue.files import fingerprint, fingerprint_path, write_json

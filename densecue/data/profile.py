@@ -1,15 +1,14 @@
 """What a training split is like: the figures from which the `auto` settings follow."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from densecue.config.card import NO_FEATURES, TRAIN_SPLIT
-from densecue.data.shards import Shards, read_rows
+from densecue.data.shards import Shards
 from densecue.data.splits import training_events
 from densecue.schema import Event
 from densecue.words import segments, split_words
@@ -57,7 +56,7 @@ class Profile:
         events = [(event, duration) for duration, own in labels for event in own]
         captions = Counter(event.sentence for event, _ in events)
         rows, speech = [], []
-        for row in _rows(shards, TRAIN_SPLIT, ["frames", "speech"]):
+        for row in shards.rows(TRAIN_SPLIT, ["frames", "speech"]):
             rows.append(row["frames"])
             speech.append(sum(len(split_words(line["sentence"])) for line in row["speech"]))
         return cls(
@@ -118,7 +117,7 @@ def too_few_frames(shards: Shards) -> str | None:
     """The problem and its remedy, if most training events are too short for the features."""
     if shards.feature_recipe["encoder"] == NO_FEATURES:
         return None
-    frames = {row["id"]: row["frames"] for row in _rows(shards, TRAIN_SPLIT, ["id", "frames"])}
+    frames = {row["id"]: row["frames"] for row in shards.rows(TRAIN_SPLIT, ["id", "frames"])}
     events = [
         (event.end - event.start, frames[id_] / duration)
         for id_, (duration, own) in training_labels(shards).items()
@@ -141,7 +140,7 @@ def too_few_frames(shards: Shards) -> str | None:
 def published_labels(shards: Shards, split: str) -> Labels:
     return {
         row["id"]: (row["duration"], [Event(**event) for event in row["events"]])
-        for row in _rows(shards, split, ["id", "duration", "events"])
+        for row in shards.rows(split, ["id", "duration", "events"])
     }
 
 
@@ -150,9 +149,3 @@ def training_labels(shards: Shards) -> Labels:
         id_: (duration, training_events(events, duration))
         for id_, (duration, events) in published_labels(shards, TRAIN_SPLIT).items()
     }
-
-
-def _rows(shards: Shards, split: str, columns: list[str]) -> Iterator[dict[str, Any]]:
-    """The features' column is never read."""
-    for file in shards.files(split):
-        yield from read_rows(file, columns)

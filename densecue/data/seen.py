@@ -7,8 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,9 +32,7 @@ class VideoMark(NamedTuple):
     """The direction of the mean frame, which is much the same after another extraction."""
 
     @classmethod
-    def of(
-        cls, video_id: str, duration: float | None, features: np.ndarray | None = None
-    ) -> VideoMark:
+    def of(cls, video_id: str, duration: float | None, features: np.ndarray | None = None) -> Self:
         names = (core_name(video_id), *folders_of(video_id))
         path = "/".join(_hash(name.encode(errors="replace")) for name in names)
         # Frames that never change, as in a data set with speech alone, tell no video from another.
@@ -45,7 +42,7 @@ class VideoMark(NamedTuple):
         return cls(path, duration, _hash(frames.tobytes()), frames.shape[1], _sketch(frames))
 
     @classmethod
-    def of_video(cls, video: Video) -> VideoMark:
+    def of_video(cls, video: Video) -> Self:
         return cls.of(video.id, video.duration, video.features)
 
     @property
@@ -82,17 +79,10 @@ def _sketch(frames: np.ndarray) -> str:
 class VideoSet:
     def __init__(self, marks: Iterable[VideoMark] = ()) -> None:
         self.marks = list(dict.fromkeys(marks))
-
-    @cached_property
-    def _contents(self) -> set[str]:
-        return {mark.content for mark in self.marks if mark.content}
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[VideoMark]]:
-        by_name = defaultdict(list)
+        self._contents = {mark.content for mark in self.marks if mark.content}
+        self._by_name: dict[str, list[VideoMark]] = defaultdict(list)
         for mark in self.marks:
-            by_name[mark.name].append(mark)
-        return by_name
+            self._by_name[mark.name].append(mark)
 
     def __contains__(self, mark: VideoMark) -> bool:
         namesakes = self._by_name.get(mark.name, [])

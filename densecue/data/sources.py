@@ -11,15 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from densecue.config.card import TRAIN_SPLIT, Card
+from densecue.data import input_checks as checks
 from densecue.data.extracted import Extracted, Footage, read_manifest
 from densecue.data.features import BlankFeatures, open_features, require_width, without_padding
-from densecue.data.shards import Record, has_unit_length, misfits, to_unit_length
-from densecue.data.speech_checks import (
-    checked_speech,
-    detect_language,
-    main_languages,
-    repeats_annotations,
-)
+from densecue.data.shards import Record
 from densecue.data.splits import Splits, annotation_files, training_events
 from densecue.data.video_files import BadFileError
 from densecue.errors import InputError
@@ -97,11 +92,11 @@ class Sources:
         self._fps = card.features.fps or (self.footage.recipe.fps if self.footage.recipe else None)
         self._sizes: dict[str, tuple[int, float]] = {}
         """The frames and the annotated duration, where no frame rate is known."""
-        self._examples: dict[bool, str] = {}
+        self._by_unit_length: dict[bool, str] = {}
         """A video whose frames have unit length, and one whose frames are far from it."""
         self._width_origin = "dataset.features.width is"
-        self._of_files = [*self.splits.problems, *self.footage.differences()]
-        self._of_videos = self.splits.overlaps()
+        self._file_problems = [*self.splits.problems, *self.footage.differences()]
+        self._video_problems = self.splits.overlaps()
         self._feature_ids = self._paired(self.features.ids, card.features_path)
         self.features.require_layout(self._feature_ids.values(), has_rate=bool(self._fps))
         self._speech = self._read_speech()
@@ -110,14 +105,14 @@ class Sources:
     def problems(self) -> list[str]:
         """Those of whole files first, so that a thousand bad videos cannot hide them."""
         across = (*self._short_videos(), *self._mixed_lengths(), *self._foreign_splits())
-        return [*self._of_files, *across, *self._of_videos]
+        return [*self._file_problems, *across, *self._video_problems]
 
     def _short_videos(self) -> Iterator[str]:
         """Without a frame rate on the card, the rate that most videos share stands in."""
         if not self._sizes:
             return
         rate = float(np.median([frames / duration for frames, duration in self._sizes.values()]))
-        off = {id_: size for id_, size in self._sizes.items() if misfits(*size, rate)}
+        off = {id_: s for id_, s in self._sizes.items() if checks.misfits(*s, rate)}
         # Features are often resampled to one number of frames, or to at most so many.
         most = max(frames for frames, _ in self._sizes.values())
         short = [id_ for id_, (n, length) in off.items() if n < min(most, 0.7 * rate * length)]
@@ -130,11 +125,12 @@ class Sources:
             )
 
     def _mixed_lengths(self) -> Iterator[str]:
-        if len(self._examples) == 2 and self.card.features.normalized is None:
+        if len(self._by_unit_length) == 2 and self.card.features.normalized is None:
+            unit, other = self._by_unit_length[True], self._by_unit_length[False]
             yield (
-                f"the frames of {self._examples[True]} have unit length, and those of "
-                f"{self._examples[False]} do not. Set dataset.features.normalized=true to scale "
-                "them all to it, or false to take them as they are."
+                f"the frames of {unit} have unit length, and those of {other} do not. Set "
+                "dataset.features.normalized=true to scale them all to it, or false to take them "
+                "as they are."
             )
 
     def _foreign_splits(self) -> Iterator[str]:
@@ -145,10 +141,10 @@ class Sources:
             foreign = [code for code in languages if code and code not in trained]
             # Real collections have a few such videos, and are scored with them.
             if 2 * len(foreign) > len(languages):
+                found, usual = (", ".join(checks.main_languages(c)) for c in (foreign, trained))
                 yield (
-                    f"the speech of {split} is in {', '.join(main_languages(foreign))}, but that "
-                    f"of {TRAIN_SPLIT} is in {', '.join(main_languages(trained))}. To go on, set "
-                    "dataset.allow=[speech_language]."
+                    f"the speech of {split} is in {found}, but that of {TRAIN_SPLIT} is in "
+                    f"{usual}. To go on, set dataset.allow=[speech_language]."
                 )
 
     def _paired(self, known: Collection[str], path: Path) -> dict[str, str]:
@@ -159,7 +155,8 @@ class Sources:
             # Several ids may share a video, as ViTT's sets do, but not two different paths.
             first = owners.setdefault(known_id, video_id)
             if first != video_id and in_other_folders(first, video_id):
-                self._of_videos.append(f"{first} and {video_id} both mean {known_id} in {path}")
+                problem = f"{first} and {video_id} both mean {known_id} in {path}"
+                self._video_problems.append(problem)
         return pairs
 
     def _read_speech(self) -> dict[str, tuple[Event, ...]]:
@@ -171,11 +168,11 @@ class Sources:
             speech = read_speech(path, self.card.speech_format)
             pairs = self._paired(speech, path)
         except InputError as error:
-            self._of_files.append(str(error))
+            self._file_problems.append(str(error))
             return {}
         # `evaluate` and `report` see one split, and the speech may be of the others.
         if self.splits.ids and not pairs and len(self.card.splits) > 1:
-            self._of_files.append(f"no id in {path} is that of an annotated video")
+            self._file_problems.append(f"no id in {path} is that of an annotated video")
         return {video_id: speech[speech_id] for video_id, speech_id in pairs.items()}
 
     def records(self, split: str) -> Iterator[Record]:
@@ -194,18 +191,15 @@ class Sources:
             else:
                 try:
                     features, duration = self._frames(video_id, annotation, extracted, counts)
-                    timed[video_id] = Annotation(
-                        duration, with_duration(annotation, duration).events
-                    )
+                    events = with_duration(annotation, duration).events
+                    timed[video_id] = Annotation(duration, events)
                     self._require_covered(video_id, len(features), duration, annotation)
                     speech, language = self._speech_of(video_id, duration, extracted, counts)
                 except InputError as error:
-                    is_skippable = isinstance(error, BadFileError)
-                    (failed if is_skippable else self._of_videos).append(
-                        f"video {video_id}: {error}"
-                    )
+                    # Only a bad file may be skipped.
+                    into = failed if isinstance(error, BadFileError) else self._video_problems
+                    into.append(f"video {video_id}: {error}")
                     continue
-                events = timed[video_id].events
                 if split == TRAIN_SPLIT and not training_events(events, duration, counts):
                     counts["videos dropped: no usable event"] += 1
                     continue
@@ -215,14 +209,14 @@ class Sources:
                     brief |= {} if language else {line.sentence: line for line in speech}
                 yield Video(video_id, duration, features, speech), events
         # Transcripts that are each too brief to tell their language may tell it together.
-        together = detect_language(list(brief.values()))
+        together = checks.detect_language(list(brief.values()))
         self.languages[split] = [language or together for language in languages]
         try:
             require_inside(split, timed, NAME_UNIT)
         except InputError as error:
-            self._of_files.append(str(error))
+            self._file_problems.append(str(error))
         if waiting:
-            self._of_files.append(
+            self._file_problems.append(
                 f"{len(waiting)} videos of {split} are new or changed ({first_few(waiting)}). "
                 + _to_extract(self.card)
             )
@@ -235,20 +229,17 @@ class Sources:
             if failed:
                 logger.info("Skipped in %s, among %d: %s", split, len(failed), failed[0])
             return
-        if absent and self.card.videos:
-            self._of_files.append(
-                f"{self.card.videos_folder} has no file {lacking(absent, total, split)}"
-            )
-        elif absent:
-            advice = self._suffix_advice(absent[0]) + self.features.unread_advice()
-            self._of_files.append(
-                f"{self.features.path} has no features {lacking(absent, total, split)}{advice}"
-            )
+        if absent:
+            which = lacking(absent, total, split)
+            if self.card.videos:
+                self._file_problems.append(f"{self.card.videos_folder} has no file {which}")
+            else:
+                advice = self._suffix_advice(absent[0]) + self.features.unread_advice()
+                self._file_problems.append(f"{self.features.path} has no features {which}{advice}")
         if failed:
-            self._of_files.append(
-                f"{len(failed)} of the {total} videos of {split} are bad files. {_SKIP}"
-            )
-            self._of_videos += failed
+            count = f"{len(failed)} of the {total} videos of {split}"
+            self._file_problems.append(f"{count} are bad files. {_SKIP}")
+            self._video_problems += failed
 
     def _suffix_advice(self, video_id: str) -> str:
         name = without_video_suffix(video_id)
@@ -277,9 +268,7 @@ class Sources:
             raise InputError(f"its duration is {duration:g}")
         if not self.card.has_features:
             if duration is None:
-                raise InputError(
-                    "it has no duration, and the card has no features to take one from"
-                )
+                raise InputError("it has no duration, and the card has no features to give one")
             return features, duration
         unpadded = features if extracted else without_padding(features, duration, self._fps)
         counts["videos whose padding of zeros was removed"] += len(unpadded) < len(features)
@@ -308,7 +297,7 @@ class Sources:
                 )
         elif (fps := self._fps) is None:
             self._sizes[video_id] = frames, duration
-        elif misfits(frames, duration, fps):
+        elif checks.misfits(frames, duration, fps):
             raise BadFileError(
                 f"its {frames} frames cover {frames / fps:g} s at dataset.features.fps={fps:g}, "
                 f"but its annotated duration is {duration:g} s. {_ANY_FRAME_COUNT}"
@@ -323,19 +312,19 @@ class Sources:
         source = extracted and extracted.speech_source
         is_off = source and card.videos and source not in card.videos.speech
         if card.speech or extracted is None or is_off:
-            extracted = Extracted(None, None, speech=self._speech.get(video_id, ()))
-        is_copy = any(
-            repeats_annotations(extracted.speech, e) for e in self.splits.answers(video_id)
-        )
+            extracted = Extracted(speech=self._speech.get(video_id, ()))
+        answers = self.splits.answers(video_id)
+        is_copy = any(checks.repeats_annotations(extracted.speech, each) for each in answers)
         if is_copy or extracted.repeated_annotations:
             counts["videos whose subtitles repeat their annotations, and are not speech"] += 1
         lines = () if is_copy else extracted.speech
         if card.speech:
             counts["videos without speech"] += not lines
-            lines = checked_speech(f"its speech in {card.speech}", lines, duration, card.allow)
+            origin = f"its speech in {card.speech}"
+            lines = checks.checked_speech(origin, lines, duration, card.allow)
         elif lines:
             counts[f"videos with speech from: {extracted.speech_source}"] += 1
-        return lines, extracted.speech_language or detect_language(lines)
+        return lines, extracted.speech_language or checks.detect_language(lines)
 
     def _scaled(self, video_id: str, features: np.ndarray, counts: Counter[str]) -> np.ndarray:
         """At unit length if the card says so."""
@@ -346,16 +335,16 @@ class Sources:
                     "take them, set dataset.allow=[zero_features]."
                 )
             counts["videos whose features are all zero"] += 1
-        elif has_unit_length(features):
+        elif checks.has_unit_length(features):
             # A few narrow frames may have it by chance.
             if len(features) >= _FEWEST_FRAMES:
-                self._examples.setdefault(True, video_id)
+                self._by_unit_length.setdefault(True, video_id)
         elif self.card.features.normalized:
             counts["videos whose frames were scaled to unit length"] += 1
-            return to_unit_length(features)
+            return checks.to_unit_length(features)
         else:
             self.unit_length = False
             length = np.median(np.linalg.norm(features.astype(np.float32), axis=1))
             if not _NEAR_UNIT_LENGTH[0] < length < _NEAR_UNIT_LENGTH[1]:
-                self._examples.setdefault(False, video_id)
+                self._by_unit_length.setdefault(False, video_id)
         return features

@@ -7,14 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import TUNING_SPLIT
 from densecue.data.seen import SeenVideos, VideoMark
-from densecue.data.shards import MANIFEST, Shards, read_rows, write_table
+from densecue.data.shards import MANIFEST, Shards, read_shard, write_shard
 from densecue.errors import InputError
 from densecue.files import fingerprint, read_json, write_json
 
@@ -32,12 +29,11 @@ def hold_out(shards: Shards, share: float, chosen: Sequence[str] = ()) -> Shards
         raise InputError("validation.tuning_share needs two training videos or more; set it to 0")
     key = fingerprint(sorted(chosen)) if chosen else repr(share)
     folder = shards.folder.with_name(f"{shards.folder.name}-tuning-{key}")
-    write = partial(_write, shards, share, chosen)
-    return Shards.open(storage.cached(folder, write))
+    return Shards.open(storage.cached(folder, partial(_write, shards, share, chosen)))
 
 
 def unseen_videos(shards: Shards, share: float, seen: SeenVideos) -> list[str]:
-    """A tuning split for a model that starts from one which has `seen` some videos, or none.
+    """The ids of a tuning split that a starting model has not trained on. Empty if too few.
 
     That model's own tuning videos come first. Of the videos that are new to it, half at least are
     left to train on.
@@ -63,7 +59,7 @@ def _count(share: float, videos: int) -> int:
 
 
 def _write(shards: Shards, share: float, chosen: Sequence[str], folder: Path) -> None:
-    ids = [row["id"] for file in shards.files(TRAIN_SPLIT) for row in read_rows(file, ["id"])]
+    ids = [row["id"] for row in shards.rows(TRAIN_SPLIT, ["id"])]
     held = set(chosen or _ranked(ids)[: _count(share, len(ids))])
     splits = {
         TRAIN_SPLIT: _write_part(shards, TRAIN_SPLIT, set(ids) - held, folder),
@@ -83,9 +79,9 @@ def _write_part(shards: Shards, name: str, ids: set[str], folder: Path) -> dict[
     training = shards.split(TRAIN_SPLIT)
     files: list[str] = []
     for source in shards.files(TRAIN_SPLIT):
-        if rows := [row for row in read_rows(source) if row["id"] in ids]:
+        if records := [record for record in read_shard(source) if record[0].id in ids]:
             files.append(f"{name}-{len(files):05}.parquet")
-            write_table(pa.Table.from_pylist(rows, pq.read_schema(source)), folder / files[-1])
+            write_shard(folder / files[-1], records)
     references: dict[str, Any] = {}
     for file in training["references"]:
         for id_, annotation in read_json(shards.folder / file).items():

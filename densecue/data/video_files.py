@@ -1,7 +1,4 @@
-"""Find videos and their subtitles, and tell the files that densecue wrote from a user's.
-
-A folder of results has a hidden record, with a line of JSON for each file that was written there.
-"""
+"""Find videos and their subtitles, and tell the files that densecue wrote from a user's."""
 
 import hashlib
 import json
@@ -26,14 +23,137 @@ from densecue.formats.subtitles import (
 )
 from densecue.identifiers import VIDEO_SUFFIXES, inner_id
 
+_SAMPLE_BYTES = 2**16
+# In order of preference. ASS rounds its times and adds signs, so it comes after the plain formats.
+_SIDECARS = (*SUBTITLE_SUFFIXES, *UNREAD_SUBTITLE_SUFFIXES)
 RECORD = ".densecue-written"
+"""In a folder of results. It has a line of JSON for each file that was written there."""
 _SUBTITLES = (".srt", ".vtt")
 # A correction leaves a cue's times or its text, and other subtitles have neither.
 _SHARED_LINES = 1 / 3
 
 
+class BadFileError(InputError):
+    """One video's file cannot be used. The others may be fine."""
+
+
+@dataclass(frozen=True)
+class VideoFile:
+    path: Path
+    subtitles: tuple[Path, ...] = ()
+    """`NAME.srt` or `NAME.vtt` first, and then those with tags, such as `NAME.en.srt`."""
+
+    @property
+    def id(self) -> str:
+        return self.path.stem
+
+    def subtitle_files(self, language: str | None) -> dict[Path, str | None]:
+        """Each with the language in its name, those in `language` first. Never forced subtitles."""
+        wanted = language and (language_code(language) or language)
+        tags = {file: self._tags(file) for file in self.subtitles}
+        files = {file: each.language for file, each in tags.items() if not each.is_forced}
+
+        def rank(file: Path) -> tuple[bool, ...]:
+            # Between `pt-BR` and `pt-PT`, the name as it was given decides.
+            return files[file] != wanted, bool(files[file]) and f".{language}" not in file.stem
+
+        return {file: files[file] for file in sorted(files, key=rank)} if wanted else files
+
+    def _tags(self, file: Path) -> Tags:
+        found = readings(file.stem).items()
+        names = _names(self.path)
+        return next(tags for name, tags in found if name in names or inner_id(name) == self.id)
+
+    def stamp(self) -> str | None:
+        """A hash of the size and three samples, or None if the file cannot be read.
+
+        Unlike the file's time, it survives a copy.
+        """
+        try:
+            size = self.path.stat().st_size
+            digest = hashlib.sha256(str(size).encode())
+            with self.path.open("rb") as stream:
+                for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
+                    stream.seek(start)
+                    digest.update(stream.read(_SAMPLE_BYTES))
+        except OSError:
+            return None
+        return digest.hexdigest()[:16]
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """In order, without hidden ones such as the `._NAME` that macOS leaves beside each."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        # Reading a pipe would never end. A broken link is kept, to be named as a bad file.
+        yield from (file for file in files if os.path.isfile(file) or not os.path.exists(file))
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def with_subtitles(paths: Iterable[Path]) -> list[VideoFile]:
+    paths = list(paths)
+    beside = {folder: _subtitles_in(folder) for folder in {path.parent for path in paths}}
+    videos = []
+    for path in paths:
+        by_name, by_inner_id = beside[path.parent]
+        files = [file for name in _names(path) for file in by_name.get(name, ())]
+        videos.append(VideoFile(path, (*files, *by_inner_id.get(path.stem, ()))))
+    return videos
+
+
+def _names(video: Path) -> list[str]:
+    """What a video's subtitle files may be called, before their tags."""
+    # Some transcribers keep the video's suffix, as in `clip.mp4.srt`.
+    names = [video.stem, video.name]
+    return [*names, inner] if (inner := inner_id(video.stem)) else names
+
+
+def _subtitles_in(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
+    """By each id that they may serve, and by the ID of those named `Title [ID]`.
+
+    Those that `caption` wrote are a model's output, and no speech.
+    """
+    try:
+        files = sorted(f for f in folder.iterdir() if f.suffix.lower() in _SIDECARS)
+    except OSError:
+        return {}, {}
+    found, titled = defaultdict(list), defaultdict(list)
+    files.sort(key=lambda file: (file.stem.count("."), _SIDECARS.index(file.suffix.lower())))
+    for file in filterfalse(Written(folder).holds_captions, files):
+        for video_id in readings(file.stem):
+            found[video_id].append(file)
+            if inner := inner_id(video_id):
+                titled[inner].append(file)
+    return found, titled
+
+
+def find_videos(folder: Path) -> dict[str, VideoFile]:
+    """The videos in a folder and its subfolders, by id: the file's name without its suffix."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder of videos")
+    videos: dict[str, VideoFile] = {}
+    problems = []
+    for video in with_subtitles(filter(is_video, files_under(folder))):
+        first = videos.setdefault(video.id, video)
+        if first is not video:
+            problems.append(f"{first.path} and {video.path} have the same id, {video.id}")
+    raise_problems(str(folder), problems)
+    return videos
+
+
+def require_videos(folder: Path) -> dict[str, VideoFile]:
+    videos = find_videos(folder)
+    if not videos:
+        raise InputError(f"{folder} holds no video ({' '.join(VIDEO_SUFFIXES)})")
+    return videos
+
+
 class Written:
-    """The record of one folder."""
+    """The files that densecue wrote in a folder, as its hidden record lists them."""
 
     def __init__(self, folder: Path) -> None:
         self._record = folder / RECORD
@@ -100,127 +220,3 @@ class Written:
 def _line_hashes(subtitles: Path) -> set[int]:
     lines = map(bytes.strip, read_bytes(subtitles).splitlines())
     return {zlib.crc32(line) for line in lines if line and not line.isdigit() and line != b"WEBVTT"}
-
-
-_SAMPLE_BYTES = 2**16
-# In order of preference. ASS rounds its times and adds signs, so it comes after the plain formats.
-_SIDECARS = (*SUBTITLE_SUFFIXES, *UNREAD_SUBTITLE_SUFFIXES)
-
-
-@dataclass(frozen=True)
-class VideoFile:
-    path: Path
-    subtitles: tuple[Path, ...] = ()
-    """`NAME.srt` or `NAME.vtt` first, and then those with tags, such as `NAME.en.srt`."""
-
-    @property
-    def id(self) -> str:
-        return self.path.stem
-
-    def subtitle_files(self, language: str | None) -> dict[Path, str | None]:
-        """Each with the language in its name, those in `language` first. Never forced subtitles."""
-        wanted = language and (language_code(language) or language)
-        tags = {file: self._tags(file) for file in self.subtitles}
-        files = {file: each.language for file, each in tags.items() if not each.is_forced}
-
-        def rank(file: Path) -> tuple[bool, ...]:
-            # Between `pt-BR` and `pt-PT`, the name as it was given decides.
-            return files[file] != wanted, bool(files[file]) and f".{language}" not in file.stem
-
-        return {file: files[file] for file in sorted(files, key=rank)} if wanted else files
-
-    def _tags(self, file: Path) -> Tags:
-        found = readings(file.stem).items()
-        names = _names(self.path)
-        return next(tags for name, tags in found if name in names or inner_id(name) == self.id)
-
-    def stamp(self) -> str | None:
-        """A hash of the size and three samples, or None if the file cannot be read.
-
-        Unlike the file's time, it survives a copy.
-        """
-        try:
-            size = self.path.stat().st_size
-            digest = hashlib.sha256(str(size).encode())
-            with self.path.open("rb") as stream:
-                for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
-                    stream.seek(start)
-                    digest.update(stream.read(_SAMPLE_BYTES))
-        except OSError:
-            return None
-        return digest.hexdigest()[:16]
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """In order, without hidden ones such as the `._NAME` that macOS leaves beside each."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        # Reading a pipe would never end. A broken link is kept, to be named as a bad file.
-        yield from (file for file in files if os.path.isfile(file) or not os.path.exists(file))
-
-
-class BadFileError(InputError):
-    """One video's file cannot be used. The others may be fine."""
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
-
-
-def with_subtitles(paths: Iterable[Path]) -> list[VideoFile]:
-    paths = list(paths)
-    beside = {folder: _subtitles_in(folder) for folder in {path.parent for path in paths}}
-    videos = []
-    for path in paths:
-        by_name, by_inner_id = beside[path.parent]
-        files = [file for name in _names(path) for file in by_name.get(name, ())]
-        videos.append(VideoFile(path, (*files, *by_inner_id.get(path.stem, ()))))
-    return videos
-
-
-def _names(video: Path) -> list[str]:
-    """What a video's subtitle files may be called, before their tags."""
-    # Some transcribers keep the video's suffix, as in `clip.mp4.srt`.
-    names = [video.stem, video.name]
-    return [*names, inner] if (inner := inner_id(video.stem)) else names
-
-
-def _subtitles_in(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
-    """By each id that they may serve, and by the ID of those named `Title [ID]`.
-
-    Those that `caption` wrote are a model's output, and no speech.
-    """
-    try:
-        files = sorted(f for f in folder.iterdir() if f.suffix.lower() in _SIDECARS)
-    except OSError:
-        return {}, {}
-    found, titled = defaultdict(list), defaultdict(list)
-    files.sort(key=lambda file: (file.stem.count("."), _SIDECARS.index(file.suffix.lower())))
-    for file in filterfalse(Written(folder).holds_captions, files):
-        for video_id in readings(file.stem):
-            found[video_id].append(file)
-            if inner := inner_id(video_id):
-                titled[inner].append(file)
-    return found, titled
-
-
-def find_videos(folder: Path) -> dict[str, VideoFile]:
-    """The videos in a folder and its subfolders, by id: the file's name without its suffix."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder of videos")
-    videos: dict[str, VideoFile] = {}
-    problems = []
-    for video in with_subtitles(filter(is_video, files_under(folder))):
-        first = videos.setdefault(video.id, video)
-        if first is not video:
-            problems.append(f"{first.path} and {video.path} have the same id, {video.id}")
-    raise_problems(str(folder), problems)
-    return videos
-
-
-def require_videos(folder: Path) -> dict[str, VideoFile]:
-    videos = find_videos(folder)
-    if not videos:
-        raise InputError(f"{folder} holds no video ({' '.join(VIDEO_SUFFIXES)})")
-    return videos

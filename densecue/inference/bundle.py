@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.decoding import CONSENSUS_ONLY
 from densecue.config.recipe import Recipe, as_stored
@@ -21,7 +23,6 @@ from densecue.files import atomic_folder, read_json, read_versioned, write_json
 from densecue.version import __version__
 
 if TYPE_CHECKING:
-    import numpy as np
     from torch import Tensor
 
 FORMAT_VERSION = 1

@@ -6,9 +6,9 @@ import copy
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cached_property, lru_cache
 from itertools import groupby, islice, tee
 from numbers import Real
 from os import PathLike
@@ -19,20 +19,18 @@ import torch
 
 from densecue.config.card import SpeechSource, is_extractable
 from densecue.config.settings import flatten
+from densecue.data import input_checks as checks
 from densecue.data.extracted import Extraction
 from densecue.data.features import (
-    FeatureSource,
     blank_features,
     checked_features,
     open_features,
     require_width,
     without_padding,
 )
-from densecue.data.shards import has_unit_length, misfits, to_unit_length
-from densecue.data.speech_checks import checked_speech
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import predicting, prediction_dtype
-from densecue.errors import InputError, raise_problems
+from densecue.errors import Allow, InputError, how_to_allow, raise_problems, refuse
 from densecue.families import get_family
 from densecue.families.consensus import Prior
 from densecue.families.network import collate
@@ -41,15 +39,7 @@ from densecue.formats.text import MAX_VIDEO_SECONDS
 from densecue.inference import inputs
 from densecue.inference.bundle import Bundle
 from densecue.inference.decoder import decode, finished
-from densecue.inference.inputs import (
-    Finder,
-    Input,
-    StoredFeatures,
-    assumption,
-    knows_speech,
-    needs_speech,
-    refusal,
-)
+from densecue.inference.inputs import Input, StoredFeatures, knows_speech, needs_speech
 from densecue.inference.windows import IMPORTED_SECONDS, Window, WindowSize, join
 from densecue.inference.windows import windows as cut_into_windows
 from densecue.schema import Event, Video
@@ -59,7 +49,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SPEECH_CHECKS = frozenset({"late_speech", "speech_language"})
+Allowed = Collection[str]
+"""The names of the checks that may not refuse, once they are known to be valid."""
+Notes = list[str]
+_SPEECH_CHECKS = ("late_speech", "speech_language")
 
 
 class Given(NamedTuple):
@@ -95,62 +88,49 @@ def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) 
 
 
 class Reader:
+    """Reads videos and feature files for a model. `speech` replaces the sources of its recipe."""
+
     def __init__(
         self, bundle: Bundle, device: torch.device, speech: Sequence[SpeechSource] | None = None
     ) -> None:
         self._bundle, self._device, self._speech = bundle, device, speech
-        self._extractor = cache(self._new_extractor)
-        self._open: FeatureSource | None = None
+        self.open_file = lru_cache(maxsize=1)(open_features)
+        """The last file stays open for the next video, since one may hold thousands."""
 
-    def _new_extractor(self, allow: frozenset[str]) -> Extractor:
+    @cached_property
+    def _extractor(self) -> Extractor:
         from densecue.video.extractor import Extractor
 
-        languages = self._bundle.features.get("speech_languages", ())
-        return Extractor(extraction_of(self._bundle, self._speech), self._device, allow, languages)
-
-    def forget(self) -> None:
-        """Drop the open feature file, which may change before the next call."""
-        self._open = None
+        return Extractor(extraction_of(self._bundle, self._speech), self._device)
 
     def read(
-        self,
-        item: Input | bytes,
-        allow: frozenset[str] = frozenset(),
-        speech: Sequence[Event] | None = None,
+        self, item: Input | bytes, allow: Allowed = (), speech: Sequence[Event] | None = None
     ) -> Given:
         """`speech` replaces the video's own."""
         if isinstance(item, StoredFeatures):
             given = self._stored(item, allow)
             return given if speech is None else given._replace(speech=speech)
-        source = item.path if isinstance(item, VideoFile) else item
-        features, duration = self._extractor(frozenset()).features(source)
+        extractor, languages = self._extractor, self._bundle.features.get("speech_languages", ())
+        features, duration = extractor.features(item.path if isinstance(item, VideoFile) else item)
         if speech is None:
             # Nothing is wrong with speech that the model does not use.
-            lenient = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
-            extractor = self._extractor(lenient & _SPEECH_CHECKS)
-            lines, sources = extractor.speech(item, duration).lines, extractor.recipe.speech
-            # Missing subtitles do not show that nobody speaks, as Whisper's silence does.
-            speech = lines if lines or "whisper" in sources or self._speech == [] else None
+            allow = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
+            lines = extractor.speech(item, duration, allow, languages).speech
+            speech = () if self._speech == [] else inputs.known_speech(lines, extractor.recipe)
         return Given(features, duration, speech)
 
-    def _stored(self, item: StoredFeatures, allow: frozenset[str]) -> Given:
-        # Kept open for the next video, since one file may hold thousands.
-        if self._open is None or self._open.path != item.path:
-            self._open = open_features(item.path)
-        subject = f"{item.path}, video {item.id}"
+    def _stored(self, item: StoredFeatures, allow: Allowed) -> Given:
+        subject, duration, fps = f"{item.path}, video {item.id}", item.duration, item.fps
         try:
-            features = without_padding(
-                self._open.read(item.key or item.id), item.duration, item.fps
-            )
+            features = without_padding(self.open_file(item.path).read(item.key), duration, fps)
         except InputError as error:
             raise BadFileError(f"{subject}: {error}") from None
-        frames, duration = len(features), item.duration
         is_checked = "frame_count" not in {*allow, *self._bundle.recipe.dataset.allow}
-        if item.fps and not duration:
-            duration = frames / item.fps
-        elif item.fps and duration and is_checked and misfits(frames, duration, item.fps):
-            cause = f"{subject}: {frames} frames at {item.fps:g} fps do not cover {duration:g} s"
-            raise BadFileError(refusal("frame_count", cause))
+        if fps and not duration:
+            duration = len(features) / fps
+        elif fps and duration and is_checked and checks.misfits(len(features), duration, fps):
+            cause = f"{subject}: {len(features)} frames at {fps:g} fps do not cover {duration:g} s"
+            raise BadFileError(f"{cause}. {how_to_allow('frame_count')}")
         wanted = knows_speech(self._bundle) if self._speech is None else self._speech
         return Given(features, duration, item.speech if wanted else ())
 
@@ -205,7 +185,7 @@ class Captioner:
         speech: Sequence[Event] | None = None,
         segments: Sequence[tuple[float, float]] | None = None,
         windows: bool = True,
-        allow: inputs.Allow = (),
+        allow: Allow = (),
     ) -> list[Event]:
         """The events of one video: a file's path, its bytes, or an array (frames, width).
 
@@ -231,7 +211,7 @@ class Captioner:
         speech: Iterable[Sequence[Event] | None] | None = None,
         segments: Iterable[Sequence[tuple[float, float]]] | None = None,
         windows: bool = True,
-        allow: inputs.Allow = (),
+        allow: Allow = (),
     ) -> list[list[Event]]:
         """As `caption` for each video, in batches. The next three have an item for each video."""
         if isinstance(videos, str | bytes | PathLike | Mapping):
@@ -264,68 +244,64 @@ class Captioner:
             logger.warning("Warning: for %d of %d videos, %s", count, len(results), note)
         return results
 
-    def _read(self, given: Given, allow: frozenset[str]) -> Given:
+    def _read(self, given: Given, allow: Allowed) -> Given:
         """With a path or a file's content replaced by what it holds."""
         source = given.features
         if isinstance(source, str | PathLike):
-            finder = Finder(self.bundle.features, allow=allow)
+            finder = inputs.Finder(self.bundle.features, allow=allow)
             found = finder.find([user_path(source)])
             raise_problems("input", finder.problems)
             if len(found) != 1:
                 raise InputError(f"{source} holds {len(found)} videos. Give one at a time.")
-            self.reader.forget()
+            self.reader.open_file.cache_clear()  # The file may have changed since the last call.
             source = found[0]
         elif not isinstance(source, bytes):
             if source is not None and not self._has_stated_assumption:
                 self._has_stated_assumption = True
-                recorded = {} if given.duration is None else {"fps": None}
-                logger.warning("For an array, %s", assumption(self.bundle.features, recorded))
+                note = inputs.assumption(self.bundle.features, (), given.duration is None)
+                logger.warning("For an array, %s", note)
             return given
         read = self.reader.read(source, allow, given.speech)
         duration = read.duration if given.duration is None else given.duration
         return read._replace(duration=duration, segments=given.segments)
 
-    def describe(
-        self, given: Given, windows: bool, allow: frozenset[str]
-    ) -> tuple[list[Event], list[str]]:
+    def describe(self, given: Given, windows: bool, allow: Allowed) -> tuple[list[Event], Notes]:
         """The events of a video of any length, and notes for whoever reads them."""
         video, notes = self._checked(given, windows, allow)
         ((_, events),) = self.events([video], windows)
         return events, notes + self._repetition(video, events, windows)
 
-    def _checked(
-        self, given: Given, windows: bool, allow: frozenset[str]
-    ) -> tuple[Video, list[str]]:
+    def _checked(self, given: Given, windows: bool, allow: Allowed) -> tuple[Video, Notes]:
         """The video as the model takes it, and the mismatches that are allowed."""
         video = self._video(given)
-        if inputs.needs_speech(self.bundle):
-            lines = checked_speech("the speech", video.speech, video.duration, allow)
+        if needs_speech(self.bundle):
+            lines = checks.checked_speech("the speech", video.speech, video.duration, allow)
             video = replace(video, speech=lines)
         found = self.mismatches(video, windows)
         for check, cause in found.items():
-            if check not in allow and not (check == "no_speech" and given.speech is not None):
-                raise InputError(inputs.refusal(check, cause))
+            is_known_to_be_silent = check == "no_speech" and given.speech is not None
+            if not is_known_to_be_silent:
+                refuse(check, allow, f"{cause}.")
         return video, list(found.values())
 
     def mismatches(self, video: Video, windows: bool) -> dict[str, str]:
         """How the video is unlike the training ones, by the name of the check."""
-        found = inputs.feature_mismatches(self.bundle, video)
-        if not inputs.needs_speech(self.bundle):
-            return found
-        is_cut = windows and self.is_long(video)
-        for part in (window.video for window in self._windows(video)) if is_cut else [video]:
-            if (share := self.preparer.speech_read(part)) < 1:
-                found |= inputs.cut_speech(self.bundle, part, share)
-        return found | inputs.speech_mismatches(self.bundle, video)
+        trained, card = self.bundle.features, self.bundle.recipe.dataset
+        found = checks.frame_mismatches(video.features, trained)
+        if not card.has_features or "zero_features" in card.allow:
+            found.pop("zero_features", None)
+        if needs_speech(self.bundle):
+            is_cut = self._cuts(video, windows)
+            parts = [window.video for window in self._windows(video)] if is_cut else [video]
+            shares = {part: self.preparer.speech_read(part) for part in parts}
+            found |= checks.speech_mismatches(video, shares, trained)
+        return found
 
-    def _repetition(self, video: Video, events: Sequence[Event], windows: bool) -> list[str]:
+    def _repetition(self, video: Video, events: Sequence[Event], windows: bool) -> Notes:
         # Joining windows makes one event of a sentence that each of them repeats.
-        spans_windows = (
-            windows
-            and self.is_long(video)
-            and any(event.end - event.start > video.duration / 2 for event in events)
-        )
-        if len({event.sentence for event in events}) == 1 and (len(events) > 1 or spans_windows):
+        is_long = any(event.end - event.start > video.duration / 2 for event in events)
+        is_repeated = len(events) > 1 or (is_long and self._cuts(video, windows))
+        if is_repeated and len({event.sentence for event in events}) == 1:
             return [
                 f"the output is one sentence repeated ({events[0].sentence!r}). The model may "
                 "be undertrained, or the video unlike those that it was trained on."
@@ -336,8 +312,8 @@ class Captioner:
         self, videos: Iterable[Video], windows: bool = True
     ) -> Iterator[tuple[str, list[Event]]]:
         """Each video's events as users get them. Captioning and evaluating both come here."""
-        for is_long, group in groupby(videos, lambda video: windows and self.is_long(video)):
-            if not is_long:
+        for is_cut, group in groupby(videos, lambda video: self._cuts(video, windows)):
+            if not is_cut:
                 yield from self.predict(group)
                 continue
             for video in group:
@@ -349,16 +325,15 @@ class Captioner:
     def _windows(self, video: Video) -> Iterator[Window]:
         return cut_into_windows(video, self._window_size.seconds, self._window_size.frames)
 
-    def is_long(self, video: Video) -> bool:
+    def _cuts(self, video: Video, windows: bool) -> bool:
         """Whether it is seen in windows. Given segments never are."""
-        return video.segments is None and self._window_size.cuts(
-            video.duration, len(video.features)
-        )
+        is_long = self._window_size.cuts(video.duration, len(video.features))
+        return windows and is_long and video.segments is None
 
     def scaled(self, video: Video) -> Video:
         """With frames of unit length, if the model was trained on such."""
-        if self.bundle.features["normalized"] and not has_unit_length(video.features):
-            return replace(video, features=to_unit_length(video.features))
+        if self.bundle.features["normalized"] and not checks.has_unit_length(video.features):
+            return replace(video, features=checks.to_unit_length(video.features))
         return video
 
     def _video(self, given: Given) -> Video:
@@ -382,23 +357,16 @@ class Captioner:
                 )
             duration = len(features) / fps
         if duration > MAX_VIDEO_SECONDS:
-            raise InputError(
-                f"the duration is {duration:g} s, over the limit of {MAX_VIDEO_SECONDS}"
-            )
+            limit = MAX_VIDEO_SECONDS
+            raise InputError(f"the duration is {duration:g} s, over the limit of {limit}")
         for line in speech:
-            if not (
-                isinstance(line, Event)
-                and _are_times(line.start, line.end)
-                and isinstance(line.sentence, str)
-            ):
+            is_event = isinstance(line, Event) and isinstance(line.sentence, str)
+            if not (is_event and _are_times(line.start, line.end)):
                 raise InputError(f"the speech holds {line!r}, not an Event with finite times")
-        return self.scaled(Video("", float(duration), features, speech, self._spans(segments)))
+        spans = None if segments is None else self._spans(segments)
+        return self.scaled(Video("", float(duration), features, speech, spans))
 
-    def _spans(
-        self, segments: Sequence[Sequence[float]] | None
-    ) -> tuple[tuple[float, float], ...] | None:
-        if segments is None:
-            return None
+    def _spans(self, segments: Sequence[Sequence[float]]) -> tuple[tuple[float, float], ...]:
         if not self.bundle.recipe.needs_segments:
             raise InputError("this model finds its own segments, so it takes none")
         for span in segments:
@@ -422,13 +390,17 @@ def _are_times(*values: Any) -> bool:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one input of `caption`."""
+
     id: str
     events: list[Event] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: Notes = field(default_factory=list)
     error: str | None = None
 
 
 class FileCaptioner:
+    """A worker of `caption`. A bad input gives an outcome with its error, so others go on."""
+
     def __init__(
         self,
         bundle: Path,
@@ -436,7 +408,7 @@ class FileCaptioner:
         speech: Sequence[SpeechSource] | None,
         windows: bool,
         decoding: Mapping[str, Any],
-        allow: frozenset[str],
+        allow: Allowed,
     ) -> None:
         self._windows, self._allow = windows, allow
         self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding), device)

@@ -24,6 +24,13 @@ from densecue.video.frames import frames_at
 
 # An adaptive threshold finds cuts even in the noise of a video where nothing moves.
 _SMALLEST_CHANGE = 0.02
+# No describer looks at more, and a film's worth of whole 4K frames would fill the memory.
+_LONGEST_SIDE = 1024
+PROMPT = "Describe what happens in this scene in one short sentence."
+_LONGEST_SPEECH = 600
+_MEDIA = ("image", "video", "audio")
+# Some tokenizers also add plain words and runs of spaces, which are text already.
+_MARKER = re.compile(r"[^\w\s].*\S")
 
 
 def find_scenes(features: np.ndarray, beta: float, fewest_frames: float) -> list[range]:
@@ -65,13 +72,6 @@ def key_frames(features: np.ndarray, scene: range, count: int) -> list[int]:
         frames = unit_length(features[part].astype(np.float32))
         chosen.append(int(part[(frames @ frames.mean(axis=0)).argmax()]))
     return chosen
-
-
-PROMPT = "Describe what happens in this scene in one short sentence."
-_LONGEST_SPEECH = 600
-_MEDIA = ("image", "video", "audio")
-# Some tokenizers also add plain words and runs of spaces, which are text already.
-_MARKER = re.compile(r"[^\w\s].*\S")
 
 
 class Describer:
@@ -145,10 +145,6 @@ def whole_sentences(text: str) -> str:
     return whole[0] if whole else text
 
 
-# No describer looks at more, and a film's worth of whole 4K frames would fill the memory.
-_LONGEST_SIDE = 1024
-
-
 class Drafter:
     def __init__(
         self,
@@ -157,11 +153,10 @@ class Drafter:
         speech: Sequence[SpeechSource] | None,
         allow: Collection[str] = (),
     ) -> None:
-        self._settings, self._device = settings, choose_device(device)
-        values: dict[str, Any] = settings.model_dump(include={"encoder", "fps"})
-        values["normalized"] = True
-        values |= {} if speech is None else {"speech": list(speech)}
-        self._extractor = Extractor(Extraction.parse(values, "drafting"), self._device, allow)
+        self._settings, self._device, self._allow = settings, choose_device(device), allow
+        values = {"encoder": settings.encoder, "fps": settings.fps, "normalized": True}
+        sources = {} if speech is None else {"speech": list(speech)}
+        self._extractor = Extractor(Extraction.parse(values | sources, "drafting"), self._device)
 
     @cached_property
     def _describer(self) -> Describer:
@@ -178,7 +173,7 @@ class Drafter:
     def _events(self, video: VideoFile) -> list[Event]:
         settings, fps = self._settings, self._settings.fps
         features, duration = self._extractor.features(video.path)
-        speech = self._extractor.speech(video, duration).lines
+        speech = self._extractor.speech(video, duration, self._allow).speech
         scenes = find_scenes(features, settings.beta, settings.min_seconds * fps)
         longest = settings.max_seconds * fps
         scenes = [part for scene in scenes for part in split_long(features, scene, longest)]

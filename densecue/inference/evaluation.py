@@ -14,11 +14,11 @@ from densecue.config.card import TRAIN_SPLIT
 from densecue.data.seen import VideoMark
 from densecue.data.shards import Record, Shards
 from densecue.data.splits import training_events
-from densecue.errors import InputError
+from densecue.errors import InputError, refuse
 from densecue.families.interface import visible_video
 from densecue.families.network import Batch, LossTerm, collate
 from densecue.inference.captioner import Captioner
-from densecue.inference.inputs import knows_speech, refusal, require_same_features
+from densecue.inference.inputs import knows_speech, require_same_features
 from densecue.metrics.scores import bootstrap_interval
 from densecue.schema import Event, Video
 
@@ -47,11 +47,9 @@ def require_suitable(
     usually_silent = _USUALLY_SILENT * total if "speech_share" in trained else total - 1
     for check, count in counts.items():
         cause = f"for {count} of the {total} videos of {split}, {examples[check]}"
-        if (
-            count > (usually_silent if check == "no_speech" else _USUAL_SHARE * total)
-            and check not in allow
-        ):
-            raise InputError(refusal(check, cause))
+        usual = usually_silent if check == "no_speech" else _USUAL_SHARE * total
+        if count > usual:
+            refuse(check, allow, f"{cause}.")
         logger.warning("Warning: %s", cause)
 
 
@@ -68,9 +66,9 @@ class Seen:
             return "does not record which videos it trained on"
         if self.trained_on:
             return f"TRAINED ON {self.trained_on} OF THESE VIDEOS, so its scores are too high"
-        return f"was chosen by its scores on {self.chosen_on} of these videos" * bool(
-            self.chosen_on
-        )
+        if self.chosen_on:
+            return f"was chosen by its scores on {self.chosen_on} of these videos"
+        return ""
 
 
 def require_unseen(
@@ -81,12 +79,12 @@ def require_unseen(
         return Seen()
     marks = {video.id: VideoMark.of_video(video) for video, _ in shards.records(split)}
     ids = [id_ for id_, mark in marks.items() if mark in known.trained_on]
-    if ids and split != TRAIN_SPLIT and "seen_videos" not in allow:
+    if ids and split != TRAIN_SPLIT:
         cause = (
             f"{captioner.bundle.recipe.model_name} trained on {len(ids)} of the {len(marks)} "
-            f"videos of {split}, such as {ids[0]}, so its scores would be too high"
+            f"videos of {split}, such as {ids[0]}, so its scores would be too high."
         )
-        raise InputError(refusal("seen_videos", cause))
+        refuse("seen_videos", allow, cause)
     return Seen(len(ids), sum(mark in known.chosen_on for mark in marks.values()))
 
 
@@ -121,7 +119,7 @@ def swap_features(records: Iterable[Record]) -> Iterator[Record]:
         group = following
 
 
-def terms_by_video(
+def _terms_by_video(
     captioner: Captioner, records: Iterable[Record], terms: Callable[[Batch], dict[str, LossTerm]]
 ) -> dict[str, np.ndarray]:
     """Each term's sum and count (videos, 2), for the videos that have a usable event."""
@@ -138,7 +136,7 @@ def terms_by_video(
 
 
 def diagnostics(captioner: Captioner, records: Iterable[Record]) -> dict[str, float]:
-    table = terms_by_video(captioner, records, captioner.network.diagnostics)
+    table = _terms_by_video(captioner, records, captioner.network.diagnostics)
     totals = {name: rows.sum(axis=0) for name, rows in table.items()}
     return {name: float(total / count) for name, (total, count) in totals.items() if count}
 
@@ -157,7 +155,7 @@ class LossGap:
 
 def caption_loss_gap(captioner: Captioner, shards: Shards, split: str) -> LossGap:
     true, swapped = (
-        terms_by_video(captioner, records, captioner.network).get("caption")
+        _terms_by_video(captioner, records, captioner.network).get("caption")
         for records in (shards.records(split), swap_features(shards.records(split)))
     )
     if true is None or swapped is None:

@@ -1,7 +1,4 @@
-"""Find what there is to caption, and tell when it is unlike what a model was trained on.
-
-Each mismatch has a name, by which a user can allow it.
-"""
+"""Find the videos and feature files to caption, and what is recorded of them."""
 
 import logging
 from collections import Counter, defaultdict
@@ -12,18 +9,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
+from densecue import errors
 from densecue.config.card import Card, DataCheck, load_card
-from densecue.data.extracted import FeatureFolder, differences, read_manifest
+from densecue.data.extracted import Extraction, FeatureFolder, differences
 from densecue.data.features import FEATURE_SUFFIXES, open_features
-from densecue.data.shards import has_unit_length, is_of_another_encoder, speech_length
-from densecue.data.speech_checks import other_language
 from densecue.data.splits import Splits
 from densecue.data.video_files import VideoFile, files_under, is_video, with_subtitles
-from densecue.errors import InputError, raise_problems, suggest
+from densecue.errors import Allow, InputError, raise_problems, refuse
 from densecue.formats.annotations import path_and_subset, read_speech
 from densecue.identifiers import IdIndex
 from densecue.inference.bundle import Bundle
-from densecue.schema import Annotation, Event, Video
+from densecue.schema import Annotation, Event
 
 logger = logging.getLogger(__name__)
 
@@ -31,35 +27,26 @@ CHECKS = (
     *("no_speech", "cut_speech", "other_features", "seen_videos", "placeholders", "overwrite"),
     *get_args(DataCheck),
 )
-Allow = str | Collection[str]
-
-# A model whose training videos were silent more often has learned to do without speech.
-_RELIES_ON_SPEECH = 0.8
+"""The names by which a user can allow what would be refused."""
+_CARD_SUFFIXES = (".yaml", ".yml")
 
 
 def allowed(names: Allow) -> frozenset[str]:
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, Collection):
-        raise InputError(f"allow is {names!r}, not a list of names")
-    for name in map(str, names):
-        if name not in CHECKS:
-            raise InputError(f"there is no check {name} to allow. {suggest(name, CHECKS)}")
-    return frozenset(names)
-
-
-def refusal(check: str, cause: str) -> str:
-    return (
-        f"{cause}. To go on, give --allow {check}, or in Python or a request's params "
-        f'allow=["{check}"].'
-    )
+    return errors.allowed(names, CHECKS)
 
 
 def knows_speech(bundle: Bundle) -> bool:
+    """Whether any training video had speech, even if the model does not read it."""
     return bool(bundle.features.get("trained_with_speech", bundle.recipe.dataset.speech))
 
 
 def needs_speech(bundle: Bundle) -> bool:
     return bundle.recipe.reads_speech and knows_speech(bundle)
+
+
+def known_speech(lines: tuple[Event, ...], recipe: Extraction) -> tuple[Event, ...] | None:
+    """Missing subtitles do not show that nobody speaks, as Whisper's silence does."""
+    return lines if lines or "whisper" in recipe.speech else None
 
 
 def require_same_features(
@@ -69,48 +56,8 @@ def require_same_features(
     if trained["normalized"]:
         # Such a model's frames are scaled as they are read.
         described = {**described, "normalized": None}
-    if (found := differences(described, trained)) and "other_features" not in allow:
-        raise InputError(refusal("other_features", f"{subject}: {'; '.join(found)}"))
-
-
-def feature_mismatches(bundle: Bundle, video: Video) -> dict[str, str]:
-    """What the frames themselves show, by the check's name."""
-    trained, card = bundle.features, bundle.recipe.dataset
-    if not video.features.any():
-        is_usual = not card.has_features or "zero_features" in card.allow
-        return {} if is_usual else {"zero_features": "the features are all zero"}
-    if is_of_another_encoder(video.features, trained):
-        cause = f"the features seem to be of another encoder than the model's, {trained['encoder']}"
-        return {"other_features": cause}
-    if not trained["normalized"] and has_unit_length(video.features):
-        return {"other_features": "the frames have unit length, and the model's training ones not"}
-    return {}
-
-
-def speech_mismatches(bundle: Bundle, video: Video) -> dict[str, str]:
-    trained, found = bundle.features, {}
-    if not video.speech and trained.get("speech_share", 1) > _RELIES_ON_SPEECH:
-        found["no_speech"] = (
-            "the model was trained with speech and gets none. It takes subtitles, a card's "
-            "speech or --speech whisper"
-        )
-    languages = trained.get("speech_languages", ())
-    if language := other_language(video.speech, languages):
-        found["speech_language"] = (
-            f"the speech is in {language}, but the model was trained on {', '.join(languages)}"
-        )
-    return found
-
-
-def cut_speech(bundle: Bundle, video: Video, share_read: float) -> dict[str, str]:
-    # A model that lost as much of its training transcripts is used as it was trained.
-    if speech_length(video) <= bundle.features.get("longest_speech", 0):
-        return {}
-    cause = f"the model has room for only the first {int(100 * share_read)}% of the transcript"
-    return {"cut_speech": f"{cause}. It takes a shorter part of the video"}
-
-
-_CARD_SUFFIXES = (".yaml", ".yml")
+    if found := differences(described, trained):
+        refuse("other_features", allow, f"{subject}: {'; '.join(found)}.")
 
 
 @dataclass(frozen=True)
@@ -119,12 +66,12 @@ class StoredFeatures:
 
     id: str
     path: Path
+    key: str
+    """What the file calls the video. A card may give it another id."""
     fps: float | None
     duration: float | None = None
     speech: tuple[Event, ...] | None = None
     """Empty only if the video is known to have none."""
-    key: str | None = None
-    """What the file calls the video, where a card gives it another id."""
 
 
 Input = VideoFile | StoredFeatures
@@ -141,8 +88,9 @@ class Finder:
         allow: Collection[str] = (),
     ) -> None:
         self._trained, self._fps, self._duration, self._allow = trained, fps, duration, allow
-        self._origins: dict[Path, _Origin] = {}
-        self._cards_in = cache(_cards_in)
+        self._cards_in, self._folder_at = cache(_cards_in), cache(FeatureFolder.open)
+        self._recorded: dict[Path, dict[str, Any]] = {}
+        """For each file or folder, what is known of its features."""
         self.problems: list[str] = []
 
     def find(self, paths: Sequence[Path]) -> list[Input]:
@@ -152,7 +100,7 @@ class Finder:
             card = load_card(str(path)) if path.suffix in _CARD_SUFFIXES else None
             if card and not card.has_features:
                 raise InputError(f"{path} has speech alone, and caption needs features or videos")
-            listed = _files(card.path(card.features.path) if card else path)
+            listed = _files(card.features_path if card else path)
             files |= dict.fromkeys((file.absolute() for file in listed), card)
         inputs: list[Input] = [*with_subtitles(file for file in files if not _is_features(file))]
         named = {path.absolute() for path in paths}
@@ -160,7 +108,8 @@ class Finder:
         groups: dict[int, tuple[Card | None, list[StoredFeatures]]] = {}
         for file in filter(_is_features, files):
             card = files[file] or self._card_above(file)
-            if file in named or not _is_left_out(file, card):
+            # A card may take `ID_clip.npy` from a folder that has `ID_fps.npy` too.
+            if file in named or file.stem.endswith(_suffix_in_folder(card) or ""):
                 groups.setdefault(id(card), (card, []))[1].extend(self._stored(file, card))
         for card, stored in groups.values():
             inputs += _with_card(stored, card) if card else stored
@@ -190,28 +139,39 @@ class Finder:
             self.problems.append(str(error))
             return []
         # A file of one video is described by its folder, and a file of many by itself.
-        is_in_folder = card is not None and card.path(card.features.path).is_dir()
-        place = file.parent if ids == [file.stem] or (is_in_folder and len(ids) == 1) else file
-        if place not in self._origins:
-            self._origins[place] = origin = _Origin(place, card, self._fps)
-            for source, described in origin.descriptions.items():
-                require_same_features(
-                    f"{place}, by {source}", described, self._trained, self._allow
-                )
-        origin = self._origins[place]
-        if card and is_in_folder and len(ids) == 1:
-            video_id = file.stem.removesuffix(card.features.suffix)
-            return [replace(origin.stored(video_id, file), key=ids[0])]
-        return [origin.stored(id_, file) for id_ in ids]
+        suffix = _suffix_in_folder(card) if len(ids) == 1 else None
+        place = file.parent if ids == [file.stem] or suffix is not None else file
+        if place not in self._recorded:
+            self._recorded[place] = self._checked_description(place, card)
+        folder, stored = self._folder_at(place), []
+        for key in ids:
+            video_id = key if suffix is None else file.stem.removesuffix(suffix)
+            item = StoredFeatures(video_id, file, key, self._recorded[place].get("fps"))
+            if folder and (record := folder.record(video_id)):
+                speech = known_speech(record.speech, folder.recipe)
+                item = replace(item, duration=record.duration, speech=speech)
+            stored.append(item)
+        return stored
+
+    def _checked_description(self, place: Path, card: Card | None) -> dict[str, Any]:
+        """What the user, a card and a manifest say of some features. It must suit the model."""
+        folder, recorded = self._folder_at(place), dict[str, Any]()
+        descriptions: dict[str, dict[str, Any]] = {
+            "--fps": {"fps": self._fps},
+            "its card": card.features.to_json() if card else {},
+            "its manifest": folder.recipe.of_frames if folder else {},
+        }
+        for source, described in descriptions.items():
+            require_same_features(f"{place}, by {source}", described, self._trained, self._allow)
+            recorded |= {k: v for k, v in described.items() if v not in (None, "unknown")}
+        return recorded
 
     def _state_assumptions(self, inputs: Sequence[Input]) -> None:
         untimed = {i.path for i in inputs if isinstance(i, StoredFeatures) and i.duration is None}
         untimed |= {file.parent for file in untimed}
         places = defaultdict(list)
-        for place, origin in self._origins.items():
-            # The frame rate serves only to find a duration.
-            recorded = origin.recorded if place in untimed else {"fps": None, **origin.recorded}
-            if note := assumption(self._trained, recorded):
+        for place, recorded in self._recorded.items():
+            if note := assumption(self._trained, recorded, place in untimed):
                 places[note].append(place)
         for note, (first, *others) in places.items():
             more = f" and {len(others)} more places" if others else ""
@@ -283,54 +243,28 @@ def _annotations(card: Card) -> dict[str, Annotation]:
     return {id_: found for split in present for id_, found in splits.videos(split).items()}
 
 
-def assumption(trained: Mapping[str, Any], recorded: Mapping[str, Any]) -> str | None:
-    """What is taken on trust of features that say no more of themselves than `recorded`."""
+def assumption(
+    trained: Mapping[str, Any], recorded: Collection[str], is_untimed: bool
+) -> str | None:
+    """A note on what is assumed of features, of which only the settings `recorded` are known."""
     assumed = {}
     if "encoder" not in recorded:
         assumed["encoder"] = f"the model's encoder ({trained['encoder']})"
-    if "fps" not in recorded and trained["fps"]:
+    # The frame rate serves only to find a duration.
+    if is_untimed and "fps" not in recorded and trained["fps"]:
         assumed["frame rate"] = f"the model's {trained['fps']:g} fps"
     if not assumed:
         return None
     return f"no {' or '.join(assumed)} is recorded. Assuming {' and '.join(assumed.values())}."
 
 
-class _Origin:
-    """What a manifest, a card and the user say of the features in one place."""
-
-    def __init__(self, place: Path, card: Card | None, fps: float | None) -> None:
-        recipe = read_manifest(place)
-        self._folder = FeatureFolder(place, recipe) if recipe else None
-        self.descriptions: dict[str, dict[str, Any]] = {
-            "--fps": {"fps": fps},
-            "its card": card.features.to_json() if card else {},
-            "its manifest": recipe.of_frames if recipe else {},
-        }
-        self.recorded = {
-            name: value
-            for described in self.descriptions.values()
-            for name, value in described.items()
-            if value not in (None, "unknown")
-        }
-
-    def stored(self, video_id: str, file: Path) -> StoredFeatures:
-        record = self._folder.record(video_id) if self._folder else None
-        stored = StoredFeatures(video_id, file, self.recorded.get("fps"))
-        if not (self._folder and record):
-            return stored
-        is_known = record.speech or "whisper" in self._folder.recipe.speech
-        return replace(stored, duration=record.duration, speech=record.speech if is_known else None)
-
-
 def _is_features(path: Path) -> bool:
     return path.suffix.lower() in FEATURE_SUFFIXES
 
 
-def _is_left_out(file: Path, card: Card | None) -> bool:
-    """A card may take `ID_clip.npy` from a folder that has `ID_fps.npy` too."""
-    if card is None or file.stem.endswith(card.features.suffix):
-        return False
-    return card.path(card.features.path).is_dir()
+def _suffix_in_folder(card: Card | None) -> str | None:
+    """What follows the id in a file's name, if the card's features are a folder of files."""
+    return card.features.suffix if card and card.features_path.is_dir() else None
 
 
 def _files(path: Path) -> list[Path]:
@@ -350,4 +284,4 @@ def _cards_in(folder: Path) -> list[tuple[Path, Card]]:
     for path in sorted(p for suffix in _CARD_SUFFIXES for p in folder.glob(f"*{suffix}")):
         with suppress(InputError):  # Most YAML files are not cards.
             cards.append(load_card(str(path)))
-    return [(card.path(card.features.path).resolve(), card) for card in cards if card.has_features]
+    return [(card.features_path.resolve(), card) for card in cards if card.has_features]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from densecue.config.recipe import Recipe
-from densecue.data.shards import Shards, read_rows
+from densecue.data.shards import Shards
 from densecue.schema import Event, Video
 
 _FAR_LONGER = 2
@@ -53,8 +53,8 @@ class WindowSize:
 
 def cuts_any(recipe: Recipe, shards: Shards) -> bool:
     """Whether a model trained on these shards sees a video of its reporting split in windows."""
-    size, files = WindowSize.of(shards.feature_recipe), shards.files(recipe.validation.split)
-    rows = (row for file in files for row in read_rows(file, ["duration", "frames"]))
+    size = WindowSize.of(shards.feature_recipe)
+    rows = shards.rows(recipe.validation.split, ["duration", "frames"])
     return not recipe.needs_segments and any(size.cuts(**row) for row in rows)
 
 
@@ -75,6 +75,8 @@ def windows(video: Video, seconds: float, fewest_frames: int = _FEWEST_FRAMES) -
 
 @dataclass(frozen=True)
 class _Sighting:
+    """An event as one window saw it."""
+
     event: Event
     window: float
     margin: float
@@ -89,7 +91,7 @@ def join(found: Iterable[tuple[Window, Sequence[Event]]], duration: float) -> li
         settled += [seen for seen in recent if seen.event.end <= window.start]
         recent = [seen for seen in recent if seen.event.end > window.start]
         for event in events:
-            recent = _with(recent, _sighting(window, event, duration))
+            recent = _merged(recent, _sighting(window, event, duration))
     return sorted((seen.event for seen in settled + recent), key=lambda e: (e.start, e.end))
 
 
@@ -101,7 +103,7 @@ def _sighting(window: Window, event: Event, duration: float) -> _Sighting:
     return _Sighting(replace(event, start=first, end=last), window.start, min(before, after))
 
 
-def _with(known: list[_Sighting], new: _Sighting) -> list[_Sighting]:
+def _merged(known: list[_Sighting], new: _Sighting) -> list[_Sighting]:
     """One sentence over overlapping spans becomes one event. Of two, the better seen stays."""
     sentence = new.event.sentence
     same = [s for s in known if s.event.sentence == sentence and _shared(s.event, new.event) > 0]
@@ -112,14 +114,14 @@ def _with(known: list[_Sighting], new: _Sighting) -> list[_Sighting]:
         whole = replace(surest, start=start, end=end)
         new = _Sighting(whole, new.window, max(seen.margin for seen in parts))
         known = [seen for seen in known if seen not in same]
-    rivals = [
+    others = [
         seen
         for seen in known
         if seen.window != new.window and _shared(seen.event, new.event) >= _SAME_EVENT
     ]
-    if any(rival.margin >= new.margin for rival in rivals):
+    if any(seen.margin >= new.margin for seen in others):
         return known + same
-    return [*(seen for seen in known if seen not in rivals), new]
+    return [*(seen for seen in known if seen not in others), new]
 
 
 def _shared(a: Event, b: Event) -> float:

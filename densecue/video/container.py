@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -24,6 +24,13 @@ _SELF_CONTAINED = {
     "format_whitelist": "mov,matroska,avi,asf,flv,ogg,mxf,mpeg,mpegts,gif",
     "protocol_whitelist": "none",
 }
+# FFmpeg's own limit: a longer silence in a broadcast format is a break, and a shorter one a gap.
+_LONGEST_GAP_SECONDS = 10
+_JITTER_SECONDS = 0.1
+# AVI times its frames in the order of decoding, which is off by a few.
+_REORDERED_FRAMES = 8
+
+TimedFrame = tuple[float, av.VideoFrame]
 
 
 @contextmanager
@@ -31,8 +38,8 @@ def open_video(source: Source) -> Iterator[InputContainer]:
     """Whatever FFmpeg raises within the block becomes an error that names the video."""
     name = name_of(source)
     try:
-        with ExitStack() as stack:
-            yield stack.enter_context(_container(stack.enter_context(_stream(source))))
+        with _stream(source) as stream, _container(stream) as container:
+            yield container
     except BadFileError as error:
         raise BadFileError(f"{name} {error}") from None
     except (av.FFmpegError, OSError) as error:
@@ -67,15 +74,6 @@ def name_of(source: Source) -> str:
 def require_within_limit(seconds: float) -> None:
     if seconds > MAX_VIDEO_SECONDS:
         raise BadFileError(f"is longer than the limit of {MAX_VIDEO_SECONDS / 3600:g} hours")
-
-
-# FFmpeg's own limit: a longer silence in a broadcast format is a break, and a shorter one a gap.
-_LONGEST_GAP_SECONDS = 10
-_JITTER_SECONDS = 0.1
-# AVI times its frames in the order of decoding, which is off by a few.
-_REORDERED_FRAMES = 8
-
-TimedFrame = tuple[float, av.VideoFrame]
 
 
 def seconds_from_start(container: InputContainer, item: Any) -> float | None:

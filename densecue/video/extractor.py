@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from PIL.Image import Image
 
 from densecue.config.card import SIGLIP, TIMM, SpeechSource
+from densecue.data import input_checks as checks
 from densecue.data.extracted import (
     AnnotationSets,
     Extracted,
@@ -19,13 +21,6 @@ from densecue.data.extracted import (
     FeatureFolder,
     annotations_key,
     weights_fingerprint,
-)
-from densecue.data.speech_checks import (
-    checked_speech,
-    is_telemetry,
-    language_error,
-    other_language,
-    repeats_annotations,
 )
 from densecue.data.splits import training_events
 from densecue.data.video_files import BadFileError, VideoFile
@@ -41,17 +36,19 @@ logger = logging.getLogger(__name__)
 
 _BATCH = {"cpu": 8, "cuda": 128}
 
+Lines = tuple[Event, ...]
 _Parts = tuple[Callable[[torch.Tensor], torch.Tensor], Callable[[Image], torch.Tensor]]
+"""An encoder's network, and what turns a picture into its input."""
 
 
 class FrameEncoder:
-    def __init__(self, recipe: Extraction, device: torch.device, precision: str = "auto") -> None:
+    def __init__(self, recipe: Extraction, device: torch.device) -> None:
         self._normalized, self._device = recipe.normalized, device
-        self._dtype = prediction_dtype(precision, device)
+        self._dtype = prediction_dtype("auto", device)
+        loaders = {TIMM: _timm, SIGLIP: _siglip}
+        load = next((loaders[k] for k in loaders if recipe.encoder.startswith(k)), _open_clip)
         try:
-            loaders: dict[str, Callable[..., _Parts]] = {TIMM: _timm, SIGLIP: _siglip}
-            load = next((f for k, f in loaders.items() if recipe.encoder.startswith(k)), _open_clip)
-            self._network, self._preprocess = load(recipe.encoder.partition("/")[2], recipe, device)
+            self._network, self._preprocess = load(recipe, device)
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
 
@@ -77,14 +74,15 @@ class FrameEncoder:
         return np.repeat(torch.cat(parts).cpu().numpy(), repeats, axis=0)
 
 
-def _timm(name: str, _: Extraction, device: torch.device) -> _Parts:
+def _timm(recipe: Extraction, device: torch.device) -> _Parts:
     import timm
 
+    name = recipe.encoder.removeprefix(TIMM)
     model: Any = timm.create_model(name, pretrained=True, num_classes=0).to(device).eval()
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 
 
-def _siglip(_: str, recipe: Extraction, device: torch.device) -> _Parts:
+def _siglip(recipe: Extraction, device: torch.device) -> _Parts:
     from transformers import AutoImageProcessor, AutoModel
     from transformers.utils import logging
 
@@ -98,10 +96,10 @@ def _siglip(_: str, recipe: Extraction, device: torch.device) -> _Parts:
     )
 
 
-def _open_clip(weights: str, recipe: Extraction, device: torch.device) -> _Parts:
+def _open_clip(recipe: Extraction, device: torch.device) -> _Parts:
     import open_clip
 
-    name = recipe.encoder.partition("/")[0]
+    name, _, weights = recipe.encoder.partition("/")
     config = open_clip.get_model_config(name)
     if config is None:
         raise InputError(f"open_clip has no {name}. {suggest(name, open_clip.list_models())}")
@@ -109,26 +107,13 @@ def _open_clip(weights: str, recipe: Extraction, device: torch.device) -> _Parts
     if weights not in tags and not Path(weights).is_file():
         raise InputError(f"{weights} is neither a file nor one of the tags {', '.join(tags)}")
     # open_clip only warns of this, and then gives other features.
-    if open_clip.get_pretrained_cfg(name, weights).get("quick_gelu") and not config.get(
-        "quick_gelu"
-    ):
+    needs_quick_gelu = open_clip.get_pretrained_cfg(name, weights).get("quick_gelu")
+    if needs_quick_gelu and not config.get("quick_gelu"):
         raise InputError(f"these weights need QuickGELU: name {name}-quickgelu/{weights}")
     if recipe.weights not in (None, weights_fingerprint(recipe.encoder)):
         raise InputError("the file no longer holds the weights that the features were made with")
     model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained=weights)
     return model.visual.to(device).eval(), preprocess
-
-
-Lines = tuple[Event, ...]
-
-
-class Speech(NamedTuple):
-    lines: Lines = ()
-    source: str | None = None
-    language: str | None = None
-    """As the subtitles' name or track gives it."""
-    skipped_annotations: bool = False
-    """Whether other lines were passed over for repeating the video's annotations."""
 
 
 class _Transcript(NamedTuple):
@@ -138,19 +123,10 @@ class _Transcript(NamedTuple):
 
 
 class Extractor:
-    """Loads each model when a video first needs it.
+    """Loads each model when a video first needs it."""
 
-    `languages` are those of a model's training speech. Speech in another is refused.
-    """
-
-    def __init__(
-        self,
-        recipe: Extraction,
-        device: torch.device | None = None,
-        allow: Collection[str] = (),
-        languages: Sequence[str] = (),
-    ) -> None:
-        self.recipe, self._allow, self._languages = recipe, allow, languages
+    def __init__(self, recipe: Extraction, device: torch.device | None = None) -> None:
+        self.recipe = recipe
         self._device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     @cached_property
@@ -170,41 +146,54 @@ class Extractor:
         return self._encoder.encode(frames), round(frames.duration, 3)
 
     def speech(
-        self, video: VideoFile | bytes, duration: float, annotations: AnnotationSets = ()
-    ) -> Speech:
+        self,
+        video: VideoFile | bytes,
+        duration: float,
+        allow: Collection[str] = (),
+        languages: Sequence[str] = (),
+        annotations: AnnotationSets = (),
+    ) -> Extracted:
         """The lines from the first of the recipe's sources that has any.
 
-        Lines that repeat one of the sets of `annotations` are no speech.
+        Speech in none of `languages` is refused. Lines that repeat `annotations` are no speech.
         """
-        chosen, skipped = self.recipe.language_code, False
-        expected = [chosen] if chosen else self._languages
+        expected = [chosen] if (chosen := self.recipe.language_code) else languages
+        repeated: str | None = None
 
         @cache
         def spoken(transcript: _Transcript) -> Lines:
-            nonlocal skipped
+            nonlocal repeated
             origin, lines = transcript.origin, transcript.read()
-            if is_telemetry(lines):
+            if checks.is_telemetry(lines):
                 logger.info("Not speech but a camera's telemetry: %s", origin)
                 return ()
-            if any(repeats_annotations(lines, events) for events in annotations):
-                skipped = True
+            if any(checks.repeats_annotations(lines, events) for events in annotations):
+                repeated = annotations_key(annotations)
                 return ()
-            return training_events(checked_speech(origin, lines, duration, self._allow), duration)
+            return training_events(checks.checked_speech(origin, lines, duration, allow), duration)
 
-        takes_any = "speech_language" in self._allow
+        def taken(transcript: _Transcript, kind: SpeechSource) -> Extracted:
+            lines = spoken(transcript)
+            return Extracted(None, None, duration, lines, kind, transcript.language, repeated)
+
+        takes_any = "speech_language" in allow
         foreign: dict[_Transcript, str] = {}
         for kind in self.recipe.speech:
             for each in self._transcripts(kind, video):
-                found = each.language or other_language(spoken(each), expected)
+                found = each.language or checks.other_language(spoken(each), expected)
                 if expected and found and found not in expected:
                     foreign[each] = found
                 elif spoken(each):
-                    return Speech(spoken(each), kind, each.language, skipped)
+                    return taken(each, kind)
             if takes_any and (other := next(filter(spoken, foreign), None)):
-                return Speech(spoken(other), kind, other.language, skipped)
+                return taken(other, kind)
         for each, code in foreign.items():
-            if self._languages and not takes_any:
-                raise language_error(each.origin, code, expected)
+            if languages and not takes_any:
+                raise checks.speech_refusal(
+                    "speech_language",
+                    f"the language of {each.origin} is {code}, but the model was trained on "
+                    f"speech in {', '.join(expected)}. Give it subtitles in that language",
+                )
             logger.info("Not read, being in %s and not in %s: %s", code, expected[0], each.origin)
         if isinstance(video, VideoFile) and "files" in self.recipe.speech:
             for file in video.subtitle_files(None):
@@ -213,15 +202,14 @@ class Extractor:
                         f"{file} holds subtitles in a format that densecue does not read. Convert "
                         "it to SRT, or leave `files` out of dataset.videos.speech or --speech."
                     )
-        return Speech(skipped_annotations=skipped)
+        return Extracted(duration=duration, repeated_annotations=repeated)
 
     def _transcripts(self, kind: SpeechSource, video: VideoFile | bytes) -> Iterator[_Transcript]:
         source, language = video if isinstance(video, bytes) else video.path, self.recipe.language
         if kind == "embedded":
+            origin = f"the subtitles in {name_of(source)}"
             for code, lines in embedded_subtitles(source, language):
-                yield _Transcript(
-                    f"the subtitles in {name_of(source)}", code, partial(tuple, lines)
-                )
+                yield _Transcript(origin, code, partial(tuple, lines))
         elif kind == "whisper":
             transcribe = partial(self._whisper.transcribe, source)
             yield _Transcript(f"the sound of {name_of(source)}", None, transcribe)
@@ -247,12 +235,13 @@ class FolderFiller:
     def __init__(
         self, folder: FeatureFolder, allow: Collection[str], caption_language: str | None
     ) -> None:
-        languages = [caption_language] if caption_language and not folder.recipe.language else []
-        allow = [*allow, "speech_language"] if languages else allow
-        self._folder, self._extractor = folder, Extractor(folder.recipe, None, allow, languages)
+        self._folder, self._extractor = folder, Extractor(folder.recipe)
+        self._allow, self._preferred = [*allow], list[str]()
+        if caption_language and not folder.recipe.language:
+            self._allow, self._preferred = [*allow, "speech_language"], [caption_language]
 
     def __call__(self, item: tuple[VideoFile, AnnotationSets]) -> str | None:
-        video, annotations = item
+        video, answers = item
         keys, earlier = self._folder.keys(video), self._folder.record(video.id)
         # A change to the speech alone does not cost the frames again.
         duration = earlier.duration if earlier and earlier.frames_key == keys[0] else None
@@ -260,11 +249,8 @@ class FolderFiller:
             if duration is None:
                 features, duration = self._extractor.features(video.path)
                 self._folder.write_features(video.id, features)
-            speech = self._extractor.speech(video, duration, annotations)
-            repeated = annotations_key(annotations) if speech.skipped_annotations else None
-            record = Extracted(
-                *keys, duration, speech.lines, speech.source, speech.language, repeated
-            )
+            heard = self._extractor.speech(video, duration, self._allow, self._preferred, answers)
+            record = replace(heard, frames_key=keys[0], speech_key=keys[1])
         except BadFileError as error:
             record = Extracted(*keys, duration, error=str(error))
         self._folder.write_record(video.id, record)

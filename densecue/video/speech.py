@@ -10,9 +10,7 @@ from typing import Any, TypeVar
 import av
 import numpy as np
 import torch
-from av.container import InputContainer
 from av.stream import Disposition, Stream
-from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
 from densecue.errors import InputError
@@ -33,6 +31,22 @@ _SIDE_TRACK = Disposition.forced | Disposition.comment | Disposition.visual_impa
 _SIDE_TITLES = ("forced", "signs", "commentary")
 _OPPOSITE_PHASE = -0.5
 
+# 60 dB below full scale.
+_SILENT = 1e-3
+# Each passage costs Whisper a whole window, and a shorter pause does not mislead it.
+_LONGEST_PAUSE_SECONDS = 5
+_MARGIN_MILLISECONDS = 200
+# Whisper also hears this much around a passage, in case the detector missed a soft word.
+_CONTEXT_SECONDS = 1
+# Whisper moves through a piece by its own timestamps. The pieces only bound the memory.
+_PIECE_SECONDS = 600
+_WINDOW_SECONDS = 30
+# The thresholds of Whisper's paper, for sound without speech and for a phrase stuck in a loop.
+_NO_SPEECH = {"no_speech_threshold": 0.6, "logprob_threshold": -1.0}
+_LOOPING = 2.4
+# No sampling at higher temperatures: a video must always give the same words.
+_GREEDY = {"temperature": 0.0, "num_beams": 1}
+
 Track = TypeVar("Track", bound=Stream)
 
 
@@ -43,29 +57,22 @@ def embedded_subtitles(
 
     Subtitles made of pictures are passed over, and so are forced ones and commentaries.
     """
-    with open_video(source) as container:
-        tracks = _text_tracks(container)
-        ranked = _ranked(list(tracks), language_code(language or ""))
-        return [(_language(stream), tracks[stream]) for stream in ranked]
-
-
-def _text_tracks(container: InputContainer) -> dict[SubtitleStream, tuple[Event, ...]]:
-    """The lines of each stream that has any."""
-    streams = [
-        stream
-        for stream in container.streams.subtitles
-        if stream.codec_context is not None and stream.codec_context.name in _TEXT_CODECS
-        if not _is_side_track(stream)
-    ]
     cues: dict[int, list[tuple[float, float, str]]] = defaultdict(list)
-    for packet in container.demux(streams) if streams else ():
-        start = seconds_from_start(container, packet)
-        if start is None or not packet.size:
-            continue
-        texts = (p.ass for p in packet.decode() if isinstance(p, AssSubtitle))
-        end = start + length_of(packet)
-        cues[packet.stream.index] += [(start, end, t.decode(errors="replace")) for t in texts]
-    return {stream: events for stream in streams if (events := track_events(cues[stream.index]))}
+    with open_video(source) as container:
+        streams = [s for s in container.streams.subtitles if _is_text(s) and not _is_side_track(s)]
+        for packet in container.demux(streams) if streams else ():
+            start = seconds_from_start(container, packet)
+            if start is None or not packet.size:
+                continue
+            texts = (p.ass for p in packet.decode() if isinstance(p, AssSubtitle))
+            end = start + length_of(packet)
+            cues[packet.stream.index] += [(start, end, t.decode(errors="replace")) for t in texts]
+        tracks = [(_language(s), track_events(cues[s.index])) for s in _ranked(streams, language)]
+    return [(code, lines) for code, lines in tracks if lines]
+
+
+def _is_text(stream: Stream) -> bool:
+    return stream.codec_context is not None and stream.codec_context.name in _TEXT_CODECS
 
 
 def _language(stream: Stream) -> str | None:
@@ -78,15 +85,14 @@ def _is_side_track(stream: Stream) -> bool:
 
 
 def _ranked(streams: Sequence[Track], language: str | None) -> list[Track]:
-    return sorted(
-        streams,
-        key=lambda stream: (
-            not _is_side_track(stream),
-            language is not None and _language(stream) == language,
-            bool(stream.disposition & Disposition.default),
-        ),
-        reverse=True,
-    )
+    """The main tracks first: those in `language`, and then the default one."""
+    code = language_code(language or "")
+
+    def rank(stream: Stream) -> tuple[bool, ...]:
+        is_foreign = code is not None and _language(stream) != code
+        return _is_side_track(stream), is_foreign, not stream.disposition & Disposition.default
+
+    return sorted(streams, key=rank)
 
 
 def sound(
@@ -97,7 +103,7 @@ def sound(
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
             return
-        stream = _ranked(streams, language_code(language or ""))[0]
+        stream = _ranked(streams, language)[0]
         resampler, form = av.AudioResampler(), None
         parts: list[np.ndarray] = []
         start, samples = 0.0, 0
@@ -135,15 +141,6 @@ def _mono(stereo_parts: list[np.ndarray]) -> np.ndarray:
             b *= -1
     # FFmpeg's own weight, which gives a mono track back at its level.
     return np.asarray((left + right) * 0.5**0.5)
-
-
-# 60 dB below full scale.
-_SILENT = 1e-3
-# Each passage costs Whisper a whole window, and a shorter pause does not mislead it.
-_LONGEST_PAUSE_SECONDS = 5
-_MARGIN_MILLISECONDS = 200
-# Whisper also hears this much around a passage, in case the detector missed a soft word.
-_CONTEXT_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -195,14 +192,6 @@ def _passage(samples: np.ndarray, spans: list[tuple[float, float]]) -> Passage:
     return Passage(start, heard, [(a - start, b - start) for a, b in spans])
 
 
-# Whisper moves through a piece by its own timestamps. The pieces only bound the memory.
-_PIECE_SECONDS = 600
-_WINDOW_SECONDS = 30
-# The thresholds of Whisper's paper, for sound without speech and for a phrase stuck in a loop.
-_NO_SPEECH = {"no_speech_threshold": 0.6, "logprob_threshold": -1.0}
-_LOOPING = 2.4
-
-
 class Whisper:
     def __init__(self, name: str, language: str | None, device: torch.device) -> None:
         from transformers import WhisperForConditionalGeneration, WhisperProcessor
@@ -225,6 +214,7 @@ class Whisper:
                 raise InputError(f"{name} has no language {language}. Give a code such as en.")
             self._task = {"task": "transcribe", "language": language}
 
+    @torch.inference_mode()
     def transcribe(self, source: Source) -> tuple[Event, ...]:
         lines: list[Event] = []
         for start, samples in sound(source, _PIECE_SECONDS, self._language):
@@ -244,8 +234,7 @@ class Whisper:
             return self._task
         heard = np.concatenate([passage.samples for passage in passages])
         inputs = self._inputs(heard[: _WINDOW_SECONDS * SAMPLE_RATE])
-        with torch.inference_mode():
-            token = self._model.detect_language(inputs.input_features)
+        token = self._model.detect_language(inputs.input_features)
         return {**self._task, "language": self._processor.decode(token)}
 
     def _inputs(self, samples: np.ndarray) -> Any:
@@ -260,24 +249,14 @@ class Whisper:
 
     def _lines(self, samples: np.ndarray, task: dict[str, Any]) -> Iterator[Event]:
         length = len(samples) / SAMPLE_RATE
-        with torch.inference_mode():
-            # No sampling at higher temperatures: a video must always give the same words.
-            result = self._model.generate(
-                **self._inputs(samples),
-                **task,
-                **_NO_SPEECH,
-                temperature=0.0,
-                num_beams=1,
-                return_timestamps=True,
-                return_segments=True,
-            )
+        settings = task | _NO_SPEECH | _GREEDY | {"return_timestamps": True}
+        result = self._model.generate(**self._inputs(samples), **settings, return_segments=True)
         before = ""
         for segment in result["segments"][0]:
             text = self._processor.decode(segment["tokens"], skip_special_tokens=True).strip()
             start, end = float(segment["start"]), min(float(segment["end"]), length)
-            loops = text == before or len(text.encode()) > _LOOPING * len(
-                zlib.compress(text.encode())
-            )
+            raw = text.encode()
+            loops = text == before or len(raw) > _LOOPING * len(zlib.compress(raw))
             if text and start < end and not loops:
                 yield Event(start, end, text)
             before = text

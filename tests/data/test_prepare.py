@@ -7,9 +7,9 @@ import torch
 
 from densecue import Event, InputError
 from densecue.config.card import load_card
+from densecue.data.input_checks import checked_speech, other_language, repeats_annotations
 from densecue.data.prepare import prepare_shards
 from densecue.data.shards import Shards
-from densecue.data.speech_checks import checked_speech, repeats_annotations
 from densecue.data.splits import training_events
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.identifiers import pair_ids
@@ -277,7 +277,8 @@ def test_real_transcripts_are_neither_annotations_nor_foreign_nor_late(real_data
     for video_id, speech_id in pairs:
         lines, annotation = speech[speech_id], annotations[video_id]
         assert not repeats_annotations(lines, annotation.events)
-        assert checked_speech(video_id, lines, annotation.duration, languages=["en"]) == lines
+        assert checked_speech(video_id, lines, annotation.duration) == lines
+        assert other_language(lines, ["en"]) is None
 
 
 @pytest.mark.parametrize("name", ["clips.2024", "my clips", "料理の動画", "रसोई", 2024])

@@ -16,12 +16,12 @@ import densecue
 from densecue import Event, InputError
 from densecue.cli import main
 from densecue.config.settings import merge
-from densecue.data.shards import traits
+from densecue.data.input_checks import traits
 from densecue.families import get_family
 from densecue.files import read_json, write_json
 from densecue.schema import Video
 from densecue.tracking.pyfunc import CaptioningModel
-from densecue.tracking.signature import SIGNATURE
+from densecue.tracking.registry import SIGNATURE
 from densecue.training.examples import Examples
 from tests.local import SMALL_DEMO, densecue_json, make_job, saved
 

@@ -10,7 +10,7 @@ import torch
 
 from densecue import Event, InputError
 from densecue.data.extracted import Extraction
-from densecue.data.speech_checks import is_telemetry, repeats_annotations
+from densecue.data.input_checks import is_telemetry, repeats_annotations
 from densecue.data.video_files import with_subtitles
 from densecue.video import speech as transcription
 from densecue.video.extractor import Extractor
@@ -21,8 +21,8 @@ from tests.video.films import CASES, expected
 
 def speech(path, annotations=(), allow=(), languages=(), **settings):
     recipe = Extraction(encoder="timm/unused", fps=1, normalized=True, **settings)
-    extractor = Extractor(recipe, CPU, allow, languages)
-    return extractor.speech(with_subtitles([path])[0], 12, annotations).lines
+    (video,) = with_subtitles([path])
+    return Extractor(recipe, CPU).speech(video, 12, allow, languages, annotations).speech
 
 
 def right_lines(name):
