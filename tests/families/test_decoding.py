@@ -70,7 +70,10 @@ def test_evaluate_takes_decoding_settings(trained_mccl, tmp_path, capsys):
         options = "--metrics", "f1", "--output", tmp_path
         return densecue_json(capsys, "evaluate", trained_mccl[1], *small, *settings, *options)
 
-    plain, more = evaluated(), evaluated("decoding.method=consensus", "decoding.count_scale=2")
+    # A model that is sure offers no second span, so the usual spans are let in, with any caption.
+    spare = "decoding.span_prior=0.3", "decoding.drop_repeats=false"
+    plain = evaluated()
+    more = evaluated("decoding.method=consensus", "decoding.count_scale=2", *spare)
     assert more["decoding"]["decoding"]["count_scale"] == 2
     assert more["repetition"]["events_per_video"] > plain["repetition"]["events_per_video"]
     assert more["predictions"] != plain["predictions"]
