@@ -1,17 +1,13 @@
 """Consensus decoding (minimum Bayes risk), which the families share, and its fitting.
 
 Shapes: K voting spans, C captions, N chosen spans. A span is (start, end) in shares of the video.
-
-Shapes: K voting spans, C captions, N chosen spans.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +18,29 @@ from densecue.errors import DensecueError
 from densecue.families.caption_overlap import CaptionTable
 from densecue.metrics.protocols import THRESHOLDS
 from densecue.schema import Event
+
+# What a `Prior` keeps of the training split.
+_MOST_SPANS, _MOST_CAPTIONS = 200, 400
+_GRID_STEPS_IN_AN_EVENT = 5
+# A span that is expected to hit more true events than this lies across several.
+_SEVERAL_EVENTS = 1.5
+
+# Fitting tries these in this order, one setting at a time.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "count_prior": (0.0, 0.5, 1.0),
+    "span_prior": (0.0, 0.3, 0.7, 0.95),
+    "precision_weight": (0.0, 1.0),
+    "count_scale": (0.85, 1.0, 1.2),
+    "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
+    "caption_prior": (0.0, 0.5, 0.8, 0.95),
+    "captions": ("consensus", "likeliest"),
+    "repeat_penalty": (0.0, 0.5),
+}
+# Each choice decodes the videos again, and a gain that this many cannot show is very small.
+_MOST_VIDEOS = 400
+
+Judge = Callable[[Decoding], np.ndarray]
+"""Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
 
 
 def span_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -34,15 +53,14 @@ def span_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False)
 class Candidates(ABC):
+    """What a model believes of one video."""
+
     duration: float
     spans: np.ndarray
     """(K, 2)."""
     votes: np.ndarray
     """(K,): how many true events are expected at each span. Their sum is the expected count."""
-
-    @property
-    @abstractmethod
-    def table(self) -> CaptionTable: ...
+    table: CaptionTable
 
     @abstractmethod
     def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:
@@ -53,8 +71,8 @@ class Candidates(ABC):
 class SampledCandidates(Candidates):
     """Events drawn from a model that writes its captions."""
 
-    samples: list[tuple[int, str, float]]
-    """Each sample's row in `spans`, its caption, and its share of that span's vote."""
+    caption_votes: np.ndarray
+    """(K, C): each span's vote, shared among the captions."""
 
     @classmethod
     def of(
@@ -62,41 +80,29 @@ class SampledCandidates(Candidates):
     ) -> "SampledCandidates":
         """From each sample's start and end as shares, its caption and its vote."""
         rows: dict[tuple[float, float], int] = {}
-        samples = [
-            (rows.setdefault((start, end), len(rows)), caption, vote)
-            for start, end, caption, vote in drawn
-            if end > start
-        ]
-        votes = np.zeros(len(rows))
-        for row, _, vote in samples:
-            votes[row] += vote
-        return cls(duration, np.array(list(rows)).reshape(-1, 2), votes, samples)
-
-    @cached_property
-    def table(self) -> CaptionTable:
-        return CaptionTable(list(dict.fromkeys(caption for _, caption, _ in self.samples)))
-
-    @cached_property
-    def _caption_votes(self) -> np.ndarray:
-        columns = {caption: column for column, caption in enumerate(self.table.captions)}
-        votes = np.zeros((len(self.spans), len(columns)))
-        for row, caption, vote in self.samples:
-            votes[row, columns[caption]] += vote
-        return votes
+        columns: dict[str, int] = {}
+        cells: dict[tuple[int, int], float] = defaultdict(float)
+        for start, end, caption, vote in drawn:
+            if end > start:
+                row = rows.setdefault((start, end), len(rows))
+                cells[row, columns.setdefault(caption, len(columns))] += vote
+        votes = np.zeros((len(rows), len(columns)))
+        for cell, vote in cells.items():
+            votes[cell] = vote
+        spans = np.array(list(rows)).reshape(-1, 2)
+        return cls(duration, spans, votes.sum(axis=1), CaptionTable(list(columns)), votes)
 
     def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:
         # The floor lets a span that no sample overlaps take the whole video's captions.
         nearness = (span_iou(spans, self.spans) ** 2 + 1e-4) ** (1 / temperature)
-        votes = nearness @ self._caption_votes
+        votes = nearness @ self.caption_votes
         return np.asarray(votes / votes.sum(axis=1, keepdims=True).clip(1e-30))
-
-
-_MOST_SPANS, _MOST_CAPTIONS = 200, 400
-_GRID_STEPS_IN_AN_EVENT = 5
 
 
 @dataclass(frozen=True)
 class Prior:
+    """The usual events of the training split, on which decoding may lean."""
+
     spans: list[list[float]]
     """Start and end as shares of the video, and the share of the events that lie there."""
     count_factor: float
@@ -147,40 +153,53 @@ def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -
     if prior:
         count += settings.count_prior * (prior.count(candidates.duration) - count)
     wanted = max(settings.min_events, round(settings.count_scale * count))
-    rows, hits = zip(*islice(_best_spans(spans, shares, settings), wanted), strict=True)
-    chosen = spans[list(rows)]
+    rows, hits = _best_spans(spans, shares, count, wanted, settings)
+    seconds = (spans[rows] * candidates.duration).tolist()
+    captions = _best_captions(candidates, spans[rows], settings, prior)
     events = [
         Event(start, end, caption, min(1.0, count * hit))
-        for (start, end), caption, hit in zip(
-            (chosen * candidates.duration).tolist(),
-            _best_captions(candidates, chosen, settings, prior),
-            hits,
-            strict=True,
-        )
+        for (start, end), caption, hit in zip(seconds, captions, hits, strict=True)
     ]
     return sorted(events, key=lambda event: (event.start, event.end))
 
 
 def _best_spans(
-    spans: np.ndarray, shares: np.ndarray, settings: Decoding
-) -> Iterator[tuple[int, float]]:
-    """Greedily by the vote that each newly hits. Gives its row, and all the vote that it hits."""
+    spans: np.ndarray, shares: np.ndarray, count: float, wanted: int, settings: Decoding
+) -> tuple[list[int], list[float]]:
+    """The rows of up to `wanted` spans, and the share of the vote that each hits."""
     spans, shares = spans.astype(np.float32), (shares / len(THRESHOLDS)).astype(np.float32)
     iou_KK = span_iou(spans, spans)
     passed_KK = np.zeros(iou_KK.shape, np.int8)
     for threshold in THRESHOLDS:
         passed_KK += iou_KK > threshold
     hits_K = shares @ passed_KK
-    gain_K = (1 + settings.precision_weight) * hits_K.astype(np.float64)
-    covered_K = np.zeros(len(spans), np.int8)
-    while np.isfinite(gain_K).any():
-        best = int(gain_K.argmax())
-        yield best, float(hits_K[best])
-        newly = np.flatnonzero(passed_KK[best] > covered_K)
-        before, after = covered_K[newly, None], passed_KK[best, newly, None]
-        gain_K -= shares[newly] @ (passed_KK[newly].clip(before, after) - before)
-        covered_K[newly] = after[:, 0]
-        gain_K[iou_KK[best] > settings.max_overlap] = gain_K[best] = -np.inf
+
+    def greedily(allowed_K: np.ndarray | bool) -> tuple[list[int], float]:
+        """Each next span is the one that newly hits the most vote. Gives their total gain too."""
+        gain_K = (1 + settings.precision_weight) * hits_K.astype(np.float64)
+        gain_K = np.where(allowed_K, gain_K, -np.inf)
+        covered_K = np.zeros(len(spans), np.int8)
+        rows: list[int] = []
+        total = 0.0
+        while len(rows) < wanted and np.isfinite(gain_K).any():
+            best = int(gain_K.argmax())
+            rows.append(best)
+            total += gain_K[best]
+            newly = np.flatnonzero(passed_KK[best] > covered_K)
+            before, after = covered_K[newly, None], passed_KK[best, newly, None]
+            gain_K -= shares[newly] @ (passed_KK[newly].clip(before, after) - before)
+            covered_K[newly] = after[:, 0]
+            gain_K[iou_KK[best] > settings.max_overlap] = gain_K[best] = -np.inf
+        return rows, total
+
+    rows, total = greedily(True)
+    if settings.version > 1:
+        # A span across two events can be the best first pick, and then rule out both of them.
+        events_hit_K = count * len(THRESHOLDS) * (shares @ (passed_KK > 0))
+        apart, total_apart = greedily(events_hit_K < _SEVERAL_EVENTS)
+        if total_apart > total and len(apart) >= len(rows):
+            rows = apart
+    return rows, hits_K[rows].tolist()
 
 
 def _best_captions(
@@ -204,24 +223,6 @@ def _best_captions(
         worth_NC[:, column] *= np.where(worth_NC[:, column] < 0, 1, 1 - settings.repeat_penalty)
         worth_NC[row] = -1
     return [table.captions[place] for place in places[columns]]
-
-
-# Tried in this order, one setting at a time.
-_CHOICES: dict[str, tuple[Any, ...]] = {
-    "count_prior": (0.0, 0.5, 1.0),
-    "span_prior": (0.0, 0.3, 0.7, 0.95),
-    "precision_weight": (0.0, 1.0),
-    "count_scale": (0.85, 1.0, 1.2),
-    "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
-    "caption_prior": (0.0, 0.5, 0.8, 0.95),
-    "captions": ("consensus", "likeliest"),
-    "repeat_penalty": (0.0, 0.5),
-}
-# Each choice decodes the videos again, and a gain that this many cannot show is very small.
-_MOST_VIDEOS = 400
-
-Judge = Callable[[Decoding], np.ndarray]
-"""Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
 
 
 def videos_to_judge(held_out: Sequence[str]) -> set[str]:

@@ -19,7 +19,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.caption_overlap import CaptionTable
 from densecue.families.consensus import Candidates
 from densecue.families.framewise.encoder import spoken_words
 from densecue.families.framewise.preparer import Assets
@@ -173,10 +172,6 @@ class FrameCandidates(Candidates):
     """A batch of one."""
     members: list[tuple[WordScorer, Tensor]]
     """Each with its encoding of the video (1, T, 2 D)."""
-
-    @property
-    def table(self) -> CaptionTable:
-        return self.assets.table
 
     @torch.inference_mode()
     def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:

@@ -147,7 +147,7 @@ class FramewiseNetwork(Network):
 
     def candidates(self, batch: Batch, samples: int) -> list[FrameCandidates]:
         """The distributions are known whole, so nothing is sampled."""
-        found, host = [], on_host(batch)
+        found, host, assets = [], on_host(batch), self._assets
         for row, frames in enumerate(host["frame_count"].tolist()):
             video = {name: values[row : row + 1] for name, values in batch.items()}
             video["frames"] = video["frames"][:, :frames]
@@ -159,7 +159,9 @@ class FramewiseNetwork(Network):
             spans = thinned(torch.stack(votes).mean(dim=0).double().cpu().numpy())
             del video["frames"]
             duration = float(host["duration"][row])
-            found.append(FrameCandidates(duration, *spans, self._assets, self.bank, video, readers))
+            found.append(
+                FrameCandidates(duration, *spans, assets.table, assets, self.bank, video, readers)
+            )
         return found
 
 

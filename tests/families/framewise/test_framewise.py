@@ -72,8 +72,7 @@ def test_it_learns_from_speech_alone_at_any_length_and_with_overlaps(tmp_path):
     splits, speech = {"train": {}, "val": {}}, {}
     for number in range(60):
         duration, (one, other) = float(rng.choice([20, 90, 2000])), rng.permutation(foods)[:2]
-        # If both were half of their union or more, consensus could prefer that union.
-        spans = [[0.1 * duration, 0.45 * duration], [0.4 * duration, 0.9 * duration]]
+        spans = [[0.1 * duration, 0.5 * duration], [0.4 * duration, 0.9 * duration]]
         video = {"timestamps": spans, "sentences": [f"chop the {one}", f"fry the {other}"]}
         splits["val" if number < 6 else "train"][f"v{number}"] = {"duration": duration, **video}
         times = {"start": [0.2 * duration, 0.7 * duration], "end": [0.3 * duration, 0.8 * duration]}
@@ -94,5 +93,5 @@ def test_it_learns_from_speech_alone_at_any_length_and_with_overlaps(tmp_path):
     first, second = load(bundle).caption(None, 100, speech=lines)
     assert (first.sentence, second.sentence) == ("chop the okra", "fry the leek")
     assert [first.start, first.end, second.start, second.end] == pytest.approx(
-        [10, 45, 40, 90], abs=6
+        [10, 50, 40, 90], abs=6
     )

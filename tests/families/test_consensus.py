@@ -62,6 +62,17 @@ def test_events_do_not_overlap_beyond_the_limit():
     assert spans(decoded(drawn, max_overlap=0.7)) == [(0, 50), (10, 60)]
 
 
+def test_two_events_are_not_given_up_for_a_span_that_half_fits_both():
+    drawn = [
+        (0.1, 0.55, "a", 0.9),
+        (0.4, 0.9, "b", 0.9),
+        (0.1, 0.9, "a", 0.2),
+        (0, 0.05, "c", 0.01),
+    ]
+    assert spans(decoded(drawn)) == [(10, 55), (40, 90)]
+    assert spans(decoded(drawn, version=1)) == [(0, 5), (10, 90)]
+
+
 def test_precision_counts_a_second_hit_of_a_likely_event():
     drawn = [(0.0, 0.6, "a", 0.3), (0.0, 0.4, "a", 1.2), (0.8, 0.9, "a", 0.25)]
     assert spans(decoded(drawn, max_overlap=0.7)) == [(0, 40), (80, 90)]
