@@ -191,7 +191,7 @@ def _verdict(is_met: bool) -> str:
 def main() -> None:
     parser = arguments(__doc__, videos=64, repeats=3, reads_youcook2=False)
     add = parser.add_argument
-    add("--youcook2", metavar="FOLDER", help="its real text: see docs/performance.md")
+    add("--youcook2", metavar="FOLDER", help="its real text: see docs/results.md")
     add("--compile", action="store_true", help="also time train.compile=true")
     add("--tiny", action="store_true", help="try this script on a CPU; its figures mean nothing")
     parser.set_defaults(device="cuda")

@@ -13,7 +13,7 @@ def arguments(
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     if reads_youcook2:
-        parser.add_argument("folder", help="YouCook2's annotations: see docs/performance.md")
+        parser.add_argument("folder", help="YouCook2's annotations: see docs/results.md")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--videos", type=int, default=videos)

@@ -1,13 +1,14 @@
 """Time steady training through Ray Data and Ray Train, beside the same loop on arrays in memory.
 
-The loop in memory runs both before and after, since a machine's speed drifts.
+A machine's speed drifts, so the two take turns, and are compared within each round. The range of
+the rounds' ratios shows how far to trust their median. Run it on an idle machine.
 """
 
 import argparse
 import os
 import tempfile
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -47,6 +48,23 @@ def in_memory(settings: dict[str, Any], output: Path, device: str, threads: int)
         return [report.ended for report in Loop(job, torch.device(device), read).epochs()]
 
 
+def streamed(settings: dict[str, Any], output: Path) -> list[float]:
+    """When each epoch of a real job ended."""
+    (run,) = run_job(["train", "mccl-youcook2"], settings, output)
+    return [report["ended"] for report in run["reports"]]
+
+
+def steady_speed(ends: list[float], videos: int) -> float:
+    """Videos a second, without the first epoch, which warms up, and the last, which has nothing
+    to read ahead."""
+    steady_epochs = len(ends) - 2
+    return videos * steady_epochs / (ends[-2] - ends[0])
+
+
+def spread(values: list[float], style: str) -> str:
+    return f"{median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="YouCook2's annotations")
@@ -55,34 +73,35 @@ def main() -> None:
     # Enough to fill the stream's window, so that every timed epoch reads.
     parser.add_argument("--videos", type=int, default=448)
     parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=6, help="an even number balances the order")
     parser.add_argument("--narrow", action="store_true", help="a network that is 64 wide")
     args = parser.parse_args()
+    if args.epochs < 3:
+        parser.error("--epochs must be at least 3, since the first and the last are not timed")
+    memory: list[float] = []
+    stream: list[float] = []
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "runs")
         settings = write_dataset(args.folder, args.videos, Path(scratch, "data"))
         settings |= on_device(args.device) | (NARROW if args.narrow else {})
         settings |= {"train.epochs": args.epochs, "resources.cpus_per_worker": args.threads}
-        before = in_memory(settings, output, args.device, args.threads)
-        (run,) = run_job(["train", "mccl-youcook2"], settings, output)
-        ends = {
-            "in memory, before": before,
-            "Ray Data and Ray Train": [report["ended"] for report in run["reports"]],
-            "in memory, after": in_memory(settings, output, args.device, args.threads),
-        }
-    # The first epoch warms up, and in the last there is nothing left to read ahead.
-    speeds = {
-        label: [args.videos / (end - start) for start, end in pairwise(times[:-1])]
-        for label, times in ends.items()
-    }
-    print(
-        f"Videos a second in epochs of {args.videos} with synthetic features, checkpoint included:"
-    )
-    baseline = median(speeds["in memory, before"] + speeds["in memory, after"])
-    for label, values in speeds.items():
-        share = median(values) / baseline
-        print(
-            f"{label:<24}{median(values):6.1f} ({min(values):.1f} to {max(values):.1f}){share:6.0%}"
-        )
+        turns = [
+            (memory, partial(in_memory, device=args.device, threads=args.threads)),
+            (stream, streamed),
+        ]
+        for number in range(args.rounds):
+            # A new seed makes a new job, where the same one would only repeat its result.
+            seeded = settings | {"train.seed": number}
+            for speeds, train in turns:
+                speeds.append(steady_speed(train(seeded, output), args.videos))
+            turns.reverse()
+            print(f"round {number}: {memory[-1]:.1f} held, {stream[-1]:.1f} streamed", flush=True)
+    ratios = [through_ray / held for through_ray, held in zip(stream, memory, strict=True)]
+    print(f"Videos a second in epochs of {args.videos}, with synthetic features and checkpoints.")
+    print(f"The median and range of {args.rounds} rounds:")
+    print(f"In memory               {spread(memory, '.1f')}")
+    print(f"Ray Data and Ray Train  {spread(stream, '.1f')}")
+    print(f"Ratio within a round    {spread(ratios, '.0%')}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""All that a package needs to add a model family. See docs/extending.md."""
+"""All that a package needs to add a model family. See docs/python.md."""
 
 from densecue.config.recipe import Recipe
 from densecue.config.settings import Settings

@@ -1,6 +1,6 @@
 # densecue train mccl-charades dataset.root=FOLDER
 # MCCL sized for 900 half-minute videos and a CPU. N_K, N_C, N_S and λ1 to λ5 are the paper's.
-# docs/mccl.md gives the reason for each change, and its effect.
+# docs/mccl.md gives the reason for each change.
 family: mccl
 dataset: charades
 prepare:
