@@ -27,16 +27,6 @@ _EMBEDDED_OBJECT_STORE_BYTES = 2**30
 _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
 # At Python's default of 700, a new process spends a quarter of its imports looking for garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-TRAIN_ENVIRONMENT = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-    # One process less to start: a job saves every epoch, and has no use for a warning.
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    # The dashboard then lists the runs.
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
-}
-# OpenMP's threads otherwise spin for milliseconds at each barrier, which makes training a hundred
-# times slower as soon as they share a core with anything.
-WORKER_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 def in_embedded_worker() -> bool:
@@ -53,10 +43,17 @@ def ray_session(
         "logging_level": logging.INFO if verbose else logging.FATAL,
     }
     address = os.environ.get("RAY_ADDRESS", "")
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0"),
+        # Or a stray call after shutdown would start a second Ray, with none of our precautions.
+        "RAY_ENABLE_AUTO_CONNECT": "0",
+    }
+    if is_embedded := address in ("", "local"):
+        # It is one machine: it listens on loopback, and never looks for a route out.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with ExitStack() as stack:
         stack.enter_context(stopping.on_termination())
-        is_embedded = address in ("", "local")
-        stack.enter_context(environment(_settings_for_import(is_embedded)))
+        stack.enter_context(environment(settings))
         stack.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # Ray's libraries set their log levels when they are imported, so that must come first.
@@ -64,13 +61,7 @@ def ray_session(
         import ray.tune
 
         if is_embedded:
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            embedded = {**options, "object_store_memory": object_store_bytes}
-            started: set[psutil.Process] = set()
-            stack.callback(_stop_embedded, started)
-            # Cut short, Ray's start leaves processes that neither it nor we know of.
-            with stopping.deferred(), _noting_children(started):
-                _start_embedded(home, embedded)
+            _start_embedded(stack, {**options, "object_store_memory": object_store_bytes})
         else:
             _join(address, options)
             stack.callback(ray.shutdown)
@@ -96,27 +87,6 @@ def configure_ray_data(in_order: bool = True) -> None:
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = in_order
     context.raise_original_map_exception = True
-
-
-def _settings_for_import(is_embedded: bool) -> dict[str, str]:
-    settings = {
-        "RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0"),
-        # Or a stray call after shutdown would start a second Ray, with none of our precautions.
-        "RAY_ENABLE_AUTO_CONNECT": "0",
-    }
-    if is_embedded:
-        # It is one machine: it listens on loopback, and never looks for a route out.
-        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    return settings
-
-
-@contextmanager
-def _noting_children(started: set[psutil.Process]) -> Iterator[None]:
-    earlier = set(psutil.Process().children(recursive=True))
-    try:
-        yield
-    finally:
-        started |= set(psutil.Process().children(recursive=True)) - earlier
 
 
 def _stop_embedded(started: set[psutil.Process]) -> None:
@@ -149,9 +119,11 @@ def _join(address: str, options: Mapping[str, Any]) -> None:
         raise InputError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from None
 
 
-def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
+def _start_embedded(stack: ExitStack, options: Mapping[str, Any]) -> None:
+    """`stack` stops it."""
     import ray
 
+    private_home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     # Even with usage statistics off, Ray asks the cloud metadata addresses who hosts it, unless
     # its home folder has this file. So it gets a home of its own, and the workers get the user's.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -170,7 +142,11 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
     # Those that Ray starts ahead lack our runtime environment, and would never be used.
     os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
     os.environ.setdefault("RAY_enable_worker_prestart", "0")
-    with environment({"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}):
+    earlier, started = set(psutil.Process().children(recursive=True)), set[psutil.Process]()
+    stack.callback(_stop_embedded, started)
+    home = {"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}
+    # Cut short, Ray's start leaves processes that neither it nor we know of.
+    with stopping.deferred(), environment(home):
         try:
             ray.init(
                 "local",
@@ -187,6 +163,8 @@ def _start_embedded(private_home: Path, options: Mapping[str, Any]) -> None:
             raise HaltError(
                 f"Ray did not start. On a very busy machine, repeat the command. {error}"
             ) from None
+        finally:
+            started.update(set(psutil.Process().children(recursive=True)) - earlier)
 
 
 def set_up_worker() -> None:

@@ -18,8 +18,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 import ray.train
-from ray.data import DataIterator, Dataset, Datasource, ReadTask, TaskPoolStrategy
-from ray.data.block import BlockMetadata
+from ray.data import DataIterator, Dataset
 
 from densecue.config.recipe import Train
 from densecue.distributed.cluster import configure_ray_data
@@ -98,47 +97,21 @@ class EpochWindows(ray.train.DataConfig):
 
 def read_examples(examples: Examples, rows: Sequence[int], node: str | None = None) -> Dataset:
     """`node` is the reader's. It has the files, and the rows need not cross the network."""
-    source = _ExampleSource(examples, rows)
+    size = max(1, min(_BLOCK_ROWS, int(_BLOCK_BYTES / examples.mean_bytes)))
+    numbers = ray.data.from_items(list(rows), override_num_blocks=math.ceil(len(rows) / size))
     # It is the only way to bound the retries.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-    return ray.data.read_datasource(
-        source,
+    return numbers.map_batches(
+        partial(_read_block, examples.folder),
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=1),
         # The workers may hold every CPU, and reading would then wait for ever.
         num_cpus=0,
         label_selector=on_node(node),
-        ray_remote_args={"max_retries": RETRIES},
-        compute=TaskPoolStrategy(size=1),
-        override_num_blocks=len(source.blocks),
+        max_retries=RETRIES,
     )
 
 
-class _ExampleSource(Datasource):
-    """Given rows of the prepared examples, in the given order."""
-
-    def __init__(self, examples: Examples, rows: Sequence[int]) -> None:
-        super().__init__()
-        self._folder, self._row_bytes = examples.folder, int(examples.mean_bytes)
-        size = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // self._row_bytes))
-        self.blocks = np.split(np.array(rows, np.int32), range(size, len(rows), size))
-
-    def estimate_inmemory_data_size(self) -> int:
-        return self._row_bytes * sum(map(len, self.blocks))
-
-    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
-        return [
-            ReadTask(
-                partial(_read_block, self._folder, rows),
-                BlockMetadata(
-                    num_rows=len(rows),
-                    size_bytes=len(rows) * self._row_bytes,
-                    exec_stats=None,
-                    input_files=None,
-                ),
-            )
-            for rows in self.blocks
-        ]
-
-
-def _read_block(folder: Path, rows: np.ndarray) -> list[pa.Table]:
+def _read_block(folder: Path, numbers: pa.Table) -> pa.Table:
     with as_worker(folder):
-        return [Examples(folder).read_encoded(rows.tolist())]
+        return Examples(folder).read_encoded(numbers["item"].to_pylist())

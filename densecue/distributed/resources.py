@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_CPUS, _MOST_CPUS = 0.25, 8
 # An estimate of what a small network needs, with CUDA's own context.
 _SMALLEST_GPU_SHARE_BYTES = 4 * 2**30
-_SECONDS_TO_TRY_CUDA = 300
+_SECONDS_TO_TRY_CUDA, _SECONDS_TO_ANSWER, _SECONDS_TO_CONNECT = 300, 180, 5
 _NODE_ID = "ray.io/node-id"
 
 
@@ -210,9 +210,6 @@ def wait_until_free(allocation: Allocation, seconds: float) -> None:
             )
     finally:
         remove_placement_group(probe)
-
-
-_SECONDS_TO_ANSWER, _SECONDS_TO_CONNECT = 180, 5
 
 
 def check_nodes(output: Path, files: list[Path], tracking_server: str | None) -> None:

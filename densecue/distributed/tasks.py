@@ -17,7 +17,7 @@ from ray.exceptions import OutOfDiskError, OutOfMemoryError, RayError, RayTaskEr
 
 from densecue import storage
 from densecue.config.recipe import Resources
-from densecue.distributed.cluster import configure_ray_data
+from densecue.distributed.cluster import configure_ray_data, in_embedded_worker
 from densecue.distributed.resources import (
     Allocation,
     Node,
@@ -30,6 +30,14 @@ from densecue.errors import CrashError, DensecueError, HaltError, TransientError
 from densecue.training.faults import named_fault, out_of_memory, worker_fault
 
 logger = logging.getLogger(__name__)
+
+RETRIES = 2
+"""Of a task whose process is lost. Ray would retry for ever one that runs out of memory."""
+_MOST_BLOCKS = 1000
+_CPUS_PER_ACTOR = 4
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 
 @contextmanager
@@ -67,19 +75,13 @@ def our_error(
     return named_fault(cause, folder) or kind(f"{doing} failed: {error}")
 
 
-_Result = TypeVar("_Result")
-
-RETRIES = 2
-"""Of a task whose process is lost. Ray would retry for ever one that runs out of memory."""
-
-
 def run_task(
-    function: Callable[[], _Result],
+    function: Callable[[], Outcome],
     allocation: Allocation,
     output: Path,
     with_gpu: bool,
     needs: Sequence[Path] = (),
-) -> _Result:
+) -> Outcome:
     """`needs` are the folders under `output` that are first brought to the task's node."""
     gpus = allocation.gpus if with_gpu else 0
     # A process that lived on would keep its first GPU, and that GPU's memory. 0 means no limit.
@@ -93,22 +95,27 @@ def run_task(
         scheduling_strategy="DEFAULT",
     )
     with explained("a Ray task", output):
-        result: _Result = ray.get(task.remote(function, output, needs))
+        result: Outcome = ray.get(task.remote(function, output, needs))
     return result
 
 
-def _call(function: Callable[[], _Result], output: Path, needs: Sequence[Path]) -> _Result:
+def _call(function: Callable[[], Outcome], output: Path, needs: Sequence[Path]) -> Outcome:
     with as_worker(output):
         for folder in needs:
             storage.require(folder)
         return function()
 
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+def warm_up_scoring() -> None:
+    """Have a process import torch beside the training, for `run_task` to score in at the end."""
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(_import_captioner)
+    task.remote()
 
-_MOST_BLOCKS = 1000
-_CPUS_PER_ACTOR = 4
+
+def _import_captioner() -> None:
+    # Only the embedded Ray keeps an idle process for more than a second.
+    if in_embedded_worker():
+        import densecue.inference.captioner  # noqa: F401
 
 
 def map_in_actors(
@@ -148,6 +155,7 @@ def map_in_pool(
     pool: Allocation,
     shared: Path,
     in_order: bool,
+    needs: Sequence[Path] = (),
 ) -> Generator[Outcome, None, None]:
     """An actor for each of the pool's workers. They read and write any large files themselves."""
     configure_ray_data(in_order)
@@ -156,7 +164,7 @@ def map_in_pool(
         override_num_blocks=min(len(items), _MOST_BLOCKS),
     ).map_batches(
         _Actor,
-        fn_constructor_args=(make_worker, shared),
+        fn_constructor_args=(partial(_call, make_worker, shared, needs), shared),
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=pool.workers),

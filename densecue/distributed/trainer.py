@@ -5,7 +5,6 @@ Train's controller loads this module too, so torch is imported only within the f
 
 import os
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,18 +21,27 @@ from ray.train import (
 )
 from ray.train.backend import Backend, BackendConfig
 
-from densecue.distributed.cluster import TRAIN_ENVIRONMENT, WORKER_ENVIRONMENT, in_embedded_worker
+from densecue.distributed.cluster import in_embedded_worker
 from densecue.distributed.ingest import EpochWindows
 from densecue.distributed.mailbox import Mailbox
 from densecue.distributed.resources import Allocation, wait_until_free
 from densecue.distributed.tasks import as_worker, our_error
 from densecue.errors import TransientError
-from densecue.runs.messages import Message, Note
 from densecue.training.examples import Examples
-from densecue.training.job import RAY_TRAIN_FILES, EpochReport, Job
+from densecue.training.job import RAY_TRAIN_FILES, EpochReport, Job, Note, Tell
 
 # As in `TorchConfig`.
 _COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+_TRAIN_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    # One process less to start: a job saves every epoch, and has no use for a warning.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # The dashboard then lists the runs.
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
+}
+# OpenMP's threads otherwise spin for milliseconds at each barrier, which makes training a hundred
+# times slower as soon as they share a core with anything.
+_WORKER_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 def _trainer(job: Job, allocation: Allocation, mailbox: Mailbox) -> Any:
@@ -65,12 +73,12 @@ def _trainer(job: Job, allocation: Allocation, mailbox: Mailbox) -> Any:
             # The driver starts a run again, whichever of its processes was lost.
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
             callbacks=[_Reporter(mailbox)],  # type: ignore[list-item]
-            worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
+            worker_runtime_env={"env_vars": _WORKER_ENVIRONMENT},
         ),
     )
 
 
-def fit(job: Job, allocation: Allocation, mailboxes: Any, tell: Callable[[Message], None]) -> None:
+def fit(job: Job, allocation: Allocation, mailboxes: Any, tell: Tell) -> None:
     """Train `job` from its checkpoint, if it has one. `tell` is called in this thread.
 
     Tune prunes a trial by raising from `tell`. Its workers have ended when that leaves here.
@@ -86,7 +94,7 @@ def fit(job: Job, allocation: Allocation, mailboxes: Any, tell: Callable[[Messag
 
 def _fit(job: Job, allocation: Allocation, mailbox: Mailbox) -> None:
     timeout = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(job.recipe.resources.start_timeout)}
-    for name, value in (TRAIN_ENVIRONMENT | timeout).items():
+    for name, value in (_TRAIN_ENVIRONMENT | timeout).items():
         os.environ.setdefault(name, value)
     # Train would resume from its own record. Ours is checkpoint.pt, which may have moved since.
     for name in RAY_TRAIN_FILES:

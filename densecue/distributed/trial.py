@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,21 @@ from densecue.distributed.trainer import fit
 from densecue.errors import DamageError, DensecueError, InputError
 from densecue.families import parse_recipe
 from densecue.files import fingerprint_path
-from densecue.runs.messages import Activity, Message, Note, StageEnded, StageStarted
-from densecue.training.examples import Examples
-from densecue.training.faults import blame_damage, finished_stage, record_stage
-from densecue.training.job import EpochReport, Job, bundle_folder, clear_run
+from densecue.training.examples import Examples, blame_damage
+from densecue.training.job import (
+    Activity,
+    EpochReport,
+    Job,
+    Message,
+    Note,
+    StageEnded,
+    StageStarted,
+    Tell,
+    bundle_folder,
+    clear_run,
+    finished_stage,
+    record_stage,
+)
 from densecue.training.preparation import (
     ShardPreparer,
     examples_folder,
@@ -32,40 +43,6 @@ from densecue.training.preparation import (
     runs_text_encoder,
     stage_key,
 )
-
-
-def prepare_on_ray(
-    recipe: Recipe,
-    shards: Shards,
-    output: Path,
-    allocation: Allocation,
-    tell: Callable[[Message], None] = lambda message: None,
-) -> Examples:
-    """Only a pretrained text encoder is given a GPU. All else here is NumPy's work."""
-    embeds = runs_text_encoder(recipe, shards, output)
-    with_gpu = embeds and allocation.gpus > 0
-
-    def fit(recipe: Recipe, shards: Shards, cache: Path) -> str:
-        if embeds:
-            tell(Note("embedding the training captions", is_progress=True))
-        work = partial(fit_assets, recipe, shards, cache, "cuda" if with_gpu else "cpu")
-        return run_task(work, allocation, output, with_gpu, needs=[shards.folder])
-
-    def map_shards(
-        make_preparer: Callable[[], ShardPreparer], items: Sequence[tuple[Path, bool]]
-    ) -> list[dict[str, Any]]:
-        cpus = min(1, allocation.cpus)
-        # An actor takes longer to start than a shard takes to prepare.
-        actors = min(math.ceil(len(items) / 2), allocation.workers * int(allocation.cpus / cpus))
-        pool, files = Allocation(actors, cpus, gpus=0, concurrent_runs=1), []
-        tell(Activity(0, len(items), "shards prepared"))
-        for file in map_in_pool(make_preparer, items, pool, output, in_order=True):
-            files.append(file)
-            tell(Activity(len(files), len(items), "shards prepared"))
-        return files
-
-    return prepare_examples(recipe, shards, output, fit, map_shards)
-
 
 MESSAGE = "message"
 """The one key of a result that is not an epoch of the trial's own recipe."""
@@ -79,9 +56,44 @@ class TrialContext:
     output: Path
     folder: Path
     allocation: Allocation
+    mailboxes: Any = None
+    """The job's actor, while its trials run."""
 
 
-def run_trial(config: dict[str, Any], context: TrialContext, mailboxes: Any) -> None:
+def prepare_on_ray(
+    recipe: Recipe,
+    shards: Shards,
+    output: Path,
+    allocation: Allocation,
+    tell: Tell = lambda message: None,
+) -> Examples:
+    """Only a pretrained text encoder is given a GPU. All else here is NumPy's work."""
+    embeds = runs_text_encoder(recipe, shards, output)
+    with_gpu = embeds and allocation.gpus > 0
+
+    def fit(recipe: Recipe, shards: Shards, cache: Path) -> str:
+        if embeds:
+            tell(Note("embedding the training captions", is_progress=True))
+        work = partial(fit_assets, recipe, shards, cache, "cuda" if with_gpu else "cpu")
+        generated = [Path(recipe.dataset.root)] if recipe.dataset.generator else []
+        return run_task(work, allocation, output, with_gpu, needs=[shards.folder, *generated])
+
+    def map_shards(preparer: ShardPreparer, items: list[tuple[Path, bool]]) -> Iterator[Any]:
+        cpus = min(1, allocation.cpus)
+        # An actor takes longer to start than a shard takes to prepare.
+        actors = min(math.ceil(len(items) / 2), allocation.workers * int(allocation.cpus / cpus))
+        pool = Allocation(actors, cpus, gpus=0, concurrent_runs=1)
+        needs = shards.folder, preparer.assets
+        files = map_in_pool(lambda: preparer, items, pool, output, in_order=True, needs=needs)
+        tell(Activity(0, len(items), "shards prepared"))
+        for done, file in enumerate(files, 1):
+            tell(Activity(done, len(items), "shards prepared"))
+            yield file
+
+    return prepare_examples(recipe, shards, output, fit, map_shards)
+
+
+def run_trial(config: dict[str, Any], context: TrialContext) -> None:
     # Tune would fail the next trial in this process if this one took two seconds to return.
     os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "600"
     if "problem" in config:
@@ -94,17 +106,15 @@ def run_trial(config: dict[str, Any], context: TrialContext, mailboxes: Any) -> 
         key = fingerprint_path(start) if start and earlier else None
         for number, recipe in enumerate(earlier, 1):
             key = stage_key(recipe, context.shards, context.output, key)
-            start = _earlier_stage(context, mailboxes, StageStarted(number, key, recipe), start)
-        _train(context, mailboxes, last, context.folder / config["key"], start, _report)
+            start = _earlier_stage(context, StageStarted(number, key, recipe), start)
+        _train(context, last, context.folder / config["key"], start, _report)
 
 
 def _report(message: Message) -> None:
     tune.report(asdict(message) if isinstance(message, EpochReport) else {MESSAGE: message})
 
 
-def _earlier_stage(
-    context: TrialContext, mailboxes: Any, stage: StageStarted, start: Path | None
-) -> Path:
+def _earlier_stage(context: TrialContext, stage: StageStarted, start: Path | None) -> Path:
     """The stage's bundle, from the cache if it is there."""
     folder = context.output / "cache" / "stages" / stage.key
     best_epochs = []
@@ -120,7 +130,7 @@ def _earlier_stage(
             tell(Note(f"reusing stage {stage.number} from {folder}"))
             return finished
         tell(stage)
-        _train(context, mailboxes, stage.recipe, folder, start, tell)
+        _train(context, stage.recipe, folder, start, tell)
         tell(StageEnded())
         bundle = bundle_folder(folder, best_epochs[-1])
         record_stage(bundle)
@@ -129,12 +139,7 @@ def _earlier_stage(
 
 
 def _train(
-    context: TrialContext,
-    mailboxes: Any,
-    recipe: Recipe,
-    folder: Path,
-    start: Path | None,
-    tell: Callable[[Message], None],
+    context: TrialContext, recipe: Recipe, folder: Path, start: Path | None, tell: Tell
 ) -> None:
     shards, output = context.shards, context.output
     examples = Examples(examples_folder(recipe, shards, output))
@@ -146,7 +151,7 @@ def _train(
         for what, count in examples.counts.items():
             tell(Note(f"{count} {what}"))
         job = Job(recipe, shards.folder, examples.folder, folder, start)
-        fit(job, context.allocation, mailboxes, tell)
+        fit(job, context.allocation, context.mailboxes, tell)
     except DamageError:
         raise
     except DensecueError:

@@ -5,7 +5,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -20,13 +20,12 @@ from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import environment
 from densecue.distributed.mailbox import start_mailboxes
 from densecue.distributed.resources import on_node
-from densecue.distributed.tasks import our_error
+from densecue.distributed.tasks import our_error, warm_up_scoring
 from densecue.distributed.trial import MESSAGE, TrialContext, run_trial
 from densecue.errors import DensecueError, InputError
 from densecue.families import stages
-from densecue.runs.recorder import Recorder
-from densecue.runs.retries import Restarts
-from densecue.runs.state import Entry, JobState
+from densecue.runs.state import TOP, Entry, JobState
+from densecue.runs.supervisor import Recorder, Restarts
 from densecue.search.plan import SearchPlan
 from densecue.training.job import EpochReport, is_complete
 
@@ -35,6 +34,9 @@ _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+_EPOCH = "epoch"
+_OBJECTIVE = "best_objective"
+"""The best so far, not the latest: that is the score of the bundle which a trial keeps."""
 
 
 class Trials(Protocol):
@@ -61,8 +63,11 @@ def run_trials(
     concurrent: int = 1,
     scheduler: TrialScheduler | None = None,
 ) -> None:
-    mailboxes, allocation = start_mailboxes(on_node()), context.allocation
+    context, allocation = replace(context, mailboxes=start_mailboxes(on_node())), context.allocation
     restarts = Restarts(allocation.gpus, concurrent, allocation.runs_on_whole_gpus)
+    # A task with a GPU gets a new process, and a job with no tuning split is scored as it trains.
+    if not allocation.gpus and state.entries[TOP].recipe.validation.tuning_share:
+        warm_up_scoring()
     # A trial's own process only waits, so it takes no CPU. It stays beside the driver.
     beside_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
     # Tune pickles what it is given, so no closure may hold the state and its claim.
@@ -72,7 +77,7 @@ def run_trials(
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(concurrent)}),
     ):
-        trial_function = tune.with_parameters(run_trial, context=context, mailboxes=mailboxes)
+        trial_function = tune.with_parameters(run_trial, context=context)
         tuner = tune.Tuner(
             tune.with_resources(trial_function, beside_driver),
             tune_config=tune.TuneConfig(
@@ -96,10 +101,17 @@ def run_trials(
         except tune.TuneError as error:
             raise _cause_of(error) from None
         finally:
-            ray.kill(mailboxes)
+            ray.kill(context.mailboxes)
 
 
-class _Suggestions(Searcher):
+class _Unsaved:
+    """Tune pickles its parts with the experiment. Ours hold the job's state, which saves itself."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Suggestions(_Unsaved, Searcher):
     """The job's next run, as Tune's configuration.
 
     Not `OptunaSearch`, which can neither take up an interrupted trial nor add the reruns.
@@ -108,10 +120,6 @@ class _Suggestions(Searcher):
     def __init__(self, trials: Trials, restarts: Restarts) -> None:
         super().__init__()
         self._trials, self._restarts, self._running = trials, restarts, set[str]()
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its parts with the experiment. Our state is the state.
-        return {}
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -140,7 +148,7 @@ class _Suggestions(Searcher):
         self._running.discard(trial_id)
 
 
-class _Recording(tune.Callback):
+class _Recording(_Unsaved, tune.Callback):
     """Tune calls these methods in the driver, which alone writes the job's state."""
 
     def __init__(self, trials: Trials, state: JobState, restarts: Restarts) -> None:
@@ -148,9 +156,6 @@ class _Recording(tune.Callback):
         self._said: set[str] = set()
         self._recorders: dict[str, Recorder] = {}
         self._fatal: Exception | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
@@ -232,12 +237,9 @@ def _cause_of(error: tune.TuneError) -> BaseException:
     return DensecueError(f"Ray Tune failed: {error}")
 
 
-EPOCH = "epoch"
-OBJECTIVE = "best_objective"
-"""The best so far, not the latest: that is the score of the bundle which a trial keeps."""
+class Pruner(_Unsaved, FIFOScheduler):
+    """ASHA, with its rungs filled again from the job's state at each start."""
 
-
-class Pruner(FIFOScheduler):
     def __init__(self, plan: SearchPlan, state: JobState) -> None:
         super().__init__()
         self._state, pruning, epochs = state, plan.space.pruning, plan.most_epochs
@@ -245,7 +247,7 @@ class Pruner(FIFOScheduler):
         # Rows are all wanted in full, and two families' epochs do not compare.
         if pruning.enabled and not (plan.rows or plan.parts) and pruning.grace_epochs < epochs:
             self._asha = ASHAScheduler(
-                EPOCH, OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
+                _EPOCH, _OBJECTIVE, "max", epochs, pruning.grace_epochs, pruning.factor
             )
             for trial in state.trials:
                 recipe = trial.recipe
@@ -253,10 +255,6 @@ class Pruner(FIFOScheduler):
                 for report in trial.reports if trial.is_over else trial.reports[:-1]:
                     if recipe.validates(report.epoch):
                         self._judge(trial.key, asdict(report))
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its parts with the experiment. Our state is the state.
-        return {}
 
     def _judge(self, key: str, result: dict[str, Any]) -> str:
         # Tune's own ids change with every start.
@@ -266,16 +264,16 @@ class Pruner(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         entry = self._state.entries[trial.config["key"]]
-        if self._asha is None or entry.kind != "trial" or EPOCH not in result:
+        if self._asha is None or entry.kind != "trial" or _EPOCH not in result:
             return self.CONTINUE
-        if not entry.recipe.validates(result[EPOCH]):
+        if not entry.recipe.validates(result[_EPOCH]):
             return self.CONTINUE
         # A resumed trial reports its earlier epochs again, and those have been judged.
-        if result[EPOCH] < len(entry.reports):
+        if result[_EPOCH] < len(entry.reports):
             return self.CONTINUE
         verdict = self._judge(entry.key, result)
         # The first trial is what the winner is held against, so it must finish.
-        must_finish = entry.number == 0 or result[EPOCH] == entry.recipe.train.last_epoch
+        must_finish = entry.number == 0 or result[_EPOCH] == entry.recipe.train.last_epoch
         return self.CONTINUE if must_finish else verdict
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:

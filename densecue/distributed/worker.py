@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -18,29 +17,37 @@ from densecue import storage
 from densecue.distributed.resources import Allocation, cuda_failure
 from densecue.distributed.tasks import as_worker
 from densecue.errors import HaltError
-from densecue.runs.messages import Activity, Message, Note
 from densecue.training import ranks
 from densecue.training.examples import Examples
-from densecue.training.job import CHECKPOINT, EpochReport, Job, Monitor, Samples, StepReport
+from densecue.training.job import (
+    CHECKPOINT,
+    Activity,
+    EpochReport,
+    Job,
+    Monitor,
+    Note,
+    Samples,
+    StepReport,
+    Tell,
+    fetch_bundles,
+)
 from densecue.training.loop import Loop, Reader, Snapshot
 
 _SECONDS_BETWEEN_MESSAGES = 2
 
 
-def train_worker(
-    job: Job, allocation: Allocation, read: Reader, say: Callable[[Message], None]
-) -> None:
+def train_worker(job: Job, allocation: Allocation, read: Reader, tell: Tell) -> None:
     torch.set_num_threads(max(1, int(allocation.cpus)))
     device = _take_gpu(allocation.gpus) if allocation.gpus else torch.device("cpu")
     _fetch(job)
-    monitor = _ActivitySender(say, device) if ranks.rank() == 0 else None
+    monitor = _ActivitySender(tell, device) if ranks.rank() == 0 else None
     loop = Loop(job, device, read, monitor, _broadcast)
     if loop.history:
         # The driver may not have heard of the checkpoint's last epochs.
         ray.train.report({"resumed": [asdict(report) for report in loop.history]})
-    elif ranks.rank() == 0 and not job.recipe.starts_from_recipe:
+    elif ranks.rank() == 0:
         for note in loop.notes:
-            say(Note(note))
+            tell(Note(note))
     saving = threading.Lock()
     with closing(loop.epochs(save=False)) as epochs:
         try:
@@ -56,7 +63,8 @@ def _fetch(job: Job) -> None:
     """Bring to this node all that the loop reads."""
     for path in filter(None, (job.shards, job.examples, job.start)):
         storage.require(path)
-    storage.fetch(job.folder / CHECKPOINT)
+    if storage.fetch(job.folder / CHECKPOINT):
+        fetch_bundles(job.folder)
     # The trial has checked a shared folder. A mirror is this node's alone.
     if storage.is_remote(job.examples):
         Examples(job.examples).require_undamaged()
@@ -118,8 +126,8 @@ def _save(snapshot: Snapshot, saving: threading.Lock, checkpoint: Checkpoint, _:
 class _ActivitySender(Monitor):
     """Tells the driver what the worker is doing, a few seconds' worth at a time."""
 
-    def __init__(self, say: Callable[[Activity], None], device: torch.device) -> None:
-        self._say, self._device, self._sent = say, device, -float("inf")
+    def __init__(self, tell: Tell, device: torch.device) -> None:
+        self._tell, self._device, self._sent = tell, device, -float("inf")
         self._place = 0, 0
         self._steps: list[StepReport] = []
         psutil.cpu_percent()  # Each call measures since the one before.
@@ -134,7 +142,7 @@ class _ActivitySender(Monitor):
         self._send([samples])
 
     def _send(self, samples: list[Samples]) -> None:
-        self._say(Activity(*self._place, "steps", self._steps, samples, self._system()))
+        self._tell(Activity(*self._place, "steps", self._steps, samples, self._system()))
         self._steps, self._sent = [], time.monotonic()
 
     def _system(self) -> dict[str, float]:

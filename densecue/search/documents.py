@@ -20,8 +20,10 @@ from densecue.runs.state import Entry, JobState
 from densecue.search import grid
 from densecue.search.plan import SPACE, SearchPlan
 
+_FOLDER, _RECIPE = "winner", "winner.yaml"
 
-def history_png(trials: Sequence[Entry], measure: str, baseline: float) -> bytes:
+
+def _history_png(trials: Sequence[Entry], measure: str, baseline: float) -> bytes:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     finished = [trial for trial in trials if trial.status == "finished"]
@@ -40,7 +42,7 @@ def history_png(trials: Sequence[Entry], measure: str, baseline: float) -> bytes
     return _png(figure)
 
 
-def importances_png(importances: Mapping[str, float], trials: int) -> bytes:
+def _importances_png(importances: Mapping[str, float], trials: int) -> bytes:
     figure = Figure(figsize=(7, 1.2 + 0.35 * len(importances)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(importances), list(importances.values()))
@@ -53,9 +55,6 @@ def _png(figure: Figure) -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=120)
     return stream.getvalue()
-
-
-_FOLDER, _RECIPE = "winner", "winner.yaml"
 
 
 def write_winner(
@@ -118,9 +117,9 @@ def _plots(plan: SearchPlan, state: JobState, summary: dict[str, Any]) -> dict[s
     split, objective = validation.selection_split, validation.objective
     blind = objective_value(objective, summary["baseline"]["scores"][split])
     measure = f"{objective} on {split} of {plan.recipe.dataset.label} ({validation.protocol})"
-    contents: dict[str, str | bytes] = {"history.png": history_png(state.trials, measure, blind)}
+    contents: dict[str, str | bytes] = {"history.png": _history_png(state.trials, measure, blind)}
     if summary["importances"]:
         own = summary["trials"][summary["best_trial"]]["settings"].get(SPACE)
         count = sum(t.status != "failed" and t.sample.get(SPACE) == own for t in state.trials)
-        contents["importances.png"] = importances_png(summary["importances"], count)
+        contents["importances.png"] = _importances_png(summary["importances"], count)
     return contents

@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +15,7 @@ from densecue.data.shards import Shards
 from densecue.errors import InputError, suggest
 from densecue.families import get_family, parse_recipe, sized_values, stages
 from densecue.files import fingerprint_path, user_path
-from densecue.runs.identity import SUPPLIED, run_identity
-from densecue.runs.state import TOP, JobState
+from densecue.runs.state import SUPPLIED, TOP, JobState, run_identity
 
 if TYPE_CHECKING:
     from densecue.families import Profiler, StartFitter
@@ -26,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 # Trials compare only on the same data and measure, and all take one share of the cluster.
 _FIXED = ("family", "dataset", "validation", "resources", "init_from", "allow")
+# The budget, the concurrency and the reruns may change.
+_OF_THE_SPACE = {"parameters", "rows", "random_trials", "pruning", "seed"}
 SPACE = "space"
 """The key in a sample that names its space, in a search over several."""
 
@@ -49,6 +49,7 @@ class SearchPlan:
     """Instead of samples, in a grid."""
     parts: dict[str, "SearchPlan"] = field(default_factory=dict)
     """In a search over several spaces, their plans. `recipe` is then the first one's."""
+    _recipes: dict[str, Recipe] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def runs_per_gpu(self) -> int:
@@ -74,10 +75,6 @@ class SearchPlan:
             source = f"search space {self.name} at {described}"
             self._recipes[key] = parse_recipe(merge(self.recipe.to_json(), sample), source)
         return self._recipes[key]
-
-    @cached_property
-    def _recipes(self) -> dict[str, Recipe]:
-        return {}
 
     @property
     def most_epochs(self) -> int:
@@ -172,7 +169,7 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
         if setting.partition(".")[0] in _FIXED:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
     if space.rows:
-        return with_rows(plan)
+        return _with_rows(plan)
     corners: list[Recipe] = []
     for setting, parameter in space.parameters.items():
         for value in parameter.extremes:
@@ -194,7 +191,7 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
     return plan
 
 
-def with_rows(plan: SearchPlan) -> SearchPlan:
+def _with_rows(plan: SearchPlan) -> SearchPlan:
     files, rows = plan.space.files, []
     unused = set(files)
     for label, changes in plan.space.rows.items():
@@ -236,10 +233,6 @@ def _recipe_value(recipe: Recipe, setting: str) -> Any:
     return lookup(recipe.to_json(), setting)
 
 
-# The budget, the concurrency and the reruns may change.
-_OF_THE_SPACE = {"parameters", "rows", "random_trials", "pruning", "seed"}
-
-
 def search_identity(plan: SearchPlan, shards: Shards) -> dict[str, Any]:
     space = plan.space.model_dump(mode="json", include=_OF_THE_SPACE, exclude_defaults=True)
     identity = run_identity(plan.recipe, shards) | flatten({"search": space})
@@ -270,7 +263,7 @@ def as_begun(plan: SearchPlan, state: JobState) -> SearchPlan:
     stored["pruning"] = Pruning(**stored["pruning"])
     space = plan.space.model_copy(update=stored)
     plan = replace(plan, space=space, recipe=top.as_begun(plan.recipe), parts=parts)
-    return with_rows(plan) if space.rows else plan
+    return _with_rows(plan) if space.rows else plan
 
 
 def _stored_parameters(identity: dict[str, Any], prefix: str) -> dict[str, Parameter]:

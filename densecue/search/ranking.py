@@ -12,6 +12,10 @@ from densecue.config.space import Space
 from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SPACE, SearchPlan
 
+# A space at 90% of the leader's score gets 0.43 of its trials, and one at 70% gets 0.06.
+_GREED = 8
+_FIRST = "the paper's setting (trial 0, the recipe as given)"
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -54,10 +58,13 @@ class Ranking:
         self._state, self._space = state, space
 
     @property
+    def _kept(self) -> list[Entry]:
+        return [t for t in self._state.trials if t.status == "finished" and t.has_bundle]
+
+    @property
     def candidates(self) -> list[Entry]:
         """The best trials, the first and the last winner; in a grid, every row."""
-        finished = [trial for trial in self._state.trials if trial.status == "finished"]
-        kept = [trial for trial in finished if trial.has_bundle]
+        kept = self._kept
         if self._space.rows:
             return kept
         best = sorted(kept, key=lambda trial: -trial.objective)[: self._space.reruns.trials]
@@ -96,8 +103,7 @@ class Ranking:
     @property
     def leaders(self) -> dict[str, Entry]:
         """In a search over several spaces, the best trial of each, by the space's name."""
-        trials = self._state.trials if self._space.spaces else []
-        kept = [trial for trial in trials if trial.status == "finished" and trial.has_bundle]
+        kept = self._kept if self._space.spaces else []
         best_first = sorted(kept, key=lambda trial: -trial.objective)
         return {trial.sample[SPACE]: trial for trial in reversed(best_first)}
 
@@ -106,10 +112,6 @@ class Ranking:
         """In a search over several spaces, the first trial of each, which is reported too."""
         trials = self._state.trials if self._space.spaces else []
         return [t for t in trials if t.origin == "first" and t.status == "finished"]
-
-
-# A space at 90% of the leader's score gets 0.43 of its trials, and one at 70% gets 0.06.
-_GREED = 8
 
 
 def trials_of(state: JobState, space: str) -> list[Entry]:
@@ -156,9 +158,6 @@ def space_summaries(plan: SearchPlan, state: JobState) -> list[dict[str, Any]]:
     ]
 
 
-_FIRST = "the paper's setting (trial 0, the recipe as given)"
-
-
 def rerun_summary(state: JobState, plan: SearchPlan, winner: Entry) -> dict[str, Any] | None:
     ranking, validation = Ranking(state, plan.space), plan.recipe.validation
     rows, reported = [], {}
@@ -177,20 +176,14 @@ def rerun_summary(state: JobState, plan: SearchPlan, winner: Entry) -> dict[str,
     if not (seeds := max(len(row["objectives"]) + row["failed"] for row in rows)):
         return None
     measure = f"{validation.objective} on {validation.split}"
+    as_given = f"{plan.recipe.family}'s recipe as given (trial 0)"
+    start = as_given if plan.recipe.decoding.fit else _FIRST
     return {
         "split": validation.selection_split,
         "seeds": seeds,
         "candidates": rows,
-        **verdict(
-            winner.number, reported[winner.number], reported.get(0, []), measure, _first(plan)
-        ),
+        **verdict(winner.number, reported[winner.number], reported.get(0, []), measure, start),
     }
-
-
-def _first(plan: SearchPlan) -> str:
-    if not plan.recipe.decoding.fit:
-        return _FIRST
-    return f"{plan.recipe.family}'s recipe as given (trial 0)"
 
 
 def verdict(

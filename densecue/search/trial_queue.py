@@ -17,9 +17,9 @@ from densecue import progress
 from densecue.config.recipe import Recipe
 from densecue.config.space import Parameter
 from densecue.errors import DensecueError, HaltError, InputError
-from densecue.runs import retries
-from densecue.runs.recorder import tidy
+from densecue.runs import supervisor
 from densecue.runs.state import Entry, JobState
+from densecue.runs.supervisor import tidy
 from densecue.search.grid import trial_of
 from densecue.search.plan import SPACE, SearchPlan
 from densecue.search.ranking import Ranking, next_space, trials_of
@@ -152,7 +152,7 @@ class TrialQueue:
         """Whether nothing is left to start, now or once the running trials have ended."""
         if self._has_new_trial() or not all(trial.is_over for trial in self._state.trials):
             return False
-        return not retries.next_second_try(self._state) and next(self._reruns(), None) is None
+        return not supervisor.next_second_try(self._state) and next(self._reruns(), None) is None
 
     def start_next(self) -> Entry | None:
         """None while the reruns wait for the last trials, or new trials for a first score."""
@@ -165,15 +165,15 @@ class TrialQueue:
         return entry and self._state.begin(entry)
 
     def _after_the_trials(self) -> Entry | None:
-        crashed = retries.next_second_try(self._state)
-        running = [e for e in self._state.entries.values() if e.status == "running"]
-        running = [entry for entry in running if entry.kind == "rerun"]
+        crashed = supervisor.next_second_try(self._state)
+        entries = self._state.entries.values()
+        running = [e for e in entries if (e.kind, e.status) == ("rerun", "running")]
         if crashed is None:
             is_taken = any(entry.second_try for entry in running)
             return None if is_taken else next(self._reruns(), None)
         if running:
             return None
-        retries.reopen_crashed(self._state, crashed)
+        supervisor.reopen_crashed(self._state, crashed)
         # Optuna cannot reopen a trial, so its study is written again.
         self.study = self.study and Study(self._plan, self._state)
         return crashed
@@ -192,14 +192,14 @@ class TrialQueue:
         logger.info("%s: %s%s", entry.name, entry.status, reason)
         if self.study and entry.kind == "trial":
             self.study.tell(entry)
-        retries.note_crash(entry, error)
+        supervisor.note_crash(entry, error)
         tidy(self._state, Ranking(self._state, self._plan.space).wanted)
         self.show_progress()
         # Second tries follow each other, so their failures would always seem to come in a row.
         if entry.second_try != "begun":
             self._outcomes.append(error)
             if error:
-                retries.halt_if_failing_alike(self._state, self._outcomes)
+                supervisor.halt_if_failing_alike(self._state, self._outcomes)
 
     def show_progress(self) -> None:
         space, trials = self._plan.space, self._state.trials

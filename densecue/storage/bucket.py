@@ -20,6 +20,10 @@ _ACCESS = {
 SCHEMES = tuple(_ACCESS)
 # Google's client would go on trying for a quarter of an hour.
 _OPTIONS = {"s3": "", "gs": "?retry_limit_seconds=30"}
+_RENEWAL_SECONDS = 3.0
+_EXPIRY_SECONDS = 30.0
+_ABSENT = ("NoSuchKey",)
+_OVERTAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 @cache
@@ -110,12 +114,6 @@ class RemoteObject:
 def _version(file: Any) -> str:
     metadata = file.metadata()
     return bytes(metadata.get("ETag") or metadata["generation"]).decode()
-
-
-_RENEWAL_SECONDS = 3.0
-_EXPIRY_SECONDS = 30.0
-_ABSENT = ("NoSuchKey",)
-_OVERTAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 class Lease:

@@ -1,7 +1,4 @@
-"""Where runs are recorded, where they came from, and the UI's login. It needs no MLflow.
-
-MLflow records absolute addresses, and has no call that changes them.
-"""
+"""Where runs are recorded, where they came from, and the UI's login. It needs no MLflow."""
 
 import getpass
 import os
@@ -26,6 +23,18 @@ from densecue.errors import InputError, without_secrets
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
 PORT = 5000
+USER = "admin"
+_PASSWORD_VARIABLE = "MLFLOW_AUTH_ADMIN_PASSWORD"
+_SHORTEST_PASSWORD = 12
+_ADDRESS_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+_command: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 @dataclass(frozen=True)
@@ -86,11 +95,6 @@ class Location:
         }
 
 
-USER = "admin"
-_PASSWORD_VARIABLE = "MLFLOW_AUTH_ADMIN_PASSWORD"
-_SHORTEST_PASSWORD = 12
-
-
 @dataclass(frozen=True)
 class Login:
     environment: dict[str, str]
@@ -123,17 +127,11 @@ def new_login(folder: Path) -> Login:
     return Login(environment, f"the password in {_PASSWORD_VARIABLE}" if given else password)
 
 
-_ADDRESS_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
-
-
 def relocate(output: Path) -> None:
-    """Changes nothing in a store that lies where it was made."""
+    """Point a store that was moved at the artifacts beside it.
+
+    MLflow records absolute addresses, and has no call that changes them.
+    """
     path = output / DATABASE
     if not path.is_file():
         return
@@ -168,9 +166,6 @@ def _new_address(experiment: str, address: str, output: Path) -> str | None:
     # Another output folder may have used this store, through MLFLOW_TRACKING_URI.
     is_a_guest = os.path.exists(old) and not os.path.exists(old.parents[1] / DATABASE)
     return None if is_a_guest and not new.exists() else new.as_uri()
-
-
-_command: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 @contextmanager

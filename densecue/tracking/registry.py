@@ -18,6 +18,9 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array, Object, Property
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -27,7 +30,6 @@ from densecue.errors import CrashError, InputError, without_secrets
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
 from densecue.tracking.location import Location
-from densecue.tracking.signature import SIGNATURE
 from densecue.tracking.tracker import (
     Run,
     Tracker,
@@ -43,6 +45,19 @@ _BY_HAND = "it was promoted"
 
 # Only `distributed` and `search` import these, and a model uses neither.
 _FOR_TRAINING_ALONE = ("ray", "optuna")
+
+_EVENT = Object(
+    [
+        Property("timestamp", Array(DataType.double)),
+        Property("sentence", DataType.string),
+        Property("confidence", DataType.double, required=False),
+        Property("notes", Array(DataType.string), required=False),
+    ]
+)
+
+# With an input schema, MLflow would recast each request as a table: that refuses a lone video
+# which is not in a list, and drops a misspelt field in silence. The model checks its input itself.
+SIGNATURE = ModelSignature(outputs=Schema([ColSpec(Array(_EVENT), "events")]))
 
 Judge = Callable[[str, str], Verdict]
 """Takes the champion's URI, and its name in a sentence."""

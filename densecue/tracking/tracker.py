@@ -1,7 +1,4 @@
-"""A small logger on MLflow's client, which only the driver uses, and links to its runs.
-
-MLflow takes columns from no address, only from a saved view, which is a tag of the experiment.
-"""
+"""A small logger on MLflow's client, which only the driver uses, and links to its runs."""
 
 import json
 import logging
@@ -29,11 +26,10 @@ from densecue.config.settings import flatten
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError, InputError, without_secrets
 from densecue.files import write_json
-from densecue.runs.messages import Activity
 from densecue.runs.state import Status
 from densecue.schema import valid_text
 from densecue.tracking.location import ARTIFACTS, PORT, Location, relocate, source_tags
-from densecue.training.job import EpochReport
+from densecue.training.job import Activity, EpochReport
 from densecue.version import __version__
 
 _MLFLOW_STATUS = {
@@ -42,11 +38,15 @@ _MLFLOW_STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
-MAIN_SCORES = ("cider", "f1", "meteor", "soda_c")
+_MAIN_SCORES = ("cider", "f1", "meteor", "soda_c")
 _LIBRARIES = ("torch", "ray", "mlflow", "optuna", "transformers", "open_clip_torch", "numpy")
 # Without it, the UI opens an experiment on its pages for generative AI.
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 _LONGEST_VALUE = 5000
+_VIEW = "densecue"
+_OBJECTIVE = "metrics.`best_objective`"
+_HEADLINE = re.compile(rf"[^/]+_({'|'.join(_MAIN_SCORES)})")
+_LATEST_RUNS = 200
 
 
 def describe(error: Exception) -> str:
@@ -195,7 +195,7 @@ def reporting_metrics(
     """
     split, own = recipe.validation.split, scores.get("reporting") or {}
     segments = "_true_segments" if recipe.needs_segments else ""
-    metrics = {f"{split}_{name}{segments}": own[name] for name in MAIN_SCORES if name in own}
+    metrics = {f"{split}_{name}{segments}": own[name] for name in _MAIN_SCORES if name in own}
     for who, values in scores.items():
         metrics |= score_metrics(f"{who}/{split}", values or {}, recipe)
     return metrics
@@ -260,12 +260,6 @@ class Tracker:
         return str(found.experiment_id)
 
 
-_VIEW = "densecue"
-_OBJECTIVE = "metrics.`best_objective`"
-_HEADLINE = re.compile(rf"[^/]+_({'|'.join(MAIN_SCORES)})")
-_LATEST_RUNS = 200
-
-
 def runs_url(location: Location, experiment: str, port: int = PORT) -> str:
     home = location.shown.rstrip("/") if location.is_server else f"http://127.0.0.1:{port}"
     query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
@@ -273,6 +267,7 @@ def runs_url(location: Location, experiment: str, port: int = PORT) -> str:
 
 
 def save_view(client: MlflowClient, experiment: str) -> None:
+    """A link cannot choose the columns of MLflow's table, but it can name a view that does."""
     runs = client.search_runs([experiment], max_results=_LATEST_RUNS)
     scores = sorted({n for run in runs for n in run.data.metrics if _HEADLINE.fullmatch(n)})
     columns = ["attributes.`Source`", _OBJECTIVE, *(f"metrics.`{name}`" for name in scores)]

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 INDEX = "examples.json"
 ARRAYS = "arrays.parquet"
+# Sorting more videos at once would leave less padding, but the same ones would meet every epoch.
+_BATCHES_SORTED_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,11 @@ class Examples:
             yield from self.decode(self.read_encoded(some), some)
 
 
-# Sorting more videos at once would leave less padding, but the same ones would meet every epoch.
-_BATCHES_SORTED_TOGETHER = 8
+def blame_damage(shards: Path, examples: Path) -> None:
+    """Raise a `DamageError` if the inputs of a run that has failed are damaged."""
+    storage.require_undamaged(shards)
+    if examples.exists():
+        Examples(examples).require_undamaged()
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,21 @@
-"""Know a fault by its type, and keep what is damaged from being used or from being blamed on a run.
+"""Name a fault, and tell whether it is worth a restart.
 
 A fault is known by its type and its error number, or by those of its causes. Its text is read only
 where a library has no other way to say what happened.
 """
 
 import errno
-import json
-import logging
 import re
 import shutil
 import sqlite3
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
-from densecue import storage
 from densecue.errors import (
     CrashError,
     DamageError,
@@ -27,11 +24,6 @@ from densecue.errors import (
     InputError,
     TransientError,
 )
-from densecue.files import fingerprint_path, read_json
-from densecue.training.examples import Examples
-from densecue.training.job import clear_run
-
-logger = logging.getLogger(__name__)
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FILE_SYSTEM = (
@@ -53,7 +45,10 @@ def named_fault(error: BaseException, folder: Path) -> DensecueError | None:
     for cause in _with_causes(error):
         number = _error_number(cause)
         if number in _DISK_FULL:
-            return full_disk(folder)
+            return HaltError(
+                f"the disk that holds {folder} is full. Every finished epoch is safe: free some "
+                "space, then repeat the command to continue."
+            )
         if _is_out_of_gpu_memory(cause):
             return out_of_memory(cause, GpuMemoryError)
         if isinstance(cause, MemoryError) or _torch_says(cause, "DefaultCPUAllocator: "):
@@ -64,13 +59,6 @@ def named_fault(error: BaseException, folder: Path) -> DensecueError | None:
                 "cause, then repeat the command to continue."
             )
     return None
-
-
-def full_disk(folder: Path) -> HaltError:
-    return HaltError(
-        f"the disk that holds {folder} is full. Every finished epoch is safe: free some space, "
-        "then repeat the command to continue."
-    )
 
 
 def out_of_memory(cause: BaseException, kind: type[DensecueError] = DensecueError) -> DensecueError:
@@ -156,46 +144,3 @@ def _cuda_number(error: BaseException) -> int | None:
 def _torch_says(error: BaseException, source: str) -> bool:
     """PyTorch's CPU allocator, cuBLAS and Gloo raise a plain RuntimeError that names its source."""
     return type(error) is RuntimeError and source in str(error)
-
-
-_FINISHED = "finished.json"
-
-
-def bundle_damage(folder: Path) -> str | None:
-    """Only its assets have checksums, from the cache. The oldest bundles have none at all."""
-    assets = folder / "assets"
-    try:
-        for file in (folder / "bundle.json", *folder.rglob("*.json")):
-            json.loads(file.read_bytes())
-        for file in (folder / "model.safetensors", *assets.glob("*.safetensors")):
-            safe_open(file, "numpy")
-    except (OSError, ValueError, SafetensorError):
-        return f"{file.relative_to(folder)} cannot be read"
-    return storage.find_damage(assets) if (assets / storage.CHECKSUMS).exists() else None
-
-
-def blame_damage(shards: Path, examples: Path) -> None:
-    """Raise a `DamageError` if the inputs of a run that has failed are damaged."""
-    storage.require_undamaged(shards)
-    if examples.exists():
-        Examples(examples).require_undamaged()
-
-
-def record_stage(bundle: Path) -> None:
-    record = {"bundle": bundle.name, "checksum": fingerprint_path(storage.require(bundle))}
-    storage.write(bundle.parent / _FINISHED, json.dumps(record))
-
-
-def finished_stage(folder: Path) -> Path | None:
-    """The bundle of a cached stage. A damaged one is removed, to be trained again."""
-    if not storage.fetch(folder / _FINISHED):
-        return None
-    with suppress(KeyError, TypeError, InputError):
-        record = read_json(folder / _FINISHED)
-        bundle: Path = folder / record["bundle"]
-        if storage.fetch(bundle) and fingerprint_path(bundle) == record["checksum"]:
-            return bundle
-    logger.warning("%s is damaged, and is trained again", folder)
-    storage.remove(folder / _FINISHED)
-    clear_run(folder, keep=None)
-    return None

@@ -1,18 +1,26 @@
-"""What the loop is given, and what it reports. It needs no torch."""
+"""What one run is given, what it reports, and what it leaves in its folder. It needs no torch."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatch
-from itertools import islice
+import fnmatch
+import json
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from densecue import storage
 from densecue.config.recipe import Recipe
-from densecue.schema import Event
+from densecue.errors import InputError
+from densecue.files import fingerprint_path, read_json
+
+logger = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.pt"
 RAY_TRAIN_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
 """What Ray Train writes in a run's folder. No later start reads them."""
+_FINISHED = "finished.json"
 
 
 @dataclass(frozen=True)
@@ -53,21 +61,6 @@ def is_complete(recipe: Recipe, reports: Sequence[EpochReport]) -> bool:
     return sum(bool(report.scores) for report in since_best) >= recipe.train.patience
 
 
-def bundle_folder(job_folder: Path, epoch: int | str) -> Path:
-    return job_folder / f"model-epoch-{epoch}"
-
-
-def clear_run(job_folder: Path, keep: Path | None) -> None:
-    """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
-    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial", *RAY_TRAIN_FILES)
-    for name in storage.names(job_folder):
-        if job_folder / name != keep and any(fnmatch(name, pattern) for pattern in patterns):
-            storage.remove(job_folder / name)
-
-
-_SAMPLE_VIDEOS, _SAMPLE_EVENTS = 3, 8
-
-
 @dataclass(frozen=True)
 class StepReport:
     step: int
@@ -93,16 +86,95 @@ class Monitor:
         pass
 
 
-def sample_captions(
-    predictions: Mapping[str, Sequence[Event]], references: Sequence[Mapping[str, Sequence[Event]]]
-) -> str:
-    """The same few videos every epoch, each beside its true events."""
-    lines = []
-    for video, predicted in islice(predictions.items(), _SAMPLE_VIDEOS):
-        true = next((file[video] for file in references if video in file), ())
-        for side, events in (("predicted", predicted), ("true", true)):
-            lines.append(f"{video}, {side}: {len(events)} events")
-            first = sorted(events, key=lambda event: event.start)[:_SAMPLE_EVENTS]
-            lines += [f"  {e.start:7.1f} {e.end:7.1f}  {e.sentence}" for e in first]
-        lines.append("")
-    return "\n".join(lines)
+@dataclass(frozen=True)
+class Note:
+    text: str
+    is_progress: bool = False
+    """Other notes are facts, which a search shows only once."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """How far a run is within a phase, and what it has seen since it last said so.
+
+    Unlike an epoch's report, it decides nothing, and is not kept in the job's state.
+    """
+
+    done: int
+    total: int
+    unit: str
+    steps: list[StepReport] = field(default_factory=list)
+    samples: list[Samples] = field(default_factory=list)
+    system: dict[str, float] = field(default_factory=dict)
+    """Of rank 0's machine."""
+
+
+@dataclass(frozen=True)
+class StageStarted:
+    """Until `StageEnded`, reports are those of an earlier recipe that `init_from` needs."""
+
+    number: int
+    key: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class StageEnded:
+    pass
+
+
+Message = Note | Activity | StageStarted | StageEnded | EpochReport
+"""What a running trial tells the driver."""
+Tell = Callable[[Message], None]
+
+
+def bundle_folder(job_folder: Path, epoch: int | str) -> Path:
+    return job_folder / f"model-epoch-{epoch}"
+
+
+def fetch_bundles(job_folder: Path) -> list[Path]:
+    """Bring a run's bundles to this node. A kill may have left two."""
+    names = fnmatch.filter(storage.names(job_folder), bundle_folder(job_folder, "*").name)
+    return [job_folder / name for name in names if storage.fetch(job_folder / name)]
+
+
+def clear_run(job_folder: Path, keep: Path | None) -> None:
+    """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
+    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial", *RAY_TRAIN_FILES)
+    for name in storage.names(job_folder):
+        if job_folder / name != keep and any(fnmatch.fnmatch(name, each) for each in patterns):
+            storage.remove(job_folder / name)
+
+
+def bundle_damage(folder: Path) -> str | None:
+    """Only its assets have checksums, from the cache. The oldest bundles have none at all."""
+    assets = folder / "assets"
+    try:
+        for file in (folder / "bundle.json", *folder.rglob("*.json")):
+            json.loads(file.read_bytes())
+        for file in (folder / "model.safetensors", *assets.glob("*.safetensors")):
+            safe_open(file, "numpy")
+    except (OSError, ValueError, SafetensorError):
+        return f"{file.relative_to(folder)} cannot be read"
+    return storage.find_damage(assets) if (assets / storage.CHECKSUMS).exists() else None
+
+
+def record_stage(bundle: Path) -> None:
+    """Mark an earlier stage as done, so that other trials start from this bundle."""
+    record = {"bundle": bundle.name, "checksum": fingerprint_path(storage.require(bundle))}
+    storage.write(bundle.parent / _FINISHED, json.dumps(record))
+
+
+def finished_stage(folder: Path) -> Path | None:
+    """The bundle of a cached stage. A damaged one is removed, to be trained again."""
+    if not storage.fetch(folder / _FINISHED):
+        return None
+    with suppress(KeyError, TypeError, InputError):
+        record = read_json(folder / _FINISHED)
+        bundle: Path = folder / record["bundle"]
+        if storage.fetch(bundle) and fingerprint_path(bundle) == record["checksum"]:
+            return bundle
+    logger.warning("%s is damaged, and is trained again", folder)
+    storage.remove(folder / _FINISHED)
+    clear_run(folder, keep=None)
+    return None

@@ -47,6 +47,10 @@ from densecue.training.step import Stepper, rate_factor
 from densecue.training.validation import Broadcast, Stream, Validator
 
 _FORMAT_VERSION = 1
+_DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
+
+Reader = Callable[[range], Stream]
+"""Gives this rank's examples for some epochs, in the order of `epoch_rows`."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +85,15 @@ class Snapshot:
             storage.remove(bundle_folder(self.folder, self.history[-2].best_epoch))
 
 
-def copied_to_host(state: Any) -> Any:
+def _copied_to_host(state: Any) -> Any:
     if isinstance(state, dict):
-        return {name: copied_to_host(part) for name, part in state.items()}
+        return {name: _copied_to_host(part) for name, part in state.items()}
     if isinstance(state, list):
-        return [copied_to_host(part) for part in state]
+        return [_copied_to_host(part) for part in state]
     return state.to("cpu", copy=True) if isinstance(state, torch.Tensor) else state
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def _read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         state = dict(torch.load(path, map_location="cpu", weights_only=True))
     except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
@@ -102,19 +106,15 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return state
 
 
-Reader = Callable[[range], Stream]
-"""Gives this rank's examples for some epochs, in the order of `epoch_rows`."""
-
-_DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
-
-
 def build_network(job: Job, say: Callable[[str], None] = lambda text: None) -> Network:
     """`say` is told what the network keeps of a trained model that it starts from."""
     torch.manual_seed(job.recipe.train.seed)
     assets = Examples(job.examples).assets
     if job.start and job.start.is_dir():
         network, kept = network_from(Bundle.open(job.start), job.recipe, assets)
-        say(kept)
+        # An earlier stage is part of the recipe, and no news to the user.
+        if not job.recipe.starts_from_recipe:
+            say(kept)
         return network
     network = get_family(job.recipe.family).network(job.recipe, assets, job.start is None)
     if job.start:
@@ -146,12 +146,12 @@ class Loop:
             self._resume(job.folder / CHECKPOINT)
 
     def _resume(self, checkpoint: Path) -> None:
-        state = read_checkpoint(checkpoint)
+        state = _read_checkpoint(checkpoint)
         history = [EpochReport(**report) for report in state["history"]]
         # Another release may fit another vocabulary, in which the saved rows mean other words.
         bundle = bundle_folder(self._job.folder, history[-1].best_epoch)
         rows = get_family(self._job.recipe.family).labelled_rows
-        if storage.fetch(bundle) and rows(bundle / ASSETS) != rows(self._examples.assets):
+        if bundle.exists() and rows(bundle / ASSETS) != rows(self._examples.assets):
             self.notes.append("its vocabulary has changed since its checkpoint, so it starts again")
             return
         self.stepper.restore(state, str(checkpoint))
@@ -160,14 +160,14 @@ class Loop:
     def epochs(self, save: bool = True) -> Generator[EpochReport, None, None]:
         """Train the remaining epochs. With `save`, each is on disk before its report is given."""
         remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
-        validator = Validator(self._job.recipe, self._shards, self._examples, self._broadcast)
-        with closing(validator) as self._validator:
+        self._validator = Validator(self._job.recipe, self._shards, self._examples, self._broadcast)
+        with closing(self._validator):
             # The whole run has one stream, so that it reads ahead across epochs.
             stream = self._read(remaining)
             for epoch in remaining:
                 if is_complete(self._job.recipe, self.history):
                     break
-                self.history.append(self._run_epoch(epoch, stream, validator))
+                self.history.append(self._run_epoch(epoch, stream))
                 if save and ranks.rank() == 0:
                     self.snapshot().save()
                 yield self.history[-1]
@@ -177,25 +177,20 @@ class Loop:
             rows = epoch_rows(self._examples, self._settings, epoch, ranks.rank(), ranks.count())
             yield from self._examples.read(rows)
 
-    def _shares(self, epoch: int) -> list[Share]:
-        videos, lengths = len(self._examples.training_rows), self._examples.lengths
-        return epoch_shares(videos, self._settings, epoch, ranks.rank(), ranks.count(), lengths)
-
-    def _run_epoch(self, epoch: int, stream: Stream, validator: Validator) -> EpochReport:
+    def _run_epoch(self, epoch: int, stream: Stream) -> EpochReport:
         started = time.perf_counter()
         losses = self._train(epoch, stream)
         trained = time.perf_counter()
         if self._job.recipe.validates(epoch):
-            scores = self._validate(epoch, stream, validator)
+            scores = self._validate(epoch, stream)
             objective = objective_value(self._job.recipe.validation.objective, scores)
         else:
-            validator.skip(stream)
+            self._validator.skip(stream)
             scores, objective = {}, self.history[-1].objective
         best_epoch, best_objective = epoch, objective
-        keeps_best = self._job.recipe.keeps_best_epoch
-        if keeps_best and self.history and self.history[-1].best_objective >= objective:
-            best_epoch = self.history[-1].best_epoch
-            best_objective = self.history[-1].best_objective
+        last = self.history[-1] if self.history else None
+        if self._job.recipe.keeps_best_epoch and last and last.best_objective >= objective:
+            best_epoch, best_objective = last.best_epoch, last.best_objective
         last_factor = rate_factor(self._settings, epoch * self._steps - 1, self._steps)
         return EpochReport(
             epoch=epoch,
@@ -210,20 +205,21 @@ class Loop:
             ended=time.time(),
         )
 
-    def _validate(self, epoch: int, stream: Stream, validator: Validator) -> dict[str, float]:
+    def _validate(self, epoch: int, stream: Stream) -> dict[str, float]:
         fit = self._job.recipe.decoding.fit and epoch == self._settings.last_epoch
-        predictions = validator.predict(self.stepper.network, stream, self._device, fit)
+        predictions = self._validator.predict(self.stepper.network, stream, self._device, fit)
         # The last step can ruin the weights after the last loss was taken.
         times = sum(e.start + e.end for events in predictions.values() for e in events)
         _require_finite("the predicted times", times, f"epoch {epoch}")
-        self._monitor.validated(Samples(epoch, validator.sample_captions(predictions)))
-        return validator.score(predictions)
+        self._monitor.validated(Samples(epoch, self._validator.sample_captions(predictions)))
+        return self._validator.score(predictions)
 
     def _train(self, epoch: int, stream: Stream) -> dict[str, float]:
         seed = self._settings.seed
         torch.manual_seed(derived_seed(_DROPOUT_SEEDS, seed, epoch, ranks.rank()))
         self.stepper.network.train()
-        shares = self._shares(epoch)
+        count, lengths = len(self._examples.training_rows), self._examples.lengths
+        shares = epoch_shares(count, self._settings, epoch, ranks.rank(), ranks.count(), lengths)
         examples = (self._seeded_examples(share, epoch, stream) for share in shares)
         batches = prefetched(examples, self._settings.accumulation, self._device)
         before, logged_videos, logged_at = (epoch - 1) * self._steps, 0, time.perf_counter()
@@ -236,7 +232,7 @@ class Loop:
                 loss = self.stepper.recent_loss()
                 _require_finite("the loss", loss, f"epoch {epoch}, by step {step}")
                 # An epoch's last batch may be short.
-                videos = min(step * self._settings.batch_size, len(self._examples.training_rows))
+                videos = min(step * self._settings.batch_size, count)
                 now = time.perf_counter()
                 values = {
                     "loss": loss,
@@ -249,9 +245,7 @@ class Loop:
             self._monitor.stepped(before + step, self._settings.last_epoch * self._steps, report)
         return self.stepper.take_losses()
 
-    def _seeded_examples(
-        self, share: Share, epoch: int, stream: Stream
-    ) -> list[dict[str, np.ndarray]]:
+    def _seeded_examples(self, share: Share, epoch: int, stream: Stream) -> list[dict[str, Any]]:
         seed = self._settings.seed
         return [
             example | {"seed": np.array(derived_seed(_VIDEO_SEEDS, seed, epoch, row))}
@@ -262,7 +256,7 @@ class Loop:
         """The state after the epoch that `epochs` has just reported."""
         report = self.history[-1]
         bundle = self._bundle(report) if report.best_epoch == report.epoch else None
-        state = copied_to_host(self.stepper.state())
+        state = _copied_to_host(self.stepper.state())
         return Snapshot(self._job.folder, state, list(self.history), bundle, self._examples.assets)
 
     def _bundle(self, report: EpochReport) -> Bundle:

@@ -1,12 +1,12 @@
 """Fit a family's assets, prepare every video once, and refuse a limit that loses labels."""
 
 import hashlib
-import logging
 import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
-from filelock import FileLock
 
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT
@@ -26,16 +25,19 @@ from densecue.data.shards import Shards, read_rows, read_shard, write_table
 from densecue.data.splits import training_events
 from densecue.families import get_family
 from densecue.families.corpus import TrainingCorpus, text_encoder_key
-from densecue.families.interface import AUTO, Sizes, visible_video
+from densecue.families.interface import AUTO, Preparer, Sizes, visible_video
 from densecue.files import fingerprint, fingerprint_path, write_json
 from densecue.schema import Event, Video
 from densecue.training.examples import ARRAYS, INDEX, Examples
 from densecue.words import split_words
 
-logger = logging.getLogger(__name__)
-
 # Part of every earlier stage's key too, so raising it has stored searches train those again.
 _KEY_VERSION = 4
+_TOLERATED_SHARE = 0.03
+_TOLERATED_AT_AUTO = 0.25
+"""The rules for `auto` give up outliers and words that occur once on purpose."""
+_SLOW_SWITCHES = ("retrieval.enabled", "concepts.enabled", "embed_captions")
+"""No limit depends on these, and they need a text encoder or a tagger."""
 
 
 def examples_folder(recipe: Recipe, shards: Shards, output: Path) -> Path:
@@ -68,7 +70,7 @@ def runs_text_encoder(recipe: Recipe, shards: Shards, output: Path) -> bool:
 def fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str = "cpu") -> str:
     """Gives the hash of their content, under which all runs that fit the same ones share them."""
     if recipe.dataset.generator:
-        storage.require_undamaged(storage.require(Path(recipe.dataset.root)))
+        storage.require_undamaged(Path(recipe.dataset.root))
     corpus = TrainingCorpus(recipe.dataset, shards, cache, device)
     with tempfile.TemporaryDirectory() as scratch:
         # The temporary folder itself is closed to other users, and its copy would be too.
@@ -80,25 +82,25 @@ def fit_assets(recipe: Recipe, shards: Shards, cache: Path, device: str = "cpu")
     return key
 
 
+@dataclass(frozen=True)
 class ShardPreparer:
-    """Writes a shard's examples, and gives their entry in the index."""
+    """Writes a shard's examples, and gives their entry in the index. It may run on any node."""
 
-    def __init__(self, recipe: Recipe, shards: Shards, assets: Path) -> None:
-        # It may be made on any node.
-        for folder in (shards.folder, assets):
-            storage.require(folder)
-        self._recipe, self._family = recipe, get_family(recipe.family)
-        self._preparer = self._family.preparer(recipe.preparation(), assets)
-        self._arrays = assets.parents[1] / "arrays"
+    recipe: Recipe
+    assets: Path
+
+    @cached_property
+    def _preparer(self) -> Preparer:
+        return get_family(self.recipe.family).preparer(self.recipe.preparation(), self.assets)
 
     def __call__(self, item: tuple[Path, bool]) -> dict[str, Any]:
         shard, for_training = item
-        preparer, searched = self._preparer, self._family.searched_arrays
+        preparer, searched = self._preparer, get_family(self.recipe.family).searched_arrays
         preparer.tally.clear()
         ids, marks, lengths, own, shared = [], [], [], [], []
         for video, published in read_shard(shard):
             events = training_events(published, video.duration) if for_training else published
-            video = visible_video(video, events, self._recipe.needs_segments)
+            video = visible_video(video, events, self.recipe.needs_segments)
             example = preparer.stored_inputs(video)
             if for_training:
                 example |= preparer.targets(video, events)
@@ -126,7 +128,7 @@ class ShardPreparer:
             write_table(table, folder / ARRAYS, row_group_size=1)
 
         key = fingerprint([ids, [hashlib.sha256(example).hexdigest() for example in arrays]])
-        return storage.cached(self._arrays / key, write).name
+        return storage.cached(self.assets.parents[1] / "arrays" / key, write).name
 
 
 def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -134,36 +136,25 @@ def _encoded(arrays: Mapping[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save({name: np.array(v, order="C") for name, v in arrays.items()})
 
 
-ShardMap = Callable[
-    [Callable[[], ShardPreparer], Sequence[tuple[Path, bool]]], list[dict[str, Any]]
-]
-"""Applies a preparer to each shard and whether it is for training, perhaps elsewhere, in order."""
-
-
-def _map_here(
-    make_preparer: Callable[[], ShardPreparer], shards: Sequence[tuple[Path, bool]]
-) -> list[dict[str, Any]]:
-    return list(map(make_preparer(), shards))
-
-
 def prepare_examples(
     recipe: Recipe,
     shards: Shards,
     output: Path,
     fit: Callable[[Recipe, Shards, Path], str] = fit_assets,
-    map_shards: ShardMap = _map_here,
+    map_shards: Callable[[ShardPreparer, list[tuple[Path, bool]]], Iterable[dict[str, Any]]] = map,
 ) -> Examples:
-    """Does nothing if another run has prepared them, and its files are sound."""
+    """Does nothing if another run has prepared them, and its files are sound.
+
+    `fit` and `map_shards` may do their work in other processes.
+    """
     folder, cache = examples_folder(recipe, shards, output), output / "cache"
 
     def build(scratch: Path) -> None:
         assets = fit(recipe, shards, cache)
         training = shards.files(TRAIN_SPLIT)
         validation = shards.files(recipe.validation.selection_split)
-        files = map_shards(
-            partial(ShardPreparer, recipe, shards, cache / "assets" / assets),
-            [(shard, True) for shard in training] + [(shard, False) for shard in validation],
-        )
+        items = [(shard, True) for shard in training] + [(shard, False) for shard in validation]
+        files = list(map_shards(ShardPreparer(recipe, cache / "assets" / assets), items))
         counts: Counter[str] = Counter()
         for file in files:
             counts.update(file.pop("counts"))
@@ -177,18 +168,11 @@ def prepare_examples(
         write_json(scratch / INDEX, index)
 
     # The index may be sound while a folder that it lists is not. Building it again mends those.
-    with FileLock(f"{folder}.lock"):
-        if storage.fetch(folder) and (damage := Examples(folder).find_damage()):
-            logger.warning("%s is damaged (%s), so the examples are prepared again", *damage)
-            storage.remove(folder)
-        return Examples(storage.cached(folder, build))
+    def find_damage(_: Path) -> str | None:
+        found = Examples(folder).find_damage()
+        return f"{found[0].name}: {found[1]}" if found else None
 
-
-_TOLERATED_SHARE = 0.03
-_TOLERATED_AT_AUTO = 0.25
-"""The rules for `auto` give up outliers and words that occur once on purpose."""
-_SLOW_SWITCHES = ("retrieval.enabled", "concepts.enabled", "embed_captions")
-"""No limit depends on these, and they need a text encoder or a tagger."""
+    return Examples(storage.cached(folder, build, find_damage))
 
 
 class _Labels(TrainingCorpus):

@@ -75,7 +75,7 @@ class Stepper:
         self._totals: dict[str, Tensor] = {}
         self._counts: dict[str, float] = {}
         self._weights: dict[str, float] = {}
-        self._read_before: tuple[dict[str, float], dict[str, float]] = {}, {}
+        self._read_before: Tensor | float = 0.0
         self.gradient_norm = torch.zeros(())
         """The last step's norm before clipping. It stays on the device until it is read."""
 
@@ -140,30 +140,23 @@ class Stepper:
 
     def recent_loss(self) -> float:
         """The weighted loss over all ranks since the last call, or since `take_losses`."""
-        now = self._sums()
-        totals, counts = (
-            {name: value - before.get(name, 0) for name, value in sums.items()}
-            for sums, before in zip(now, self._read_before, strict=True)
-        )
-        self._read_before = now
-        return self._means(totals, counts)["total"]
+        before, self._read_before = self._read_before, self._sums()
+        return self._means(self._read_before - before)["total"]
 
     def take_losses(self) -> dict[str, float]:
         """Each term's mean over all ranks since the last call, and their weighted `total`."""
-        means = self._means(*self._sums())
-        self._totals, self._counts, self._read_before = {}, {}, ({}, {})
+        means = self._means(self._sums())
+        self._totals, self._counts, self._read_before = {}, {}, 0.0
         return means
 
-    def _sums(self) -> tuple[dict[str, float], dict[str, float]]:
-        """Each term's total and count, over all ranks."""
-        sums = torch.stack(list(self._totals.values()))
-        own = torch.stack([sums, sums.new_tensor(list(self._counts.values()))])
-        totals, counts = ranks.summed(own).tolist()
-        names = list(self._totals)
-        return dict(zip(names, totals, strict=True)), dict(zip(names, counts, strict=True))
+    def _sums(self) -> Tensor:
+        """A row of the terms' totals and a row of their counts, over all ranks."""
+        totals = torch.stack(list(self._totals.values()))
+        return ranks.summed(torch.stack([totals, totals.new_tensor(list(self._counts.values()))]))
 
-    def _means(self, totals: dict[str, float], counts: dict[str, float]) -> dict[str, float]:
-        means = {name: total / (counts[name] or 1) for name, total in totals.items()}
+    def _means(self, sums: Tensor) -> dict[str, float]:
+        terms = zip(self._totals, *sums.tolist(), strict=True)
+        means = {name: total / (count or 1) for name, total, count in terms}
         return {"total": sum(self._weights[name] * mean for name, mean in means.items()), **means}
 
     def state(self) -> dict[str, Any]:

@@ -27,7 +27,8 @@ from densecue.metrics import Scorer
 from densecue.schema import Event
 from densecue.training import ranks
 from densecue.training.examples import Examples, validation_rows
-from densecue.training.job import sample_captions
+
+_SAMPLE_VIDEOS, _SAMPLE_EVENTS = 3, 8
 
 Stream = Iterator[dict[str, np.ndarray]]
 Broadcast = Callable[[Any], Any]
@@ -42,10 +43,12 @@ class Validator:
         examples: Examples,
         broadcast: Broadcast = ranks.from_rank_zero,
     ) -> None:
-        self._settings, self._examples, self._broadcast = recipe.validation, examples, broadcast
+        self._settings, self._broadcast = recipe.validation, broadcast
         self.decoding = recipe.decoding
         self.prior = Prior.fit(training_labels(shards))
         self.rows = validation_rows(examples, ranks.rank(), ranks.count())
+        self._own_ids = [examples.ids[row] for row in self.rows]
+        self._all_ids = [examples.ids[row] for row in examples.validation_rows]
         self._references = []
         self._scorer = None
         if ranks.rank() == 0:
@@ -83,16 +86,14 @@ class Validator:
             native += network.predict(batch)
             candidates += network.candidates(batch, self.decoding.samples)
 
-        ids = self._examples.ids
-        every = [ids[row] for row in self._examples.validation_rows]
-        judged = videos_to_judge(every)
+        judged = videos_to_judge(self._all_ids)
 
         def predictions(settings: Decoding, videos: set[str]) -> dict[str, list[Event]]:
             found: list[list[Event]] = [[] for _ in self.rows]
-            for place, row in enumerate(self.rows):
-                if ids[row] in videos and settings.method == "native":
+            for place, video in enumerate(self._own_ids):
+                if video in videos and settings.method == "native":
                     found[place] = native[place]
-                elif ids[row] in videos:
+                elif video in videos:
                     found[place] = consensus(candidates[place], settings, self.prior)
             return self._gathered([finished(events, settings) for events in found])
 
@@ -108,17 +109,15 @@ class Validator:
                 return np.asarray(self._broadcast(objectives))
 
             self.decoding = fit_decoding(self.decoding, judge)
-        return predictions(self.decoding, set(every))
+        return predictions(self.decoding, set(self._all_ids))
 
     def _gathered(self, own: list[list[Event]]) -> dict[str, list[Event]]:
-        ids = self._examples.ids
-        parts = ranks.gathered([(ids[row], e) for row, e in zip(self.rows, own, strict=True)])
+        parts = ranks.gathered(list(zip(self._own_ids, own, strict=True)))
         pairs = [pair for part in parts for pair in part]
-        expected = [ids[row] for row in self._examples.validation_rows]
-        if Counter(video_id for video_id, _ in pairs) != Counter(expected):
+        if Counter(video for video, _ in pairs) != Counter(self._all_ids):
             raise DensecueError("validation did not predict each video exactly once")
         by_id = dict(pairs)
-        return {video_id: by_id[video_id] for video_id in expected}
+        return {video: by_id[video] for video in self._all_ids}
 
     def score(self, predictions: dict[str, list[Event]]) -> dict[str, float]:
         """The scores on every rank, without those that are unavailable."""
@@ -130,7 +129,16 @@ class Validator:
         deque(islice(stream, len(self.rows)), maxlen=0)
 
     def sample_captions(self, predictions: dict[str, list[Event]]) -> str:
-        return sample_captions(predictions, self._references)
+        """The same few videos every epoch, each beside its true events."""
+        lines = []
+        for video, predicted in islice(predictions.items(), _SAMPLE_VIDEOS):
+            true = next((file[video] for file in self._references if video in file), ())
+            for side, events in (("predicted", predicted), ("true", true)):
+                lines.append(f"{video}, {side}: {len(events)} events")
+                first = sorted(events, key=lambda event: event.start)[:_SAMPLE_EVENTS]
+                lines += [f"  {e.start:7.1f} {e.end:7.1f}  {e.sentence}" for e in first]
+            lines.append("")
+        return "\n".join(lines)
 
     def close(self) -> None:
         if self._scorer:

@@ -201,12 +201,10 @@ def _take_gpu(share):
     return torch.device("cpu")
 """
 SCORE_ON_THE_CPU = """
-_score_on = _score
-
-def _score(*arguments):
-    return _score_on(*("cpu" if value == "cuda" else value for value in arguments))
+def _on_device(work, allocation):
+    return work("cpu")
 """
-SIMULATED = {"distributed/resources.py": CUDA_WORKS, "jobs/conclusion.py": SCORE_ON_THE_CPU}
+SIMULATED = {"distributed/resources.py": CUDA_WORKS, "jobs/lifecycle.py": SCORE_ON_THE_CPU}
 
 
 @pytest.mark.long

@@ -10,8 +10,7 @@ import densecue
 from densecue import InputError, storage
 from densecue.errors import HaltError
 from densecue.files import fingerprint_path
-from densecue.storage import bucket
-from densecue.storage.mirror import remote_of
+from densecue.storage import bucket, remote_of
 from densecue.training.examples import Examples
 from tests.end_to_end.commands import ROOT
 from tests.hosts import private_network

@@ -15,13 +15,12 @@ from densecue.cli import main
 from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
 from densecue.runs.champion import Verdict
-from densecue.runs.messages import Activity
 from densecue.runs.state import TOP, Entry, JobState
 from densecue.tracking.location import Location
 from densecue.tracking.registry import register
 from densecue.tracking.tracker import Tracker
 from densecue.tracking.uploader import Uploader
-from densecue.training.job import Samples, StepReport
+from densecue.training.job import Activity, Samples, StepReport
 from tests.local import SMALL_DEMO, densecue_json, make_job
 
 

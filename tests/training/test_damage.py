@@ -11,9 +11,8 @@ from densecue.data.shards import Shards
 from densecue.errors import HaltError
 from densecue.families import load_recipe
 from densecue.files import fingerprint_path
-from densecue.storage import cache
-from densecue.training.examples import Examples
-from densecue.training.faults import blame_damage, bundle_damage, finished_stage, record_stage
+from densecue.training.examples import Examples, blame_damage
+from densecue.training.job import bundle_damage, finished_stage, record_stage
 from tests.local import densecue_json, make_job
 
 STORED = Path(__file__).parents[1] / "stored/sample-1"
@@ -105,7 +104,12 @@ def test_a_cache_without_checksums_is_not_trusted(output, prepare, pattern):
 
 def test_a_process_reads_each_cached_file_through_once(output, prepare, monkeypatch):
     read = []
-    monkeypatch.setattr(cache, "fingerprint_path", lambda f: read.append(f) or fingerprint_path(f))
+
+    def noting(file):
+        read.append(file)
+        return fingerprint_path(file)
+
+    monkeypatch.setattr(storage, "fingerprint_path", noting)
     for _ in range(3):
         prepare()
     assert {file.parent.parent.name for file in read} >= {"shards", "examples", "arrays", "assets"}

@@ -1,4 +1,5 @@
 import math
+import shutil
 from contextlib import closing
 
 import pytest
@@ -139,3 +140,14 @@ def test_starting_from_a_bundle_is_strict(shared_output, trained_mccl):
     other = make_job("mccl-demo", shared_output, {"model.queries": 7}, "unsaved", bundle)
     with pytest.raises(InputError, match=r"generator.queries has shape \(6, 128\)"):
         Loop(other, CPU)
+
+
+def test_a_later_stage_tells_of_a_changed_vocabulary_but_not_of_its_start(shared_output, tmp_path):
+    earlier = make_job("mccl-demo", shared_output, SHORT, tmp_path / "run")
+    next(Loop(earlier, CPU).epochs())
+    settings = SHORT | {"prepare.min_word_count": 4, "init_from": "mccl-demo"}
+    start = shutil.copytree(earlier.folder / "model-epoch-1", tmp_path / "start")
+    job = make_job("mccl-demo", shared_output, settings, earlier.folder, start)
+    assert job.recipe.starts_from_recipe
+    (note,) = Loop(job, CPU).notes
+    assert "vocabulary has changed" in note
