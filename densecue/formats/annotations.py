@@ -5,60 +5,35 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
-from densecue.config.file_format import AS_FOUND, FileFormat
+from densecue.config.file_format import AS_FOUND, NO_COLUMN, FileFormat
 from densecue.errors import InputError
 from densecue.files import read_bytes
-from densecue.formats.columns import HEADER_SEARCH_ROWS, REQUIRED, Table, is_header, roles_named
-from densecue.formats.label_lists import (
-    charades_annotations,
-    is_charades,
-    is_label_list,
-    label_events,
-)
-from densecue.formats.layouts import (
-    OPEN_END,
-    is_listed_layout,
-    is_transcript,
-    layout_annotations,
-    parse_json_or_lines,
-    require_subset,
-    transcripts,
-)
-from densecue.formats.subtitles import (
-    SUBTITLE_SUFFIXES,
-    has_subtitles,
-    is_ass,
-    is_subtitles,
-    parse_subtitles,
-    read_subtitle_folder,
-    untagged,
-)
+from densecue.formats import label_lists, layouts, subtitles, times
+from densecue.formats.columns import Table
+from densecue.formats.layouts import OPEN_END, require_subset
 from densecue.formats.table import table_annotations
-from densecue.formats.table_files import (
-    delimited_table,
-    is_records,
-    is_whisper_tsv,
-    of_one_video,
-    records_table,
-    whisper_segments,
-    workbook_tables,
-)
-from densecue.formats.text import (
-    MAX_FILE_BYTES,
-    NAME_UNIT,
-    decode,
-    limited_json,
-    name_columns,
-    read_text,
-)
-from densecue.formats.times import named_unit, require_captions, require_forward, require_inside
+from densecue.formats.table_files import delimited_table, is_records, records_table, workbook_tables
+from densecue.formats.text import MAX_FILE_BYTES, NAME_UNIT, decode, name_columns, read_text
 from densecue.schema import Annotation, Event
+
+READER_VERSION = 3
+"""Raise it when any file comes to be read otherwise, so that cached shards are written anew."""
+_PICKLE_SUFFIXES = (".pkl", ".pickle")
+_OTHER_SUFFIXES = (".json", ".tsv", ".csv", *_PICKLE_SUFFIXES)
+TRANSCRIPT_SUFFIXES = (*subtitles.SUBTITLE_SUFFIXES, *_OTHER_SUFFIXES)
+"""Of the files that are read in a folder of speech."""
 
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _HEAD = 2**14
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
+_WHISPER_HEADER = "start\tend\ttext"
+# No line of speech lasts this many seconds, and hardly one so few milliseconds.
+_SHORTEST_MILLISECONDS = 100
+
+Speech = dict[str, tuple[Event, ...]]
 
 
 class AnnotationFile(NamedTuple):
@@ -75,32 +50,32 @@ class EventFile:
     format: FileFormat
     text: str = ""
     json: Any = None
+    """Of JSON that holds no table."""
     tables: Sequence[Table] = ()
-    is_whisper: bool = False
 
     @property
     def has_header(self) -> bool:
-        return any(is_header(table.header, self.format.columns) for table in self.tables)
+        return any(not table.missing for table in self.tables)
 
     @property
     def lacks_only_video(self) -> bool:
-        found = (roles_named(table.header, self.format.columns) for table in self.tables)
-        return not self.has_header and set(REQUIRED) - {"video"} in found
+        return not self.has_header and any(table.missing == ["video"] for table in self.tables)
+
+    @property
+    def is_charades(self) -> bool:
+        return not self.has_header and label_lists.is_charades(self.text[:_HEAD])
 
     @property
     def is_subtitles(self) -> bool:
-        if not self.text or self.has_header or self._is_charades:
+        if not self.text or self.has_header or self.is_charades:
             return False
-        return self.path.suffix.lower() in SUBTITLE_SUFFIXES or is_subtitles(self.text[:_HEAD])
-
-    @property
-    def _is_charades(self) -> bool:
-        return any(map(is_charades, self.text[:_HEAD].lstrip().split("\n")[:HEADER_SEARCH_ROWS]))
+        has_suffix = self.path.suffix.lower() in subtitles.SUBTITLE_SUFFIXES
+        return has_suffix or subtitles.is_subtitles(self.text[:_HEAD])
 
     def read(self, subset: str | None = None) -> AnnotationFile:
         path, columns = self.path, list[str]()
-        if self.json is not None and not self.tables:
-            sets = layout_annotations(self.json, path, subset, self.format)
+        if self.json is not None:
+            sets = layouts.layout_annotations(self.json, path, subset, self.format)
         elif self.text and not self.has_header and (videos := self._from_lines()):
             require_subset(path, subset)
             sets = [videos]
@@ -108,116 +83,77 @@ class EventFile:
             videos, columns = table_annotations(self.tables, path, subset, self.format)
             sets = [videos]
         events = [event for video in sets[0].values() for event in video.events]
-        require_captions(str(path), events, name_columns("caption"))
-        require_forward(str(path), events)
+        times.require_captions(str(path), events, name_columns("caption"))
+        times.require_forward(str(path), events)
         return AnnotationFile(sets, columns)
 
     def _from_lines(self) -> dict[str, Annotation] | None:
         path, text = self.path, self.text
         if not text.strip():
             raise InputError(f"{path} is empty")
-        if self._is_charades:
-            return charades_annotations(text, path, named_unit(self.format))
+        if self.is_charades:
+            return label_lists.charades_annotations(text, path, times.named_unit(self.format))
         if self.is_subtitles:
-            return {untagged(path.stem): Annotation(None, parse_subtitles(text, path))}
-        if is_label_list(text[:_HEAD]) and not self.lacks_only_video:
-            return {path.stem: Annotation(None, label_events(text, path))}
+            cues = subtitles.parse_subtitles(text, path)
+            return {subtitles.untagged(path.stem): Annotation(None, cues)}
+        if label_lists.is_label_list(text[:_HEAD]) and not self.lacks_only_video:
+            return {path.stem: Annotation(None, label_lists.label_events(text, path))}
         if path.suffix.lower() in (".json", ".jsonl"):
-            parse_json_or_lines(text, path)  # For its error.
+            layouts.parse_json_or_lines(text, path)  # It says what is wrong with the JSON.
         return None
 
 
 def open_events(path: Path, file_format: FileFormat, content: bytes | None = None) -> EventFile:
     content = read_bytes(path, MAX_FILE_BYTES) if content is None else content
-    named = file_format.columns
     if content.startswith(_OLD_OFFICE):
         raise InputError(f"{path} is an .xls or encrypted workbook; save it as plain .xlsx or CSV")
     if content.startswith(_ZIP):
-        return EventFile(path, file_format, tables=workbook_tables(content, path, named))
+        sheets = workbook_tables(content, path, file_format.columns)
+        return EventFile(path, file_format, tables=sheets)
     text = decode(content, path, file_format.encoding) or "\n"
     if _JSON.match(text):
-        return _from_json(parse_json_or_lines(text, path), path, file_format)
-    if is_whisper := is_whisper_tsv(text):
-        file_format = of_one_video(file_format, time_unit="milliseconds")
-    # The events of ASS would pass for a table.
-    tables = [] if is_ass(text[:_HEAD]) else [delimited_table(text, path, file_format.columns)]
-    return EventFile(path, file_format, text, tables=tables, is_whisper=is_whisper)
+        return _from_json(layouts.parse_json_or_lines(text, path), path, file_format)
+    if subtitles.is_ass(text[:_HEAD]):  # Its events would pass for a table.
+        return EventFile(path, file_format, text)
+    if _is_whisper_tsv(text):
+        unit = {"time_unit": file_format.time_unit or "milliseconds"}
+        file_format = _of_one_video(file_format).model_copy(update=unit)
+    table = delimited_table(text, path, file_format.columns)
+    return EventFile(path, file_format, text, tables=[table])
 
 
 def _from_json(content: Any, path: Path, file_format: FileFormat) -> EventFile:
-    file = EventFile(path, file_format, json=content)
-    if is_listed_layout(content):
-        return file
-    if (segments := whisper_segments(content)) is not None:
-        file.format, file.is_whisper = of_one_video(file_format), True
-        file.tables = [records_table(segments)] if segments else []
-    elif is_records(content):
-        file.tables = [records_table(content)]
-    elif isinstance(content, dict) and not is_transcript(content):
-        # A list may be wrapped, as in {"annotations": [...]}, and JSON lines may be only one.
-        lists = [value for value in content.values() if is_records(value)]
-        table = records_table(lists[0] if len(lists) == 1 else [content])
-        is_flat = bool(lists) or not any(isinstance(value, dict) for value in content.values())
-        file.tables = [table] if is_flat and is_header(table.header, file_format.columns) else []
-    return file
+    layout = EventFile(path, file_format, json=content)
+    if layouts.is_listed_layout(content) or layouts.is_transcript(content):
+        return layout
+    if is_records(content):
+        return EventFile(path, file_format, tables=[records_table(content, file_format.columns)])
+    if not isinstance(content, dict):
+        return layout
+    segments = content.get("segments", ())  # As Whisper writes them.
+    if is_records(segments) and {"start", "end", "text"} <= segments[0].keys():
+        return _from_json(segments, path, _of_one_video(file_format))
+    # A list may be wrapped, as in {"annotations": [...]}, and JSON lines may be only one.
+    lists = [value for value in content.values() if is_records(value)]
+    table = records_table(lists[0] if len(lists) == 1 else [content], file_format.columns)
+    is_flat = bool(lists) or not any(isinstance(value, dict) for value in content.values())
+    return EventFile(path, file_format, tables=[table]) if is_flat and not table.missing else layout
 
 
-Speech = dict[str, tuple[Event, ...]]
-
-_PICKLE_SUFFIXES = (".pkl", ".pickle")
-_OTHER_SUFFIXES = (".json", ".tsv", ".csv", *_PICKLE_SUFFIXES)
-TRANSCRIPT_SUFFIXES = (*SUBTITLE_SUFFIXES, *_OTHER_SUFFIXES)
-"""Of the files that are read in a folder of speech."""
-
-
-def read_speech(path: Path, file_format: FileFormat = AS_FOUND) -> Speech:
-    """Read `{id: {start, end, text}}` from JSON or a pickle, or any other file of timed lines.
-
-    A folder holds a file for each video. Whisper writes every format at once: subtitles come first.
-    """
-    if not os.path.isdir(path):
-        return _from_file(path, file_format)
-    speech = read_subtitle_folder(path, file_format.encoding, True) if has_subtitles(path) else {}
-    is_subtitled = bool(speech)
-    for suffix in _OTHER_SUFFIXES:
-        for file in sorted(path.glob("[!.]*")):
-            if file.suffix.lower() == suffix and file.stem not in speech and file.is_file():
-                try:
-                    speech |= _from_file(file, file_format, one_video=True)
-                except InputError:
-                    if not is_subtitled:  # Subtitles often lie among files of other kinds.
-                        raise
-    if not speech:
-        kinds = ", ".join(TRANSCRIPT_SUFFIXES)
-        raise InputError(f"{path} holds no file of one video's speech; those read are {kinds}")
-    return speech
+def _is_whisper_tsv(text: str) -> bool:
+    """Its times are whole milliseconds, though its header does not say so."""
+    if not text.startswith(f"{_WHISPER_HEADER}\n"):
+        return False
+    spans = re.findall(r"^([0-9]{1,9})\t([0-9]{1,9})\t", text, re.MULTILINE)
+    lengths = [int(end) - int(start) for start, end in spans]
+    return bool(lengths) and median(lengths) >= _SHORTEST_MILLISECONDS
 
 
-def _from_file(path: Path, file_format: FileFormat, one_video: bool = False) -> Speech:
-    """With `one_video`, any other file gives nothing: it may well be the annotations."""
-    content = read_bytes(path, MAX_FILE_BYTES)
-    if content.startswith(b"\x80") or path.suffix.lower() in _PICKLE_SUFFIXES:
-        from densecue.formats.plain_pickle import load_transcripts
-
-        data = load_transcripts(content, path)
-        is_wanted = is_transcript(data) or not one_video
-        return transcripts(data, path, named_unit(file_format)) if is_wanted else {}
-    file = open_events(path, file_format, content)
-    if one_video and not (file.is_whisper or file.lacks_only_video or is_transcript(file.json)):
-        return {}
-    if file.is_subtitles:
-        return dict.fromkeys((path.stem, untagged(path.stem)), parse_subtitles(file.text, path))
-    if file.is_whisper and (not file.tables if file.json else "\n" not in file.text.strip()):
-        return {path.stem: ()}
-    if file.json is not None and not file.tables:
-        return transcripts(file.json, path, named_unit(file_format))
-    if file.lacks_only_video:
-        file = open_events(path, of_one_video(file_format), content)
-    return {video_id: video.events for video_id, video in file.read().sets[0].items()}
-
-
-READER_VERSION = 3
-"""Raise it when any file comes to be read otherwise, so that cached shards are written anew."""
+def _of_one_video(file_format: FileFormat) -> FileFormat:
+    """The format of a table with no video column. What the user has said still holds."""
+    video = file_format.columns.video or NO_COLUMN
+    columns = file_format.columns.model_copy(update={"video": video})
+    return file_format.model_copy(update={"columns": columns})
 
 
 def read_annotation_file(
@@ -229,13 +165,13 @@ def read_annotation_file(
     """
     if not os.path.isdir(path):
         file = open_events(path, file_format).read(subset)
-        require_inside(str(path), file.sets[0], NAME_UNIT)
+        times.require_inside(str(path), file.sets[0], NAME_UNIT)
         return file
     require_subset(path, subset)
-    if (downloads := sorted(path.glob("[!.]*.info.json"))) and not has_subtitles(path):
-        entries = [limited_json(read_text(download), str(download)) for download in downloads]
-        return AnnotationFile(layout_annotations(entries, path, None, file_format), [])
-    videos = read_subtitle_folder(path, file_format.encoding)
+    if (downloads := sorted(path.glob("[!.]*.info.json"))) and not subtitles.has_subtitles(path):
+        entries = [layouts.parse_json_or_lines(read_text(info), info) for info in downloads]
+        return AnnotationFile(layouts.layout_annotations(entries, path, None, file_format), [])
+    videos = subtitles.read_subtitle_folder(path, file_format.encoding)
     return AnnotationFile([{id_: Annotation(None, cues) for id_, cues in videos.items()}], [])
 
 
@@ -284,3 +220,51 @@ def annotations_to_json(annotations: Mapping[str, Annotation]) -> dict[str, Any]
         }
         for video_id, annotation in annotations.items()
     }
+
+
+def read_speech(path: Path, file_format: FileFormat = AS_FOUND) -> Speech:
+    """Read `{id: {start, end, text}}` from JSON or a pickle, or any other file of timed lines.
+
+    A folder holds a file for each video. Whisper writes every format at once: subtitles come first.
+    """
+    if not os.path.isdir(path):
+        return _speech_in(path, file_format)
+    speech: Speech = {}
+    if is_subtitled := subtitles.has_subtitles(path):
+        speech = subtitles.read_subtitle_folder(path, file_format.encoding, with_tagged=True)
+    for suffix in _OTHER_SUFFIXES:
+        for file in sorted(path.glob("[!.]*")):
+            if file.suffix.lower() == suffix and file.stem not in speech and file.is_file():
+                try:
+                    speech |= _speech_in(file, file_format, one_video=True)
+                except InputError:
+                    if not is_subtitled:  # Subtitles often lie among files of other kinds.
+                        raise
+    if not speech:
+        kinds = ", ".join(TRANSCRIPT_SUFFIXES)
+        raise InputError(f"{path} holds no file of one video's speech; those read are {kinds}")
+    return speech
+
+
+def _speech_in(path: Path, file_format: FileFormat, one_video: bool = False) -> Speech:
+    """With `one_video`, a file of several videos gives nothing: it may well be the annotations."""
+    content = read_bytes(path, MAX_FILE_BYTES)
+    if content.startswith(b"\x80") or path.suffix.lower() in _PICKLE_SUFFIXES:
+        from densecue.formats.plain_pickle import load_transcripts  # NumPy is slow to import.
+
+        file = EventFile(path, file_format, json=load_transcripts(content, path))
+    elif (file := open_events(path, file_format, content)).lacks_only_video:
+        file = open_events(path, _of_one_video(file_format), content)
+    # Whisper writes these for a silent video.
+    has_no_segments = layouts.first_key(file.json, ["text"]) and file.json.get("segments") == []
+    if has_no_segments or file.text.strip() == _WHISPER_HEADER:
+        return {path.stem: ()}
+    is_own_table = file.has_header and file.format.columns.video == NO_COLUMN
+    if one_video and not (is_own_table or layouts.is_transcript(file.json)):
+        return {}
+    if file.json is not None:
+        return layouts.transcripts(file.json, path, times.named_unit(file_format))
+    if file.is_subtitles:
+        cues = subtitles.parse_subtitles(file.text, path)
+        return {path.stem: cues, subtitles.untagged(path.stem): cues}
+    return {video_id: video.events for video_id, video in file.read().sets[0].items()}

@@ -13,6 +13,7 @@ import numpy as np
 from densecue.errors import InputError
 from densecue.formats.text import MAX_FEATURE_BYTES, reading, shown
 
+HDF5_SUFFIXES = (".h5", ".hdf5")
 BARE = ""
 """The name of an array that has none."""
 
@@ -97,10 +98,8 @@ def _torch(path: Path) -> Arrays:
         ) from None
     for key, value in content.items() if isinstance(content, dict) else [(BARE, content)]:
         shape, size = (value.shape, value.itemsize) if isinstance(value, torch.Tensor) else ((), 0)
-        yield (
-            key if isinstance(key, str) else shown(key),
-            StoredArray(shape, size, partial(load, value)),
-        )
+        name = key if isinstance(key, str) else shown(key)
+        yield name, StoredArray(shape, size, partial(load, value))
 
 
 def _safetensors(path: Path) -> Arrays:
@@ -154,7 +153,6 @@ def _hdf5(path: Path) -> Arrays:
     return arrays(h5py.File(path, "r", locking=False))
 
 
-HDF5_SUFFIXES = (".h5", ".hdf5")
 ARRAY_FILES: dict[str, Callable[[Path], Arrays]] = {
     ".npy": _npy,
     ".npz": _npz,

@@ -1,81 +1,22 @@
-"""A table's cells, its header, and which column holds what."""
+"""A table's cells and header, and which column holds what."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from itertools import chain, islice, pairwise
-from pathlib import Path
+from itertools import islice
 from typing import NamedTuple
 
-from densecue.config.file_format import NO_COLUMN, UNNAMED, Columns
+from densecue.config.file_format import NO_COLUMN, Columns
 from densecue.errors import InputError
-from densecue.formats.text import SIMPLEST_TABLE, name_columns, shown, unknown_layout
-from densecue.formats.times import FRAME_COUNT_NAMES, RATE_NAMES, UNITS, NumberStyle, video_time
-from densecue.schema import Event, valid_text
+from densecue.formats.text import name_columns
+from densecue.formats.times import FRAME_COUNT_NAMES, RATE_NAMES, UNITS
 
-RETYPE = "format the column as Text and type it again"
-
-_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|NUM!|N/A)")
-_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
-
-
-@dataclass(frozen=True)
-class Unusable:
-    """A cell whose meaning is lost. That matters only in a column that is read."""
-
-    cause: str
-
-
-@dataclass(frozen=True)
-class Number:
-    value: float
-    text: str | Unusable
-    """What the cell shows, for where it is an id or a caption."""
-
-
-MISSING = Unusable("missing")
-"""Of a record that lacks the key, or has null for it."""
-
-Cell = str | Number | timedelta | Unusable
-
-
-def cell_at(row: Sequence[Cell], place: int) -> Cell:
-    return row[place] if place < len(row) else ""
-
-
-def cell_text(cell: Cell, name: str) -> str:
-    cell = cell.text if isinstance(cell, Number) else cell
-    if isinstance(cell, timedelta):
-        cell = Unusable(f"a time; {RETYPE}")
-    if isinstance(cell, Unusable):
-        raise InputError(f"{name} is {cell.cause}")
-    if _SPREADSHEET_ERROR.fullmatch(cell):
-        raise InputError(f"{name} is {cell}, a spreadsheet's error; {RETYPE}")
-    return cell
-
-
-def cell_id(cell: Cell) -> str:
-    text = cell_text(cell, "the video")
-    if _ROUNDED_NUMBER.fullmatch(text):
-        cause = "Excel has rounded a long id, so several may have become one"
-        raise InputError(f"the video is {text}: {cause}; {RETYPE}")
-    if valid_text(text) != text:
-        raise InputError("the video is not valid Unicode")
-    return text
-
-
-def cell_seconds(cell: Cell, name: str, unit: Decimal, style: NumberStyle) -> float:
-    if isinstance(cell, Unusable):
-        raise InputError(f"{name} is {cell.cause}")
-    if isinstance(cell, timedelta):
-        return video_time(cell.total_seconds(), name)
-    return video_time(cell.value if isinstance(cell, Number) else cell, name, unit, style)
-
-
+HEADER_SEARCH_ROWS = 50
 REQUIRED = ("video", "start", "end", "caption")
 TIMES = ("start", "end", "duration")
+RETYPE = "format the column as Text and type it again"
 
 # Ranks, best first: `id` is the video's only where no column has a better name.
 SYNONYMS = {
@@ -115,6 +56,42 @@ FRAME = Decimal(0)
 _UNIT_WORDS = UNITS | {"frame": FRAME, "frames": FRAME}
 # Frame numbers are taken only where there are no other times.
 _FRAME_RANK = 10
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A cell whose meaning is lost. That matters only in a column that is read."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    text: str | Unusable
+    """What the cell shows, for where it is an id or a caption."""
+
+
+MISSING = Unusable("missing")
+"""Of a record that lacks the key, or has null for it."""
+
+Cell = str | Number | timedelta | Unusable
+Rows = Iterable[tuple[int, Sequence[Cell]]]
+"""Each with its number."""
+
+
+class Table(NamedTuple):
+    header: Sequence[Cell]
+    missing: Sequence[str]
+    """The required columns that the header lacks. Only a table that lacks none has rows."""
+    header_number: int = 0
+    rows: Rows = ()
+    sheet: str = ""
+    delimiter: str = ""
+
+    @property
+    def is_json(self) -> bool:
+        return not self.sheet and not self.delimiter
 
 
 class Column(NamedTuple):
@@ -195,10 +172,10 @@ def _candidates(row: Sequence[object], named: Columns) -> dict[str, list[Column]
     return found
 
 
-def roles_named(row: Sequence[object], named: Columns) -> set[str]:
-    """Which of the required columns the row names."""
+def missing_columns(row: Sequence[object], named: Columns) -> list[str]:
+    """The required columns that the row does not name."""
     found = _candidates(row, named)
-    return {role for role in REQUIRED if found.get(role) or getattr(named, role) == NO_COLUMN}
+    return [role for role in REQUIRED if not found.get(role) and getattr(named, role) != NO_COLUMN]
 
 
 def find_columns(header: Sequence[object], named: Columns) -> dict[str, Column]:
@@ -212,133 +189,23 @@ def find_columns(header: Sequence[object], named: Columns) -> dict[str, Column]:
     return {role: columns[0] for role, columns in found.items()}
 
 
-HEADER_SEARCH_ROWS = 50
-
-Rows = Iterator[tuple[int, Sequence[Cell]]]
-
-
-class Table(NamedTuple):
-    header: Sequence[Cell]
-    rows: Rows
-    """Those below the header, each with its number."""
-    sheet: str = ""
-    delimiter: str = ""
-    header_number: int = 0
-
-    @property
-    def is_json(self) -> bool:
-        return not self.sheet and not self.delimiter
+def find_header(rows: Rows, named: Columns) -> Table:
+    """The first row that names all the required columns, or else the closest. No rows are kept."""
+    tables = []
+    for number, row in islice(rows, HEADER_SEARCH_ROWS):
+        if any(row):
+            tables.append(Table(row, missing_columns(row, named), number))
+            if not tables[-1].missing:
+                return _unless_an_event(tables[-1], named)
+    return min(tables, key=lambda table: len(table.missing), default=Table((), REQUIRED))
 
 
-def find_header(rows: Rows, named: Columns = UNNAMED) -> Sequence[Cell]:
-    """Read up to the row that names all the required columns; failing that, give the closest."""
-    closest: Sequence[Cell] = ()
-    most = -1
-    for _, row in islice(rows, HEADER_SEARCH_ROWS):
-        if any(row) and (count := len(roles_named(row, named))) > most:
-            closest, most = row, count
-        if most == len(REQUIRED):
-            break
-    return closest
-
-
-def is_header(row: Sequence[Cell], named: Columns = UNNAMED) -> bool:
-    return len(roles_named(row, named)) == len(REQUIRED)
-
-
-def with_first_row(table: Table, named: Columns) -> Table:
-    """Where the columns go by number, what was taken for the header may be an event."""
-    if not (is_positional(named) and isinstance(named.start, int)) or table.is_json:
+def _unless_an_event(table: Table, named: Columns) -> Table:
+    """Where the columns go by number, the first row may be an event. Numbers then head them."""
+    if not (is_positional(named) and isinstance(named.start, int)):
         return table
     start = table.header[named.start - 1]
     if isinstance(start, str) and not re.match(r"[-+.]?\d", start):
         return table
     numbers = [str(number) for number in range(1, len(table.header) + 1)]
-    rows = chain([(table.header_number, table.header)], table.rows)
-    return table._replace(header=numbers, rows=rows)
-
-
-def missing_columns(path: Path, tables: Sequence[Table], named: Columns) -> InputError:
-    """The error, in one line, for tables of which none has a header."""
-    closest = max(tables, key=lambda table: len(roles_named(table.header, named)), default=None)
-    found = roles_named(closest.header, named) if closest else set()
-    missing = [role for role in REQUIRED if role not in found]
-    if closest is None or (len(found) < 2 and sum(map(bool, closest.header)) < 3):
-        return unknown_layout(path)
-    wanted = (f"{role} ({name!r})" if (name := getattr(named, role)) else role for role in missing)
-    names = ", ".join(shown(cell) for cell in closest.header[:20] if cell and isinstance(cell, str))
-    lack = f"has no {' or '.join(wanted)} column. Its header is {names}. {name_columns(*missing)} "
-    if len(found) < 2 or closest.is_json:
-        return unknown_layout(path, f"As a table, it {lack}")
-    return InputError(f"{path} {lack}{SIMPLEST_TABLE}")
-
-
-# Tools give these names to the rows' own ids as well.
-_VAGUE_IDS = ("id", "name", "clip", "clipid", "clipname")
-
-
-def check_video_column(column: Column, videos: Sequence[str], events: Sequence[Event]) -> None:
-    is_vague = not column.is_named and plain_name(column.title) in _VAGUE_IDS
-    numbers = [int(video) for video in videos if re.fullmatch("[0-9]{1,9}", video)]
-    counts = len(numbers) == len(videos) > 1 and all(a + 1 == b for a, b in pairwise(numbers))
-    follow_on = len(events) > 2 and all(a.start < a.end <= b.start for a, b in pairwise(events))
-    if is_vague and len(set(videos)) == len(videos) and (counts or follow_on):
-        raise InputError(
-            f"the column {shown(column.title)} seems to name the rows and not their videos, so "
-            f"each row would become a video. {name_columns('video')}"
-        )
-
-
-def check_length_column(column: Column, videos: Sequence[str], events: Sequence[Event]) -> None:
-    """A duration that stands in for the end may be the whole video's."""
-    lengths = {(video, round(e.end - e.start, 6)) for video, e in zip(videos, events, strict=True)}
-    holds_starts = bool(events) and all(event.start < event.end - event.start for event in events)
-    if column.is_length and not column.is_named and holds_starts and len(lengths) == len({*videos}):
-        raise InputError(
-            f"there is no end column, and {shown(column.title)} may be the length of the video. "
-            f"If it is that of the event, name it as the end. {name_columns('end')}"
-        )
-
-
-def check_whole_minutes(times: Sequence[Cell]) -> None:
-    seconds = [time.total_seconds() for time in times if isinstance(time, timedelta)]
-    if any(seconds) and not any(time % 60 for time in seconds):
-        raise InputError(
-            f"every time is a whole minute, up to {timedelta(seconds=max(seconds))}. Excel takes a "
-            "typed 1:30 for an hour and a half; for minutes and seconds, type 0:01:30. If the "
-            "times are right, say --time-unit seconds (in a card: time_unit)."
-        )
-
-
-def check_caption_column(
-    header: Sequence[Cell],
-    columns: Mapping[str, Column],
-    videos: Sequence[str],
-    rows: Sequence[Sequence[Cell]],
-) -> None:
-    """A description of the whole video, or a class's number, is no caption beside real ones."""
-
-    def varies(cells: Sequence[Cell]) -> bool:
-        return len(set(zip(videos, cells, strict=True))) > len(set(videos))
-
-    column, taken = columns["caption"], {other.place for other in columns.values()}
-    captions = [cell_at(row, column.place) for row in rows]
-    has_letters = any(isinstance(c, str) and re.search(r"[^\W\d_]", c) for c in captions)
-    is_certain = column.is_named or plain_name(column.title).startswith(("caption", "sentence"))
-    if is_certain or (has_letters and varies(captions)):
-        return
-    for place, other in enumerate(header):
-        cells = [cell_at(row, place) for row in rows]
-        if place not in taken and _are_words(cells) and (varies(cells) or not has_letters):
-            doubt = "is the same on all of a video's rows" if has_letters else "holds no words"
-            raise InputError(
-                f"the column {shown(column.title)} {doubt}, so the captions may be in another, "
-                f"such as {shown(other)}. {name_columns('caption')}"
-            )
-
-
-def _are_words(cells: Sequence[Cell]) -> bool:
-    """Unlike ids, which have digits and no spaces."""
-    texts = (cell for cell in cells if isinstance(cell, str) and re.search(r"[^\W\d_]{2}", cell))
-    words = [text for text in texts if " " in text or not re.search(r"\d", text)]
-    return 2 * sum(text.lower() not in ("true", "false") for text in words) > len(cells)
+    return Table(numbers, (), table.header_number - 1)

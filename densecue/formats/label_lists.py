@@ -8,20 +8,35 @@ from pathlib import Path
 from typing import NamedTuple
 
 from densecue.errors import InputError
+from densecue.formats.columns import HEADER_SEARCH_ROWS
 from densecue.formats.layouts import OPEN_END
 from densecue.formats.text import Problems, shown
-from densecue.formats.times import SECOND, check_event_count, checked_event, video_time
+from densecue.formats.times import check_event_count, checked_event, video_time
 from densecue.schema import Annotation, Event
 
-_HEAD = re.compile(r"\s[\d.,:+-]+\s+[\d.,:+-]+\s*$")
+_CHARADES_TIMES = re.compile(r"\s[\d.,:+-]+\s+[\d.,:+-]+\s*$")
+_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?"
+_TIMED = re.compile(rf"^\d+[.,]\d|{_CLOCK}")
+"""A line above the first event is a title, unless it has this."""
+_LABEL = re.compile(r"(\d+[.,]\d+)(\t\d+[.,]\d+(?:\t[^\t]*)?)")
+_CHAPTER = re.compile(rf"(?:[-*•] |\d+\. )?[(\[]?({_CLOCK})(?![.,:]?\d)(.+)")
+_LEAD = re.compile(r"[)\]]?:?\s+(?:[-–—|:] +)?")
+"""What stands between a time and its title."""
+# A second time follows a sign, a short word or a space. With "am" or "pm" it is the title's.
+_SECOND_TIME = re.compile(
+    rf"(?:(?P<sign>\t|[)\]]? *(?:[^\w\s]{{1,3}}|to) *)|\s+(?:[^\W\d]{{1,5}} )?)[(\[]?"
+    rf"(?P<end>{_CLOCK}|(?<=\t)\d+[.,]\d+)(?! ?[ap]\.?m\b)(?:{_LEAD.pattern}(?P<title>[^\t]*))?",
+    re.IGNORECASE,
+)
 
 
-def is_charades(line: str) -> bool:
-    head, mark, _ = line.partition("##")
-    return bool(mark and _HEAD.search(head))
+def is_charades(head: str) -> bool:
+    """Judged by the start of a file."""
+    lines = (line.partition("##") for line in head.lstrip().split("\n")[:HEADER_SEARCH_ROWS])
+    return any(mark and _CHARADES_TIMES.search(fields) for fields, mark, _ in lines)
 
 
-def charades_annotations(text: str, path: Path, unit: Decimal = SECOND) -> dict[str, Annotation]:
+def charades_annotations(text: str, path: Path, unit: Decimal) -> dict[str, Annotation]:
     events: dict[str, list[Event]] = defaultdict(list)
     problems = Problems(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -38,21 +53,6 @@ def charades_annotations(text: str, path: Path, unit: Decimal = SECOND) -> dict[
             check_event_count(len(events[video_id]), f"video {video_id}")
     problems.raise_any()
     return {video_id: Annotation(None, tuple(found)) for video_id, found in events.items()}
-
-
-_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?"
-_TIMED = re.compile(rf"^\d+[.,]\d|{_CLOCK}")
-"""A line above the first event is a title, unless it has this."""
-_LABEL = re.compile(r"(\d+[.,]\d+)(\t\d+[.,]\d+(?:\t[^\t]*)?)")
-_CHAPTER = re.compile(rf"(?:[-*•] |\d+\. )?[(\[]?({_CLOCK})(?![.,:]?\d)(.+)")
-_LEAD = re.compile(r"[)\]]?:?\s+(?:[-–—|:] +)?")
-"""What stands between a time and its title."""
-# A second time follows a sign, a short word or a space. With "am" or "pm" it is the title's.
-_SECOND_TIME = re.compile(
-    rf"(?:(?P<sign>\t|[)\]]? *(?:[^\w\s]{{1,3}}|to) *)|\s+(?:[^\W\d]{{1,5}} )?)[(\[]?"
-    rf"(?P<end>{_CLOCK}|(?<=\t)\d+[.,]\d+)(?! ?[ap]\.?m\b)(?:{_LEAD.pattern}(?P<title>[^\t]*))?",
-    re.IGNORECASE,
-)
 
 
 class _Line(NamedTuple):

@@ -11,29 +11,17 @@ from typing import Any, TypeVar
 
 from densecue.config.file_format import FileFormat
 from densecue.errors import InputError, suggest
+from densecue.formats import times
 from densecue.formats.text import Problems, limited_json, shown, unknown_layout
-from densecue.formats.times import (
-    FRAME_COUNT_NAMES,
-    MILLISECOND,
-    RATE_NAMES,
-    SECOND,
-    Frames,
-    check_event_count,
-    checked_event,
-    checked_text,
-    frames_resolved,
-    named_unit,
-    positive_number,
-    video_time,
-    with_fitting_duration,
-)
+from densecue.formats.times import SECOND, checked_event, checked_text, named_unit, video_time
 from densecue.schema import Annotation, Event, valid_text
 
 OPEN_END = math.inf
 """The end of an event that lasts to the end of a video whose duration the file does not give."""
 
 _Record = TypeVar("_Record")
-_STEP_LISTS = ("annotations", "annotation")
+_STEP_LISTS: tuple[str, ...] = ("annotations", "annotation")
+_EVENT_LISTS = ("timestamps", "sentences", "chapters")
 # Where VTG-LLM's and TimeChat's captions give an event's times before its sentence.
 _TIME_IN_CAPTION = re.compile(r"(?:<time_token_\d+>\s*)+|(?<![\d.])[\d.]+ - [\d.]+ seconds,")
 
@@ -53,7 +41,7 @@ def require_subset(path: Path, subset: str | None, known: Collection[str] = ()) 
 
 def parse_json_or_lines(text: str, path: Path) -> Any:
     """JSON lines become a list. ViTT's own file is one, though it has the suffix `.json`."""
-    if not is_json_lines(text):
+    if not _is_json_lines(text):
         return limited_json(text, str(path))
     entries, problems = [], Problems(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -61,6 +49,16 @@ def parse_json_or_lines(text: str, path: Path) -> Any:
             entries += [limited_json(line, "it")] if line.strip() else []
     problems.raise_any()
     return entries
+
+
+def _is_json_lines(text: str) -> bool:
+    """Whether a whole object fills the first line, and another line follows."""
+    first, _, rest = text.strip().partition("\n")
+    try:
+        return bool(rest) and isinstance(limited_json(first, ""), dict)
+    except InputError:
+        goes_on = first.rstrip().endswith(("[", ",", ":"))
+        return not goes_on and first.startswith('{"') and rest.lstrip().startswith('{"')
 
 
 def is_listed_layout(content: Any) -> bool:
@@ -78,86 +76,78 @@ def _entries(content: Any) -> list[Any]:
 def layout_annotations(
     content: Any, path: Path, subset: str | None, file_format: FileFormat
 ) -> list[dict[str, Annotation]]:
-    database = content.get("database") if isinstance(content, dict) else None
-    if isinstance(database, dict) and "timestamps" not in database:
-        _require_layout(path, database, _STEP_LISTS)
+    """One mapping for each annotation set."""
+    if database := _wrapped(content, "database"):
         subsets = {id_: str(v.get("subset")) for id_, v in database.items() if isinstance(v, dict)}
         require_subset(path, subset, set(subsets.values()))
-        chosen = {i: v for i, v in database.items() if subset in (None, subsets.get(i, subset))}
-        return [_videos(path, chosen, _youcook2, "{id: {duration, annotations}}", file_format)]
-    require_subset(path, subset)
-    if is_listed_layout(content):
-        return _listed(path, _entries(content), file_format)
-    results = content.get("results") if isinstance(content, dict) else None
-    if isinstance(results, dict) and "timestamps" not in results:
-        raise InputError(f"{path} holds predictions, not annotations")
-    _require_layout(path, content, ("timestamps", "sentences", "chapters"))
-    layout = "{id: {duration, timestamps, sentences}}"
-    return [_videos(path, content, _activitynet, layout, file_format)]
+        content = {i: v for i, v in database.items() if subset in (None, subsets.get(i, subset))}
+        parse, keys, layout = _youcook2, _STEP_LISTS, "duration, annotations"
+    else:
+        require_subset(path, subset)
+        if is_listed_layout(content):
+            return _listed(path, _entries(content), file_format)
+        if _wrapped(content, "results"):
+            raise InputError(f"{path} holds predictions, not annotations")
+        parse, keys, layout = _activitynet, _EVENT_LISTS, "duration, timestamps, sentences"
+    videos = _by_video(path, content, lambda entry: parse(entry, file_format), keys, layout)
+    frames = {
+        video_id: times.Frames(file_format.frame_rate or rate, _frame_count(entry))
+        for video_id, entry in content.items()
+        if (rate := _rate(entry)) and not file_format.time_unit
+    }
+    return [times.frames_resolved(videos, frames, path)]
+
+
+def _wrapped(content: Any, key: str) -> dict[str, Any]:
+    """The videos under this key, unless it is itself the id of a video."""
+    videos = content.get(key) if isinstance(content, dict) else None
+    return videos if isinstance(videos, dict) and "timestamps" not in videos else {}
 
 
 def first_key(entry: Any, keys: Iterable[str]) -> str | None:
     return next((key for key in keys if key in entry), None) if isinstance(entry, dict) else None
 
 
-def _require_layout(path: Path, content: Any, keys: Collection[str]) -> None:
-    """A file of another layout has one fault, not one for each entry."""
-    entries = content.values() if isinstance(content, dict) else ()
-    has_structure = any(isinstance(entry, dict | list | str) for entry in entries)
-    is_other = has_structure and not any(first_key(entry, keys) for entry in entries)
-    if is_other or (isinstance(content, list) and content):
-        raise unknown_layout(path)
+def _rate(entry: dict[str, Any]) -> float | None:
+    key = first_key(entry, times.RATE_NAMES)
+    return times.positive_number(entry[key]) if key else None
 
 
-def _videos(
-    path: Path,
-    content: Any,
-    parse: Callable[[dict[str, Any], FileFormat], Annotation],
-    layout: str,
-    file_format: FileFormat,
-) -> dict[str, Annotation]:
-    videos = by_video(path, content, lambda entry: parse(entry, file_format), layout)
-    if file_format.time_unit:
-        return videos
-    frames = {
-        video_id: Frames(file_format.frame_rate or rate, _number(entry, FRAME_COUNT_NAMES))
-        for video_id, entry in content.items()
-        if (rate := _rate(entry))
-    }
-    return frames_resolved(videos, frames, path)
-
-
-def _number(entry: Any, keys: Iterable[str]) -> float | None:
-    return positive_number(entry[key]) if (key := first_key(entry, keys)) else None
-
-
-def _rate(entry: Any) -> float | None:
-    return _number(entry, RATE_NAMES)
+def _frame_count(entry: dict[str, Any]) -> float | None:
+    key = first_key(entry, times.FRAME_COUNT_NAMES)
+    return times.positive_number(entry[key]) if key else None
 
 
 def is_transcript(content: Any) -> bool:
     return isinstance(content, dict) and isinstance(content.get("start"), list)
 
 
-def transcripts(content: Any, path: Path, unit: Decimal = SECOND) -> dict[str, tuple[Event, ...]]:
+def transcripts(content: Any, path: Path, unit: Decimal) -> dict[str, tuple[Event, ...]]:
     """A file that holds one transcript with no id goes by its own name."""
     content = {path.stem: content} if is_transcript(content) else content
-    _require_layout(path, content, ("start", "end", "text"))
-    return by_video(path, content, partial(_transcript, unit=unit), "{id: {start, end, text}}")
+    keys = ("start", "end", "text")
+    return _by_video(path, content, partial(_transcript, unit=unit), keys, ", ".join(keys))
 
 
-def by_video(
-    path: Path, content: Any, parse: Callable[[dict[str, Any]], _Record], layout: str
+def _by_video(
+    path: Path, content: Any, parse: Callable[[Any], _Record], keys: Collection[str], layout: str
 ) -> dict[str, _Record]:
+    """Parse each entry. A file in which none has any of `keys` has one fault, not one for each."""
+    entries = content.values() if isinstance(content, dict) else ()
+    has_structure = any(isinstance(entry, dict | list | str) for entry in entries)
+    is_other = has_structure and not any(first_key(entry, keys) for entry in entries)
+    if is_other or (isinstance(content, list) and content):
+        raise unknown_layout(path)
+    expected = "expected the layout {id: {" + layout + "}}"
     if not isinstance(content, dict):
-        raise InputError(f"{path}: expected the layout {layout}")
+        raise InputError(f"{path}: {expected}")
     if not content:
         raise InputError(f"{path} holds no video")
     records, problems = {}, Problems(path)
     for video_id, entry in content.items():
         with problems.at(f"video {video_id if isinstance(video_id, str) else shown(video_id)}"):
             if not isinstance(entry, dict):
-                raise InputError(f"expected the layout {layout}")
+                raise InputError(expected)
             records[_checked_id(video_id)] = parse(entry)
     problems.raise_any()
     return records
@@ -186,10 +176,10 @@ def _activitynet(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
         is_open = span[1] is None and duration is None and number == len(spans)
         event = checked_event(span[0], 0 if is_open else span[1], sentence, f"event {number}", unit)
         events.append(Event(event.start, OPEN_END, sentence) if is_open else event)
-    count = _number(entry, FRAME_COUNT_NAMES)
+    count = _frame_count(entry)
     if duration is None and count and file_format.time_unit == "frames":
         return Annotation(video_time(count, "duration", unit), tuple(events))
-    return with_fitting_duration(Annotation(duration, tuple(events)), unit)
+    return times.with_fitting_duration(Annotation(duration, tuple(events)), unit)
 
 
 def _youcook2(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
@@ -203,22 +193,10 @@ def _youcook2(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
     return _activitynet(entry | {"timestamps": spans, "sentences": sentences}, file_format)
 
 
-def is_json_lines(text: str) -> bool:
-    """Whether a whole object fills the first line, and another line follows."""
-    first, _, rest = text.strip().partition("\n")
-    try:
-        return bool(rest) and isinstance(limited_json(first, ""), dict)
-    except InputError:
-        goes_on = first.rstrip().endswith(("[", ",", ":"))
-        return not goes_on and first.startswith('{"') and rest.lstrip().startswith('{"')
-
-
 def _is_vitt(entry: Any) -> bool:
     tags = entry.get("annotations") if first_key(entry, ["id"]) else None
-    if not isinstance(tags, list):
-        return False
-    is_timed = any(first_key(tag, ("timestamp", "tag")) for tag in tags)
-    return is_timed or not tags
+    keys = ("timestamp", "tag")
+    return isinstance(tags, list) and (not tags or any(first_key(tag, keys) for tag in tags))
 
 
 def _is_ytdlp(entry: Any) -> bool:
@@ -259,7 +237,7 @@ def _listed(path: Path, entries: list[Any], file_format: FileFormat) -> list[dic
 
 def _vitt(entry: dict[str, Any], file_format: FileFormat) -> Annotation:
     tags = _annotations(entry, "annotations", "a timestamp and a tag")
-    unit = named_unit(file_format) if file_format.time_unit else MILLISECOND
+    unit = named_unit(file_format) if file_format.time_unit else times.MILLISECOND
     return _timeline([(tag.get("timestamp"), tag.get("tag")) for tag in tags], entry, unit)
 
 
@@ -323,5 +301,5 @@ def _parallel_lists(entry: dict[str, Any], *keys: str) -> list[list[Any]]:
             raise InputError(f'"{key}" is not a list')
     if len({len(entry[key]) for key in keys}) > 1:
         raise InputError(" but ".join(f'{len(entry[key])} in "{key}"' for key in keys))
-    check_event_count(len(entry[keys[0]]), "it")
+    times.check_event_count(len(entry[keys[0]]), "it")
     return [entry[key] for key in keys]

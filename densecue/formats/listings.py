@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from densecue.config.file_format import AS_FOUND
 from densecue.errors import InputError
-from densecue.formats.annotations import read_annotation_sets
-from densecue.formats.columns import SYNONYMS, is_header, plain_name
-from densecue.formats.label_lists import is_charades
-from densecue.formats.layouts import is_json_lines
-from densecue.formats.table_files import delimited_table, is_records, records_table
-from densecue.formats.text import limited_json, read_text, shown
+from densecue.formats.annotations import open_events, read_annotation_sets
+from densecue.formats.columns import SYNONYMS, plain_name
+from densecue.formats.layouts import is_listed_layout
+from densecue.formats.text import limited_json, prefixed, read_text, shown
 from densecue.formats.times import video_time
 from densecue.schema import valid_text
+
+_EXPECTED = "Give JSON of {id: duration}, a list of ids, or a table with the header video,duration"
 
 
 def read_captions(path: Path) -> list[tuple[str, str]]:
@@ -40,23 +41,17 @@ def _bare_captions(path: Path) -> list[str] | None:
     suffix = path.suffix.lower()
     if suffix not in (".json", ".txt", ".tsv"):
         return None
-    text = read_text(path)
-    if suffix == ".json":
-        return None if is_json_lines(text) else _from_json(text, path)
-    lines = text.split("\n")
-    is_table = is_header(delimited_table(text, path).header)
-    if is_table or any(map(is_charades, lines[:5])):
+    file = open_events(path, AS_FOUND)
+    if file.has_header or file.is_charades:
         return None
-    return [line.split("\t")[0] if suffix == ".tsv" else line for line in lines]
-
-
-def _from_json(text: str, path: Path) -> list[str] | None:
-    content = limited_json(text, str(path))
-    if is_records(content) and is_header(records_table(content).header):
-        return None
+    if file.text and suffix != ".json":
+        return [line.split("\t")[0] if suffix == ".tsv" else line for line in file.text.split("\n")]
+    if any(table.is_json for table in file.tables):
+        raise InputError(f"{path} lists objects that are neither captions as strings nor events")
+    content = limited_json(file.text, str(path)) if file.text else file.json
     if isinstance(content, dict) and isinstance(content.get("annotations"), list):
         content = [e.get("caption") if isinstance(e, dict) else e for e in content["annotations"]]
-    if not isinstance(content, list):
+    if not isinstance(content, list) or is_listed_layout(file.json):
         return None
     for number, caption in enumerate(content, 1):
         if not isinstance(caption, str):
@@ -64,15 +59,12 @@ def _from_json(text: str, path: Path) -> list[str] | None:
     return content
 
 
-_EXPECTED = "Give JSON of {id: duration}, a list of ids, or a table with the header video,duration"
-
-
 def read_video_list(path: Path, subset: str | None = None) -> dict[str, float | None]:
     text = read_text(path)
     is_json = text.lstrip().startswith(("{", "["))
-    entries = _json(limited_json(text, str(path)), subset) if is_json else _table(text)
+    entries = _in_json(limited_json(text, str(path)), subset) if is_json else _in_table(text)
     videos: dict[str, float | None] = {}
-    try:
+    with prefixed(f"{path}: "):
         if subset and not is_json:
             raise InputError(f"#{subset} is for JSON whose videos each name a subset")
         for video_id, written in entries:
@@ -82,14 +74,12 @@ def read_video_list(path: Path, subset: str | None = None) -> dict[str, float | 
             duration = None if written in (None, "") else video_time(written, name)
             if videos.setdefault(str(video_id), duration) != duration:
                 raise InputError(f"{video_id} is listed with two durations")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     if not videos:
         raise InputError(f"{path} lists no video{f' of {subset}' if subset else ''}. {_EXPECTED}")
     return videos
 
 
-def _json(content: Any, subset: str | None) -> Iterator[tuple[Any, Any]]:
+def _in_json(content: Any, subset: str | None) -> Iterator[tuple[Any, Any]]:
     if isinstance(content, list):
         content = ((video_id, {}) for video_id in content)
     else:
@@ -101,7 +91,7 @@ def _json(content: Any, subset: str | None) -> Iterator[tuple[Any, Any]]:
             yield video_id, details.get("duration")
 
 
-def _table(text: str) -> Iterator[tuple[Any, Any]]:
+def _in_table(text: str) -> Iterator[tuple[Any, Any]]:
     lines = text.strip()
     delimiter = max(",;\t", key=lines.partition("\n")[0].count)
     cells = csv.reader(io.StringIO(lines), delimiter=delimiter, skipinitialspace=True)

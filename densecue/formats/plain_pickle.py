@@ -13,6 +13,10 @@ import numpy as np
 from densecue.errors import InputError
 from densecue.formats.text import reading, shown
 
+_TUPLES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
+_OBJECTS = pickle.INST + pickle.OBJ + pickle.NEWOBJ + pickle.NEWOBJ_EX + pickle.FROZENSET
+_OBJECTS += pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.EMPTY_SET
+
 
 class _Dtype:
     """Stands in for NumPy's, since times are often its numbers. Its own code sees no state."""
@@ -57,9 +61,6 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),
     "builtins.bytes": lambda: b"",
 }
-_TUPLES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
-_OBJECTS = pickle.INST + pickle.OBJ + pickle.NEWOBJ + pickle.NEWOBJ_EX + pickle.FROZENSET
-_OBJECTS += pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.EMPTY_SET
 
 
 def _refuse(unpickler: Any) -> None:

@@ -26,6 +26,12 @@ from densecue.schema import Event, event_to_json, valid_text
 
 _EVENT_LAYOUT = '{"timestamp": [start, end], "sentence": text}'
 _LAYOUT = f'{{"results": {{id: [{_EVENT_LAYOUT}]}}}}'
+# SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
+_SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
+# A percent sign is escaped only where it would read as an escape, so no two ids share a name.
+_ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
+# File systems allow 255, of which the suffix and the scratch file's marks take 23.
+_LONGEST_NAME_BYTES = 232
 
 
 def read_predictions(path: Path, file_format: FileFormat = AS_FOUND) -> dict[str, list[Event]]:
@@ -35,7 +41,7 @@ def read_predictions(path: Path, file_format: FileFormat = AS_FOUND) -> dict[str
         videos, _ = table_annotations(file.tables, path, None, file.format)
         return {id_: list(video.events) for id_, video in videos.items()}
     content = file.json
-    if content is None and path.suffix.lower() == ".json":
+    if file.text and path.suffix.lower() == ".json":
         content = limited_json(file.text, str(path))
     results = content.get("results", content) if isinstance(content, dict) else None
     if not isinstance(results, dict) or (
@@ -59,13 +65,6 @@ def read_predictions(path: Path, file_format: FileFormat = AS_FOUND) -> dict[str
     return predictions
 
 
-def write_predictions(path: Path, predictions: Mapping[str, Sequence[Event]]) -> None:
-    """Times are not rounded, so that the file scores exactly as the events in memory do."""
-    results = {id_: list(map(event_to_json, events)) for id_, events in predictions.items()}
-    # The challenge's scorer refuses a file without these keys, though it reads neither.
-    write_json(path, {"version": "VERSION 1.0", "external_data": {}, "results": results})
-
-
 def _event(entry: Any, number: int, keys: Sequence[str], unit: Decimal) -> Event:
     if not isinstance(entry, dict):
         raise InputError(f"event {number} is not of the form {_EVENT_LAYOUT}")
@@ -85,12 +84,11 @@ def _event(entry: Any, number: int, keys: Sequence[str], unit: Decimal) -> Event
     )
 
 
-# SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
-_SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
-# A percent sign is escaped only where it would read as an escape, so no two ids share a name.
-_ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
-# File systems allow 255, of which the suffix and the scratch file's marks take 23.
-_LONGEST_NAME_BYTES = 232
+def write_predictions(path: Path, predictions: Mapping[str, Sequence[Event]]) -> None:
+    """Times are not rounded, so that the file scores exactly as the events in memory do."""
+    results = {id_: list(map(event_to_json, events)) for id_, events in predictions.items()}
+    # The challenge's scorer refuses a file without these keys, though it reads neither.
+    write_json(path, {"version": "VERSION 1.0", "external_data": {}, "results": results})
 
 
 def file_name(video_id: str, form: str) -> str:

@@ -22,11 +22,41 @@ from densecue.formats.times import check_event_count, video_time
 from densecue.identifiers import VIDEO_SUFFIXES
 from densecue.schema import Event
 
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
+UNREAD_SUBTITLE_SUFFIXES = (".ttml", ".dfxp", ".sbv", ".smi", ".sub", ".scc", ".srv3", ".json3")
+
 _FORCED = frozenset({"forced", "foreign", "signs"})
 _FLAGS = _FORCED | {"sdh", "cc", "hi", "default", "full", "auto"}
 # YouTube and Whisper use these, which are retired or have no two-letter code.
 _OTHER_CODES = {"iw": "he", "jw": "jv", "fil": "tl", "yue": "yue", "haw": "haw"}
 _CODE_LIKE = re.compile(r"[a-z]{2,3}(-\w+)?")
+
+_TIME = r"\d+:\d[\w:.,]*"
+# Words may follow two times only if they are a cue's settings, or if the times have fractions.
+_START = rf"^(?=.{{,200}}$)(?=.*\d[.,]\d|.*:\S*\s*$)\s*{_TIME}(?=\s*-->\s*{_TIME})"
+_TIMING_LIKE = re.compile(rf"\S*\s*-->|-?{_TIME}\s*[-–—=]*[>→]|\d+:\d+:\d+[.,]\d")
+# No caption looks like this: two times with fractions, and a damaged arrow or none between them.
+_DAMAGED_TIMING = re.compile(
+    r"(?=.*\d[.,]\d)\S*\d:\S*\s*[-–—=]*[>→]\s*\S*\d:|(\d+:\d+:\d+[.,]\d+[-–—\s]*){2}$"
+)
+_VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
+_WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
+_MARKUP = re.compile(
+    r"<rt>[^<]*|</?(?:[biucvs]|font|lang|ruby|rt|span|em|strong)(?:[.\s][^<>]*)?>|\{\\[^{}]*\}",
+    re.IGNORECASE,
+)
+
+_ASS = re.compile(r"^ *(\[Script Info\] *$|Dialogue: *[\w=]*, *\d+:\d)", re.MULTILINE)
+_ASS_FIELDS = "Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"
+_ASS_FORMAT = re.compile(r"Format: *\w+, *Start, *End,(?: *\w+,){6} *Text", re.IGNORECASE)
+# Characters that Unicode keeps for a program's own use, which stand in for escaped braces.
+_OPENING, _CLOSING = "\ufdd0", "\ufdd1"
+# ASS counts hundredths of a second.
+_TICK_SECONDS = 0.011
+# YouTube holds a finished line alone for 10 ms before it rolls on.
+_BLINK_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.25
+_MOST_ROWS = 4
 
 
 @cache
@@ -69,76 +99,6 @@ def untagged(stem: str) -> str:
         or language_code(first)
     )
     return min(ids, key=len, default=stem)
-
-
-# YouTube holds a finished line alone for 10 ms before it rolls on.
-_BLINK_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 0.25
-_MOST_ROWS = 4
-
-
-class Cue(NamedTuple):
-    start: float
-    end: float
-    lines: list[str]
-
-
-def cue_events(cues: Sequence[Cue], is_known_to_roll: bool = False) -> tuple[Event, ...]:
-    """An event for each cue with new text. Where nothing rolls, a line said twice stays twice."""
-    repeats = [0, *(_repeated_lines(*pair) for pair in pairwise(cues))][: len(cues)]
-    rolls = is_known_to_roll or _rolls(cues, repeats)
-    return tuple(
-        Event(cue.start, cue.end, " ".join(new))
-        for cue, count in zip(cues, repeats, strict=True)
-        if (new := cue.lines[count if rolls else 0 :])
-    )
-
-
-def _repeated_lines(before: Cue, cue: Cue) -> int:
-    """How many of the cue's first lines the one before ended with."""
-    counts = range(1, min(len(cue.lines), _MOST_ROWS) + 1)
-    count = max((n for n in counts if cue.lines[:n] == before.lines[-n:]), default=0)
-    is_said_again = count == len(cue.lines) and cue.start - before.end > _LONGEST_PAUSE_SECONDS
-    return 0 if is_said_again and not _blinks(cue) else count
-
-
-def _blinks(cue: Cue) -> bool:
-    return cue.end - cue.start < _BLINK_SECONDS
-
-
-def _rolls(cues: Sequence[Cue], repeats: Sequence[int]) -> bool:
-    repeating = [(cue, count) for cue, count in zip(cues, repeats, strict=True) if count]
-    signs = sum(_blinks(cue) or count < len(cue.lines) for cue, count in repeating)
-    # One line that happens to open the next cue too is a refrain.
-    is_enough = signs > 1 or any(_blinks(cue) for cue, _ in repeating)
-    return is_enough and 3 * signs >= sum(bool(cue.lines) for cue in cues)
-
-
-SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
-UNREAD_SUBTITLE_SUFFIXES = (".ttml", ".dfxp", ".sbv", ".smi", ".sub", ".scc", ".srv3", ".json3")
-
-_TIME = r"\d+:\d[\w:.,]*"
-# Words may follow two times only if they are a cue's settings, or if the times have fractions.
-_START = rf"^(?=.{{,200}}$)(?=.*\d[.,]\d|.*:\S*\s*$)\s*{_TIME}(?=\s*-->\s*{_TIME})"
-_TIMING_LIKE = re.compile(rf"\S*\s*-->|-?{_TIME}\s*[-–—=]*[>→]|\d+:\d+:\d+[.,]\d")
-# No caption looks like this: two times with fractions, and a damaged arrow or none between them.
-_DAMAGED_TIMING = re.compile(
-    r"(?=.*\d[.,]\d)\S*\d:\S*\s*[-–—=]*[>→]\s*\S*\d:|(\d+:\d+:\d+[.,]\d+[-–—\s]*){2}$"
-)
-_VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
-_WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
-_MARKUP = re.compile(
-    r"<rt>[^<]*|</?(?:[biucvs]|font|lang|ruby|rt|span|em|strong)(?:[.\s][^<>]*)?>|\{\\[^{}]*\}",
-    re.IGNORECASE,
-)
-
-_ASS = re.compile(r"^ *(\[Script Info\] *$|Dialogue: *[\w=]*, *\d+:\d)", re.MULTILINE)
-_ASS_FIELDS = "Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"
-_ASS_FORMAT = re.compile(r"Format: *\w+, *Start, *End,(?: *\w+,){6} *Text", re.IGNORECASE)
-# Characters that Unicode keeps for a program's own use, which stand in for escaped braces.
-_OPENING, _CLOSING = "\ufdd0", "\ufdd1"
-# ASS counts hundredths of a second.
-_TICK_SECONDS = 0.011
 
 
 def read_subtitles(path: Path, encoding: str | None = None) -> tuple[Event, ...]:
@@ -222,11 +182,11 @@ def parse_subtitles(text: str, path: Path) -> tuple[Event, ...]:
     if not subtitles and not is_vtt and text.strip():
         raise InputError(f"{path} is neither SRT nor WebVTT nor ASS: no line is START --> END")
     cues = [
-        Cue(cue.start / 1000, cue.end / 1000, _filled(map(_plain, cue.text.split(r"\N"))))
+        _Cue(cue.start / 1000, cue.end / 1000, _filled(map(_plain, cue.text.split(r"\N"))))
         for cue in subtitles
     ]
     # YouTube's automatic captions time each word.
-    return cue_events(cues, is_vtt and "<c>" in text and bool(_WORD_TIME.search(text)))
+    return _unrolled(cues, is_vtt and "<c>" in text and bool(_WORD_TIME.search(text)))
 
 
 def track_events(packets: Iterable[tuple[float, float, str]]) -> tuple[Event, ...]:
@@ -321,12 +281,12 @@ def _ass_dialogue(text: str, path: Path) -> Iterator[SSAEvent]:
 
 def _spoken(events: Iterable[SSAEvent]) -> tuple[Event, ...]:
     """ASS draws one line several times: in layers, or word by word in changing colours."""
-    cues: list[Cue] = []
+    cues: list[_Cue] = []
     latest: dict[str, tuple[int, str]] = {}
     for event in sorted(events, key=lambda event: event.start):
         if not (lines := _ass_lines(event)):
             continue
-        cue, words = Cue(event.start / 1000, event.end / 1000, lines), " ".join(lines)
+        cue, words = _Cue(event.start / 1000, event.end / 1000, lines), " ".join(lines)
         if words in latest:
             index, written = latest[words]
             is_restyled = written != event.text and "{" in written + event.text
@@ -336,7 +296,7 @@ def _spoken(events: Iterable[SSAEvent]) -> tuple[Event, ...]:
                 continue
         latest[words] = len(cues), event.text
         cues.append(cue)
-    return cue_events(cues)
+    return _unrolled(cues)
 
 
 def _ass_lines(event: SSAEvent) -> list[str]:
@@ -347,3 +307,40 @@ def _ass_lines(event: SSAEvent) -> list[str]:
         text = "".join(part for part, style in parse_tags(text) if not style.drawing)
     plain = SSAEvent(text=text).plaintext.replace("\\\u2060", "\\")
     return _filled(plain.replace(_OPENING, "{").replace(_CLOSING, "}").split("\n"))
+
+
+class _Cue(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+
+
+def _unrolled(cues: Sequence[_Cue], is_known_to_roll: bool = False) -> tuple[Event, ...]:
+    """An event for each cue with new text. Where nothing rolls, a line said twice stays twice."""
+    repeats = [0, *(_repeated_lines(*pair) for pair in pairwise(cues))][: len(cues)]
+    rolls = is_known_to_roll or _rolls(cues, repeats)
+    return tuple(
+        Event(cue.start, cue.end, " ".join(new))
+        for cue, count in zip(cues, repeats, strict=True)
+        if (new := cue.lines[count if rolls else 0 :])
+    )
+
+
+def _repeated_lines(before: _Cue, cue: _Cue) -> int:
+    """How many of the cue's first lines the one before ended with."""
+    counts = range(1, min(len(cue.lines), _MOST_ROWS) + 1)
+    count = max((n for n in counts if cue.lines[:n] == before.lines[-n:]), default=0)
+    is_said_again = count == len(cue.lines) and cue.start - before.end > _LONGEST_PAUSE_SECONDS
+    return 0 if is_said_again and not _blinks(cue) else count
+
+
+def _blinks(cue: _Cue) -> bool:
+    return cue.end - cue.start < _BLINK_SECONDS
+
+
+def _rolls(cues: Sequence[_Cue], repeats: Sequence[int]) -> bool:
+    repeating = [(cue, count) for cue, count in zip(cues, repeats, strict=True) if count]
+    signs = sum(_blinks(cue) or count < len(cue.lines) for cue, count in repeating)
+    # One line that happens to open the next cue too is a refrain.
+    is_enough = signs > 1 or any(_blinks(cue) for cue, _ in repeating)
+    return is_enough and 3 * signs >= sum(bool(cue.lines) for cue in cues)

@@ -1,4 +1,4 @@
-"""CSV, workbooks, JSON records and Whisper's files, opened as tables."""
+"""CSV files, workbooks and JSON records, opened as tables."""
 
 import csv
 import io
@@ -8,54 +8,40 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import islice
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from densecue.config.file_format import NO_COLUMN, UNNAMED, Columns, FileFormat
+from densecue.config.file_format import Columns
 from densecue.errors import InputError
-from densecue.formats.columns import (
-    MISSING,
-    RETYPE,
-    Cell,
-    Number,
-    Rows,
-    Table,
-    Unusable,
-    find_header,
-    is_header,
-    is_positional,
-    roles_named,
-)
+from densecue.formats import columns
+from densecue.formats.columns import MISSING, RETYPE, Cell, Number, Rows, Table, Unusable
 from densecue.formats.text import MAX_WORKBOOK_BYTES, reading, shown
 
-_DELIMITERS, _RAREST_FIRST = ",;\t|", "\t|;,"
+SPAN_KEYS = ("timestamp", "segment", "timestamps")
+"""Under which a JSON record may give `[start, end]`."""
+_MOST_COLUMNS = 256
 _HEAD = 2**16
 # The formula by which exports keep Excel from turning 00607 into a number.
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
+_EXCEL_ROWS = 2**20
+_EXCEL_DIGITS = 15
+_UNSAVED = Unusable("empty: a formula with no saved value; open the file in Excel and save it")
 
 
-def delimited_table(text: str, path: Path, named: Columns = UNNAMED) -> Table:
-    head = text[:_HEAD]
-    declared = re.match(r'"?sep=([^\w\n"])"?.*\n', head, re.IGNORECASE)
+def delimited_table(text: str, path: Path, named: Columns) -> Table:
+    """The delimiter is the one with which a row names the most columns."""
     # With no names to go by, the delimiter that captions are least likely to hold wins a tie.
-    delimiters = (_RAREST_FIRST if is_positional(named) else _DELIMITERS) + (
-        declared[1] if declared else ""
-    )
+    delimiters = "\t|;," if columns.is_positional(named) else ",;\t|"
+    if declared := re.match(r'"?sep=([^\w\n"])"?.*\n', text, re.IGNORECASE):
+        delimiters += declared[1]
     # Line by line, so that a stray quote in a title does not hide the header.
-    headers = {mark: find_header(_single_lines(head, mark), named) for mark in delimiters}
-    delimiter = max(
-        headers,
-        key=lambda mark: (len(roles_named(headers[mark], named)), len(headers[mark]) > 1),
+    tables = (
+        columns.find_header(_single_lines(text[:_HEAD], mark), named)._replace(delimiter=mark)
+        for mark in delimiters
     )
-    header = headers[delimiter]
-    if not is_header(header, named):
-        return Table(header, iter(()), delimiter=delimiter)
-    above = next(number for number, row in _single_lines(head, delimiter) if row == header)
-    body = "".join(text.split("\n", above)[above:])
-    rows = _rows(body, above, delimiter, len(header), path)
-    return Table(header, rows, delimiter=delimiter, header_number=above)
+    table = min(tables, key=lambda table: (len(table.missing), len(table.header) <= 1))
+    return table if table.missing else table._replace(rows=_rows(text, table, path))
 
 
 def _reader(text: str, delimiter: str, **options: Any) -> Iterator[list[str]]:
@@ -67,8 +53,10 @@ def _single_lines(text: str, delimiter: str) -> Rows:
         yield number, _cells(next(_reader(line, delimiter), []))
 
 
-def _rows(body: str, above: int, delimiter: str, width: int, path: Path) -> Rows:
-    """Rows are numbered as a spreadsheet numbers them."""
+def _rows(text: str, table: Table, path: Path) -> Rows:
+    """Those below the header, numbered as a spreadsheet numbers them."""
+    number, delimiter, width = table.header_number, table.delimiter, len(table.header)
+    body = "".join(text.split("\n", number)[number:])
     quoting = csv.QUOTE_MINIMAL
     if not _is_quoted_well(body, delimiter):
         # Columns that are lined up put spaces after a closing quote.
@@ -78,19 +66,16 @@ def _rows(body: str, above: int, delimiter: str, width: int, path: Path) -> Rows
         elif delimiter == "\t":
             # Most programs write TSV with no quoting at all, and a caption may open with a quote.
             quoting = csv.QUOTE_NONE
-    number = above
     advice = 'put the value in quotes, and write each " within it as ""'
     try:
-        for number, row in enumerate(
-            _reader(body, delimiter, quoting=quoting, strict=True), above + 1
-        ):
+        for row in _reader(body, delimiter, quoting=quoting, strict=True):
+            number += 1
             if any("\n" in cell and _holds_a_row(cell, delimiter, width) for cell in row):
                 raise InputError(f"{path}: row {number}: a quote takes in the next row; {advice}")
             yield number, _cells(row)
     except csv.Error as error:
-        raise InputError(
-            f"{path}: row {number + 1}: its quotes do not pair up ({error}); {advice}"
-        ) from None
+        cause = f"its quotes do not pair up ({error})"
+        raise InputError(f"{path}: row {number + 1}: {cause}; {advice}") from None
 
 
 def _is_quoted_well(body: str, delimiter: str) -> bool:
@@ -103,12 +88,12 @@ def _is_quoted_well(body: str, delimiter: str) -> bool:
 
 def _holds_a_row(cell: str, delimiter: str, width: int) -> bool:
     """Two stray quotes pair up, and would silently make one caption of the rows between them."""
-    lines = (line.split(delimiter) for line in cell.split("\n")[1:])
-    return any(
-        len(parts) >= width - 1
-        and sum(bool(re.fullmatch(r" *\d[\d.,:]* *", p)) for p in parts) >= 2
-        for parts in lines
-    )
+    for line in cell.split("\n")[1:]:
+        parts = line.split(delimiter)
+        times = [part for part in parts if re.fullmatch(r" *\d[\d.,:]* *", part)]
+        if len(parts) >= width - 1 and len(times) >= 2:
+            return True
+    return False
 
 
 def _cells(row: list[str]) -> list[str]:
@@ -116,13 +101,7 @@ def _cells(row: list[str]) -> list[str]:
     return [kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell for cell in cells]
 
 
-_EXCEL_ROWS = 2**20
-_EXCEL_DIGITS = 15
-_COLUMNS_READ = 256
-_UNSAVED = Unusable("empty: a formula with no saved value; open the file in Excel and save it")
-
-
-def workbook_tables(content: bytes, path: Path, named: Columns = UNNAMED) -> list[Table]:
+def workbook_tables(content: bytes, path: Path, named: Columns) -> list[Table]:
     """One table for each visible sheet. A formula gives the value that was last saved with it."""
     import openpyxl
 
@@ -135,29 +114,29 @@ def workbook_tables(content: bytes, path: Path, named: Columns = UNNAMED) -> lis
         # A cell shows either its value or its formula, so the book is opened both ways.
         load = partial(openpyxl.load_workbook, stream, read_only=True, keep_links=False)
         sheets = zip(load(data_only=True).worksheets, load().worksheets, strict=True)
-        return [_table(pair, named) for pair in sheets if pair[0].sheet_state == "visible"]
+        return [_sheet_table(pair, named) for pair in sheets if pair[0].sheet_state == "visible"]
 
 
-def _table(sheets: tuple[Any, Any], named: Columns) -> Table:
-    title = sheets[0].title
+def _sheet_table(sheets: tuple[Any, Any], named: Columns) -> Table:
     for sheet in sheets:
         # Some programs state a wrong size, to which the rows would be cut.
         sheet.reset_dimensions()
-    header = find_header(_sheet_rows(sheets, _COLUMNS_READ), named)
-    if not is_header(header, named):
-        return Table(header, iter(()), title)
-    filled = (index for index, cell in enumerate(header, 1) if cell)
-    header = header[: max(*filled, *(place for _, place in named if isinstance(place, int)), 1)]
-    from_header = dropwhile(lambda row: row[1] != header, _sheet_rows(sheets, len(header)))
-    # Read now, while the archive's errors are still caught.
-    (number, _), *rows = (row for row in from_header if any(row[1]))
-    return Table(header, iter(rows), title, header_number=number)
+    table = columns.find_header(_sheet_rows(sheets, _MOST_COLUMNS), named)
+    width = max([len(table.header), *(place for _, place in named if isinstance(place, int))])
+    # The rows are read now, while the archive's errors are still caught.
+    rows = [] if table.missing else [row for row in _sheet_rows(sheets, width) if row[1]]
+    below = [(number, row) for number, row in rows if number > table.header_number]
+    return table._replace(rows=below, sheet=sheets[0].title)
 
 
 def _sheet_rows(sheets: tuple[Any, Any], width: int) -> Rows:
+    """Each ends with its last cell that is filled."""
     pairs = zip(*(sheet.iter_rows(max_col=width) for sheet in sheets), strict=True)
     for number, (values, formulas) in enumerate(islice(pairs, _EXCEL_ROWS), 1):
-        yield number, [_sheet_cell(*cells) for cells in zip(values, formulas, strict=True)]
+        row = list(map(_sheet_cell, values, formulas))
+        while row and row[-1] == "":
+            row.pop()
+        yield number, row
 
 
 def _sheet_cell(cell: Any, as_written: Any) -> Cell:
@@ -200,19 +179,15 @@ def _span(value: timedelta, number_format: str) -> timedelta | Unusable:
     )
 
 
-SPAN_KEYS = ("timestamp", "segment", "timestamps")
-_MOST_KEYS = 256
-
-
 def is_records(content: Any) -> bool:
     return isinstance(content, list) and bool(content) and all(isinstance(e, dict) for e in content)
 
 
-def records_table(records: Sequence[dict[str, Any]]) -> Table:
+def records_table(records: Sequence[dict[str, Any]], named: Columns) -> Table:
     flat = [_with_span_apart(record) for record in records]
-    header = list(dict.fromkeys(key for record in flat for key in record))[:_MOST_KEYS]
-    rows = ([_cell(record.get(key)) for key in header] for record in flat)
-    return Table(header, enumerate(rows, 1))
+    header = list(dict.fromkeys(key for record in flat for key in record))[:_MOST_COLUMNS]
+    rows = ([_json_cell(record.get(key)) for key in header] for record in flat)
+    return Table(header, columns.missing_columns(header, named), rows=enumerate(rows, 1))
 
 
 def _with_span_apart(record: dict[str, Any]) -> dict[str, Any]:
@@ -223,7 +198,7 @@ def _with_span_apart(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _cell(value: Any) -> Cell:
+def _json_cell(value: Any) -> Cell:
     if value is None:
         return MISSING
     if isinstance(value, str):
@@ -231,36 +206,3 @@ def _cell(value: Any) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Number(value, str(value))
     return Unusable(f"{shown(value)}, not text or a number")
-
-
-_TSV_HEADER = "start\tend\ttext\n"
-# No line of speech lasts this many seconds, and hardly one so few milliseconds.
-_SHORTEST_MILLISECONDS = 100
-
-
-def whisper_segments(content: Any) -> list[dict[str, Any]] | None:
-    """Those of Whisper's JSON. A silent video has none."""
-    segments = content.get("segments") if isinstance(content, dict) else None
-    if segments == [] and "text" in content:
-        return []
-    if segments and is_records(segments) and {"start", "end", "text"} <= set(segments[0]):
-        return list(segments)
-    return None
-
-
-def is_whisper_tsv(text: str) -> bool:
-    """Its times are whole milliseconds, though its header does not say so."""
-    if not f"{text[: len(_TSV_HEADER)]}\n".startswith(_TSV_HEADER):
-        return False
-    spans = re.findall(r"^([0-9]{1,9})\t([0-9]{1,9})\t", text, re.MULTILINE)
-    if not spans:
-        return text.strip() == _TSV_HEADER.strip()
-    return median(int(end) - int(start) for start, end in spans) >= _SHORTEST_MILLISECONDS
-
-
-def of_one_video(file_format: FileFormat, **defaults: str) -> FileFormat:
-    """The format of a table with no video column. What the user has said still holds."""
-    video = file_format.columns.video or NO_COLUMN
-    changes = {name: getattr(file_format, name) or value for name, value in defaults.items()}
-    columns = file_format.columns.model_copy(update={"video": video})
-    return file_format.model_copy(update={**changes, "columns": columns})

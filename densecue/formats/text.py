@@ -25,7 +25,6 @@ MAX_VIDEO_SECONDS = 24 * 3600
 MAX_FEATURE_BYTES = 2**31
 """Of one video's features once unpacked. A file of many videos may have any size."""
 
-
 SIMPLEST_TABLE = (
     "The simplest table that densecue reads is a CSV file with the header video,start,end,caption "
     "and rows such as clip.mp4,0,4.5,A dog runs"
@@ -38,6 +37,18 @@ NAME_ENCODING = (
     "save it as UTF-8, or name its encoding with --encoding (in a card: under annotation_format "
     "or speech_format)"
 )
+# A file that is wrong throughout is refused without reading all of it.
+_MOST_PROBLEMS = 1000
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 60, 2
+_ENCODINGS = [
+    *(f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")),
+    *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1255, 1256, 932, 949, 950)),
+    "gb18030",
+]
+# Up to this confidence, chardet takes French or Italian for Polish or Russian.
+_UNSURE = 0.12
 
 
 def name_columns(*roles: str) -> str:
@@ -51,13 +62,6 @@ def name_columns(*roles: str) -> str:
 
 def unknown_layout(path: Path, detail: str = "") -> InputError:
     return InputError(f"{path} is in no format that densecue reads. {detail}{SIMPLEST_TABLE}")
-
-
-# A file that is wrong throughout is refused without reading all of it.
-_MOST_PROBLEMS = 1000
-
-_SHORT = reprlib.Repr()
-_SHORT.maxstring, _SHORT.maxlevel = 60, 2
 
 
 def shown(value: object) -> str:
@@ -79,7 +83,18 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} is not a readable {kind}: {error}") from None
 
 
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Put `prefix`, which says where the fault is, before an `InputError` of the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{prefix}{error}") from None
+
+
 class Problems:
+    """The faults of one file, collected so that a user can fix them in one pass."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._found: list[tuple[str, str]] = []
@@ -103,15 +118,6 @@ class Problems:
         if len(lines) > 1 and len({cause for _, cause in self._found}) == 1:
             lines = [f"{len(lines)} problems of one kind, first at {lines[0]}"]
         raise_problems(f"{self.path}{remark}", lines)
-
-
-_ENCODINGS = [
-    *(f"utf-{form}" for form in ("8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be")),
-    *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1255, 1256, 932, 949, 950)),
-    "gb18030",
-]
-# Up to this confidence, chardet takes French or Italian for Polish or Russian.
-_UNSURE = 0.12
 
 
 def decode(content: bytes, path: Path, encoding: str | None = None) -> str:

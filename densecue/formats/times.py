@@ -21,6 +21,8 @@ UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), SECOND),
     **dict.fromkeys(("min", "mins", "minute", "minutes"), Decimal(60)),
 }
+RATE_NAMES = ("fps", "frame_rate", "framerate", "video_fps")
+FRAME_COUNT_NAMES = ("num_frames", "n_frames", "frame_count", "total_frames", "frames")
 
 _LONGEST = 64
 _AS_ASCII = str.maketrans("−’０１２３４５６７８９．，：", "-'0123456789.,:")
@@ -30,6 +32,9 @@ _NUMBER = re.compile(r"([+-]?)([\d.,' ]*[\d.])(e[+-]?\d{1,3})? ?([a-z]*)")
 _PLAIN = re.compile(r"\d+[.,]?\d*|[.,]\d+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TWO_WAYS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_TIME_LIKE = re.compile(r"\d+(:\d\d){1,3}([.,;]\d+)?|\d+\.\d+( ?s)?|\d+ ?ms")
+# Editing programs start their timelines at one hour.
+_HOUR = 3600
 
 
 @dataclass(frozen=True)
@@ -147,24 +152,15 @@ def check_event_count(count: int, subject: str) -> None:
         raise InputError(f"{subject} has more than {MAX_EVENTS_PER_VIDEO:,} events, the limit")
 
 
-_TIME_LIKE = re.compile(r"\d+(:\d\d){1,3}([.,;]\d+)?|\d+\.\d+( ?s)?|\d+ ?ms")
-# Editing programs start their timelines at one hour.
-_HOUR = 3600
-
-
-def is_outside(event: Event, duration: float) -> bool:
+def _is_outside(event: Event, duration: float) -> bool:
     """Published events often overrun their video a little, but never by its whole length."""
     return event.start > duration or event.end < 0 or 2 * duration < event.end < math.inf
-
-
-def mostly_outside(events: Sequence[Event], duration: float) -> bool:
-    return 2 * sum(is_outside(event, duration) for event in events) > len(events)
 
 
 def require_inside(subject: str, videos: Mapping[str, Annotation], advice: str) -> None:
     """Refuse events of which most fall outside their videos. `advice` says how to name a unit."""
     timed = [(id_, e, a.duration) for id_, a in videos.items() if a.duration for e in a.events]
-    outside = [(id_, event, length) for id_, event, length in timed if is_outside(event, length)]
+    outside = [(id_, event, length) for id_, event, length in timed if _is_outside(event, length)]
     if 2 * len(outside) <= len(timed):
         return
     video_id, event, duration = outside[0]
@@ -210,10 +206,6 @@ def require_forward(subject: str, events: Sequence[Event]) -> None:
         )
 
 
-RATE_NAMES = ("fps", "frame_rate", "framerate", "video_fps")
-FRAME_COUNT_NAMES = ("num_frames", "n_frames", "frame_count", "total_frames", "frames")
-
-
 def positive_number(value: Any) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
         number = float(value.replace(",", ".") if isinstance(value, str) else value)
@@ -225,9 +217,13 @@ def named_unit(file_format: FileFormat, own_rate: float | None = None) -> Decima
     """In seconds. `own_rate` is the frame rate that the file gives."""
     if file_format.time_unit != "frames":
         return UNITS[file_format.time_unit or "seconds"]
-    if rate := file_format.frame_rate or own_rate:
-        return SECOND / Decimal(str(rate))
-    raise InputError(f"the times are in frames, but no frame rate is given. {NAME_UNIT}")
+    return frame_length(file_format.frame_rate or own_rate)
+
+
+def frame_length(rate: float | None) -> Decimal:
+    if not rate:
+        raise InputError(f"the times are in frames, but no frame rate is given. {NAME_UNIT}")
+    return SECOND / Decimal(str(rate))
 
 
 def with_fitting_duration(annotation: Annotation, unit: Decimal) -> Annotation:
@@ -235,10 +231,11 @@ def with_fitting_duration(annotation: Annotation, unit: Decimal) -> Annotation:
 
     It must have been read in the smaller of the two units.
     """
-    duration = annotation.duration
-    if duration is None or unit == SECOND or not mostly_outside(annotation.events, duration):
+    duration, events = annotation.duration, annotation.events
+    if duration is None or unit == SECOND:
         return annotation
-    return Annotation(_scaled(duration, ratio(unit)), annotation.events)
+    fits = 2 * sum(_is_outside(event, duration) for event in events) <= len(events)
+    return annotation if fits else Annotation(_scaled(duration, ratio(unit)), events)
 
 
 def ratio(unit: Decimal) -> Decimal:
@@ -268,7 +265,7 @@ def frames_resolved(
         for as_seconds, as_frames in zip(videos[id_].events, after.events, strict=True)
     ]
     are_whole = all(event.start % 1 == 0 and event.end % 1 == 0 for event, _, _ in events)
-    timed = [(is_outside(s, length), is_outside(f, length)) for s, f, length in events if length]
+    timed = [(_is_outside(s, end), _is_outside(f, end)) for s, f, end in events if end]
     if timed:
         if 2 * sum(seconds_fail for seconds_fail, _ in timed) <= len(timed):
             return videos
@@ -281,7 +278,7 @@ def frames_resolved(
 
 
 def _from_frames(annotation: Annotation, frames: Frames) -> Annotation:
-    unit = SECOND / Decimal(str(frames.rate))
+    unit = frame_length(frames.rate)
     events = tuple(
         Event(_scaled(e.start, unit), _scaled(e.end, unit), e.sentence) for e in annotation.events
     )

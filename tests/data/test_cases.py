@@ -13,7 +13,7 @@ from densecue.formats.annotations import read_speech
 from densecue.formats.predictions import read_predictions, write_predictions
 from densecue.schema import Event
 from tests.data.commands import CASES, columns, expected, refusal, run
-from tests.data.formats import by_video
+from tests.formats.samples import by_video
 from tests.local import densecue_json
 
 SIMPLEST = "the header video,start,end,caption"
@@ -124,7 +124,7 @@ def test_speech_for_training_videos_only(tmp_path):
     card = load_card(str(CASES / "speech_train_only/card.yaml"))
     assert next(prepare_shards(card, tmp_path).records("train"))[0].speech == (Event(0, 2, "chop"),)
     # The card that `evaluate` and `report` prepare.
-    shards = prepare_shards(split_card(card, {}, "val"), tmp_path)
+    shards = prepare_shards(split_card(card, "val"), tmp_path)
     assert [(video.id, video.speech) for video, _ in shards.records("val")] == [("b", ())]
 
 

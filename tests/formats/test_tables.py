@@ -11,7 +11,7 @@ import pytest
 
 from densecue import InputError
 from densecue.formats.columns import SYNONYMS
-from tests.data.formats import HEADER, ROWS, by_video, clock, read, table, workbook
+from tests.formats.samples import HEADER, ROWS, by_video, clock, read, table, workbook
 
 HEAD = "video,start,end,caption\n"
 

@@ -11,18 +11,18 @@ from densecue.formats.annotations import read_annotation_sets, read_annotations,
 from densecue.formats.listings import read_captions
 from densecue.formats.predictions import read_predictions, write_predictions
 from densecue.formats.text import MAX_EVENTS_PER_VIDEO, MAX_FILE_BYTES, MAX_NESTING
-from tests.data import formats
-from tests.data.formats import HEADER, ROWS, by_video, read, table, vitt, workbook
+from tests.formats import samples
+from tests.formats.samples import HEADER, ROWS, by_video, read, table, vitt, workbook
 from tests.local import densecue_json
 
 TEXTS = {
     "a.json": json.dumps(by_video(), ensure_ascii=False),
-    "youcook2.json": formats.youcook2(),
-    "a.txt": formats.charades(),
+    "youcook2.json": samples.youcook2(),
+    "a.txt": samples.charades(),
     "a.csv": table(),
     "a.tsv": table(delimiter="\t"),
-    "a.srt": formats.srt(),
-    "a.vtt": formats.vtt(),
+    "a.srt": samples.srt(),
+    "a.vtt": samples.vtt(),
 }
 
 
@@ -100,7 +100,7 @@ def test_real_annotations_read_the_same_in_each_format(real_data, tmp_path):
         for video, entry in videos.items()
         for span, sentence in zip(entry["timestamps"], entry["sentences"], strict=True)
     ]
-    for content in (formats.charades(rows), table(rows), workbook(val=[HEADER, *rows])):
+    for content in (samples.charades(rows), table(rows), workbook(val=[HEADER, *rows])):
         assert read(tmp_path, content) == by_video(rows)
 
 
@@ -150,7 +150,7 @@ def test_each_of_vitts_sets_is_a_reference(tmp_path, capsys):
 def test_score_takes_a_tables_split_and_a_folder_of_subtitles(tmp_path):
     rows = [("a.mp4", 0, 4, "x", "val"), ("b.mp4", 0, 4, "y", "train")]
     (tmp_path / "all.csv").write_text(table(rows, (*HEADER, "split")))
-    (tmp_path / "a.srt").write_text(formats.srt([("a", 0, 4, "x")]))
+    (tmp_path / "a.srt").write_text(samples.srt([("a", 0, 4, "x")]))
     for references in (f"{tmp_path}/all.csv#val", tmp_path):
         scores = densecue.score({"a": [Event(0, 4, "x")]}, references, metrics="f1")
         assert (scores.values, scores.coverage.reference_videos) == ({"f1": 100}, 1)
@@ -195,7 +195,7 @@ def test_a_videos_events_are_limited(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "write", [table, formats.charades, formats.youcook2, formats.srt], ids=lambda w: w.__name__
+    "write", [table, samples.charades, samples.youcook2, samples.srt], ids=lambda w: w.__name__
 )
 def test_a_videos_length_is_limited(tmp_path, write):
     assert read(tmp_path, write([("a", 0, 86_400, "x")])) == by_video([("a", 0, 86_400, "x")])

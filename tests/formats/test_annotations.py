@@ -5,6 +5,7 @@ import pytest
 from densecue import Event, InputError
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.formats.listings import read_captions
+from tests.data.commands import CASES
 from tests.local import densecue_json
 
 VIDEO = {"duration": 9.5, "timestamps": [[4, 12], [3, 3]], "sentences": [" b\n", "é"]}
@@ -76,3 +77,10 @@ def test_real_transcripts_load(real_data):
 def test_caption_files(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read_captions(tmp_path / name) == [("", "a dog"), ("", "a cat")]
+
+
+def test_a_caption_store_keeps_the_ids_of_a_file_that_looks_like_cocos():
+    assert read_captions(CASES / "vtg_references.json") == [
+        ("AAAAAAAAAAA.mp4", "rinse the leek"),
+        ("AAAAAAAAAAA.mp4", "slice the leek"),
+    ]

@@ -15,7 +15,7 @@ from densecue.data.features import open_features, require_width, without_padding
 from densecue.data.prepare import prepare_shards
 from densecue.formats.annotations import read_speech
 from tests.data.commands import CASES, columns, expected, refusal
-from tests.data.formats import by_video, read
+from tests.formats.samples import by_video, read
 from tests.local import densecue_json
 
 FRAMES = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)

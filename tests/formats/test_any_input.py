@@ -22,20 +22,20 @@ from densecue.formats.predictions import read_predictions
 from densecue.formats.subtitles import read_subtitles
 from densecue.formats.text import MAX_VIDEO_SECONDS
 from densecue.formats.times import to_seconds
-from tests.data import formats
 from tests.data.commands import CASES
-from tests.data.formats import HEADER, ROWS, by_video, clock, table, workbook
 from tests.data.test_features import VIDEOS, A, read_feature_file, save
-from tests.data.test_speech import FULL_VTT, TAGGED_SRT
+from tests.formats import samples
+from tests.formats.samples import HEADER, ROWS, by_video, clock, table, workbook
+from tests.formats.test_speech import FULL_VTT, TAGGED_SRT
 
 SPEECH = {"a": {"start": [0, 1.5], "end": [1, 2], "text": ["x", "é"]}}
 TEXTS = {
     "activitynet.json": json.dumps(by_video(duration=9)),
-    "youcook2.json": formats.youcook2(),
-    "vitt.json": formats.vitt(("a", (0, "x"), (900, "y")), ("a", (5, "z"))),
+    "youcook2.json": samples.youcook2(),
+    "vitt.json": samples.vitt(("a", (0, "x"), (900, "y")), ("a", (5, "z"))),
     "speech.json": json.dumps(SPEECH),
     "predictions.json": json.dumps({"results": {"a": [{"timestamp": [0, 1], "sentence": "x"}]}}),
-    "charades.txt": formats.charades(),
+    "charades.txt": samples.charades(),
     "a.csv": table([(*row, 4000, "val") for row in ROWS], (*HEADER, "duration", "split")),
     "a.tsv": table(time=clock, delimiter="\t"),
     "a.srt": TAGGED_SRT,
@@ -215,4 +215,4 @@ def test_a_table_gives_back_what_was_written(tmp_path, for_any):
 
     @for_any(60, rows, st.sampled_from(",;\t"), st.sampled_from([clock, "{:.4f}".format]))
     def check(rows, delimiter, time):
-        assert formats.read(tmp_path, table(rows, time=time, delimiter=delimiter)) == by_video(rows)
+        assert samples.read(tmp_path, table(rows, time=time, delimiter=delimiter)) == by_video(rows)

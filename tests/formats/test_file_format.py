@@ -15,7 +15,7 @@ from densecue.data.prepare import prepare_shards
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.formats.text import decode
 from tests.data.commands import columns, refusal, run
-from tests.data.formats import HEADER, by_video, read, table, workbook
+from tests.formats.samples import HEADER, by_video, read, table, workbook
 from tests.local import densecue_json
 
 ROWS = [("a", 2, 6, "chop it"), ("a", 8, 20, "fry it")]

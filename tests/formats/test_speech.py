@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from densecue import Event, InputError
+from densecue.config.file_format import Columns, FileFormat
 from densecue.formats.annotations import read_annotations, read_speech
 from densecue.formats.subtitles import read_subtitles
-from tests.data.formats import srt, vtt
+from tests.formats.samples import srt, vtt
 
 CUES = (Event(1, 2.5, "Salt & pepper if x < 3"), Event(61.1, 3600, "42"))
 
@@ -162,3 +163,9 @@ def test_a_pickle_cannot_run_code(tmp_path):
 def test_a_small_pickle_cannot_exhaust_the_machine(tmp_path, content):
     with pytest.raises(InputError, match=r"speech\.pkl"):
         unpickled(tmp_path, content)
+
+
+def test_a_folder_of_tables_is_read_when_they_are_said_to_have_no_video_column(tmp_path):
+    (tmp_path / "a.csv").write_text("start,end,text\n1,3,go\n")
+    said = FileFormat(columns=Columns(video="none"))
+    assert read_speech(tmp_path, said) == {"a": (Event(1, 3, "go"),)}
