@@ -1,4 +1,4 @@
-"""The errors that densecue raises on purpose."""
+"""The errors that densecue raises on purpose, and the checks that a user may allow."""
 
 import os
 import re
@@ -9,6 +9,9 @@ _PROBLEMS_SHOWN = 20
 _SECRET_VARIABLE = re.compile(r"(SECRET_ACCESS_KEY|PASSWORD|TOKEN)$")
 # Hiding anything shorter would blank out ordinary words and numbers.
 _SHORTEST_SECRET = 6
+
+Allow = str | Collection[str]
+"""The name of a check that may not refuse, or several."""
 
 
 class DensecueError(Exception):
@@ -59,10 +62,6 @@ def suggest(word: str, choices: Sequence[str]) -> str:
     """A sentence that offers the closest choice, or all of them when none is close."""
     close = get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
-
-
-Allow = str | Collection[str]
-"""The name of a check that may not refuse, or several."""
 
 
 def allowed(names: Allow, checks: Sequence[str]) -> frozenset[str]:

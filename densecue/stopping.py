@@ -2,9 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 # Kept here, since Ray raises a KeyboardInterrupt of its own in place of ours.
 _received: list[int] = []
@@ -14,42 +13,41 @@ def signal_received() -> int:
     return _received.pop() if _received else signal.SIGINT
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
+def _interrupt(number: int, frame: object) -> None:
     _received.append(number)
     raise KeyboardInterrupt
 
 
 @contextmanager
+def _handled(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Only the main thread gets signals, so in any other this does nothing."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def on_termination() -> AbstractContextManager[None]:
+    return _handled([signal.SIGTERM], _interrupt)
+
+
+@contextmanager
 def deferred() -> Iterator[None]:
     """Let the block finish before a first Ctrl-C or SIGTERM takes effect. A second is not held."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     held: list[int] = []
 
-    def hold(number: int, frame: FrameType | None) -> None:
+    def hold(number: int, frame: object) -> None:
         held.append(number)
         if len(held) > 1:
             raise KeyboardInterrupt
 
     heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, hold) for number in heeded}
     try:
-        yield
+        with _handled(heeded, hold):
+            yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
         if held:
             _interrupt(held[0], None)
-
-
-@contextmanager
-def on_termination() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, _interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

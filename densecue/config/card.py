@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from densecue.config import catalog
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.config.settings import Count, NonNegative, Positive, Seed, Settings, merge
+from densecue.config.settings import Count, NonNegative, Positive, Seed, Settings, listed, merge
 from densecue.files import user_path
 
 TRAIN_SPLIT = "train"
@@ -59,16 +59,16 @@ def _split_name(name: str) -> str:
     return name
 
 
+def _absolute(path: str) -> str:
+    # Ray's workers do not share the working directory.
+    return path and str(user_path(path).absolute())
+
+
 def _absolute_if_local(name: str) -> str:
     path = user_path(name)
     # A bare word is one of open_clip's tags, even beside a folder of that name.
     is_local = path.is_file() or (path / "config.json").is_file()
-    return str(path.absolute()) if is_local else name
-
-
-def _listed(value: Any) -> Any:
-    """A setting that takes several values may be given one."""
-    return [value] if isinstance(value, str) else value
+    return _absolute(name) if is_local else name
 
 
 ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
@@ -98,7 +98,7 @@ class Transcription(Settings):
     @field_validator("speech", mode="before")
     @classmethod
     def _one_source_or_several(cls, speech: Any) -> Any:
-        return [] if speech in (None, "none") else _listed(speech)
+        return [] if speech in (None, "none") else listed(speech)
 
 
 class Videos(Transcription):
@@ -140,7 +140,7 @@ class Card(Settings):
     source: str = ""
     """Where a user gets the files. Shown when one is missing."""
     synthetic: bool = False
-    root: str = ""
+    root: Annotated[str, AfterValidator(_absolute)] = ""
     """The folder that the card's other paths start from."""
     splits: dict[SplitName, Annotated[list[str], Field(min_length=1)]]
     """Annotation files by split. `file#subset` takes one subset of a file that has several."""
@@ -156,7 +156,7 @@ class Card(Settings):
     max_videos: Count | None = None
     """Use only the first videos of each split, for a quick trial run."""
     generator: Generator | None = None
-    allow: Annotated[list[DataCheck], BeforeValidator(_listed)] = Field(default_factory=list)
+    allow: Annotated[list[DataCheck], BeforeValidator(listed)] = Field(default_factory=list)
     """Checks of the data that are switched off."""
 
     @model_validator(mode="before")
@@ -190,13 +190,7 @@ class Card(Settings):
     def _one_file_or_several(cls, splits: Any) -> Any:
         if not isinstance(splits, dict):
             return splits
-        return {k: _listed(v) for k, v in splits.items() if v is not None}
-
-    @field_validator("root")
-    @classmethod
-    def _absolute(cls, root: str) -> str:
-        # Ray's workers do not share the working directory.
-        return root and str(user_path(root).absolute())
+        return {k: listed(v) for k, v in splits.items() if v is not None}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from densecue.config import catalog
 from densecue.config.card import TRAIN_SPLIT, Card, card_values
@@ -18,6 +18,7 @@ from densecue.config.settings import (
     Seed,
     Settings,
     flatten,
+    listed,
     merge,
 )
 from densecue.errors import InputError
@@ -94,18 +95,13 @@ class Validation(Settings):
     every: Count = 1
     """Validate after every such epoch, and after the first and the last."""
     protocol: ScoringProtocol = "activitynet"
-    objective: str = "cider"
+    objective: Annotated[str, AfterValidator(normalise_objective)] = "cider"
     metrics: list[str] = Field(default_factory=lambda: list(METRICS))
     batch_size: Count = 32
     gpu_batch_size: Count | None = None
     """Null means four times `batch_size`, as far as 64."""
     precision: PredictionPrecision = "auto"
     """The saved model keeps it, so that it earns the same score on the same device."""
-
-    @field_validator("objective")
-    @classmethod
-    def _one_spelling(cls, objective: str) -> str:
-        return normalise_objective(objective)
 
     @field_validator("metrics")
     @classmethod
@@ -160,19 +156,12 @@ class Resources(Settings):
     """How often in a row lost workers are replaced without an epoch being finished."""
 
     @model_validator(mode="after")
-    def _sized_for_absent_nodes(self) -> Self:
-        if self.autoscaled_workers is None:
-            return self
-        if self.cpus_per_worker is None or self.gpus_per_worker is None:
-            raise ValueError("autoscaled_workers needs cpus_per_worker and gpus_per_worker")
-        if self.workers > self.autoscaled_workers:
-            raise ValueError(
-                f"workers={self.workers} exceeds autoscaled_workers={self.autoscaled_workers}"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _whole_gpus_for_several_workers(self) -> Self:
+    def _can_be_placed(self) -> Self:
+        if most := self.autoscaled_workers:
+            if self.cpus_per_worker is None or self.gpus_per_worker is None:
+                raise ValueError("autoscaled_workers needs cpus_per_worker and gpus_per_worker")
+            if self.workers > most:
+                raise ValueError(f"workers={self.workers} exceeds autoscaled_workers={most}")
         if self.workers > 1 and 0 < (self.gpus_per_worker or 0) < 1:
             raise ValueError(
                 "a fraction in gpus_per_worker needs workers=1: NCCL takes one rank a GPU"
@@ -196,7 +185,7 @@ class Recipe(Settings):
     """Start from a model, a released checkpoint, or the result of another recipe."""
     init_settings: dict[str, Any] = Field(default_factory=dict)
     """Changes to that other recipe."""
-    allow: list[Check] = Field(default_factory=list)
+    allow: Annotated[list[Check], BeforeValidator(listed)] = Field(default_factory=list)
     """The checks that may not refuse this run. They change no result."""
 
     INHERITED: ClassVar[tuple[str, ...]] = ()
@@ -206,11 +195,6 @@ class Recipe(Settings):
     NEEDS_FEATURES: ClassVar[bool] = False
     DECODING: ClassVar[tuple[str, ...]] = ("decoding",)
     """Settings, or groups of them, that may be changed after training."""
-
-    @field_validator("allow", mode="before")
-    @classmethod
-    def _one_check_or_several(cls, allow: Any) -> Any:
-        return [allow] if isinstance(allow, str) else allow
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
@@ -346,9 +330,8 @@ def _locate_start(start: str, beside: Path | None) -> str:
     path = user_path(start)
     if path.is_dir() or (path.is_file() and path.suffix in CHECKPOINT_SUFFIXES):
         return str(path.resolve())
-    if path.suffix not in (".yaml", ".yml") and (
-        "/" in start or path.suffix in CHECKPOINT_SUFFIXES
-    ):
+    is_path = "/" in start or path.suffix in CHECKPOINT_SUFFIXES
+    if is_path and path.suffix not in (".yaml", ".yml"):
         raise InputError(
             f"init_from={start}: there is no such bundle folder or .pth checkpoint file"
         )

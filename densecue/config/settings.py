@@ -26,6 +26,11 @@ _OTHER_WORDS = {
 }
 
 
+def listed(value: Any) -> Any:
+    """A setting that takes several values may be given one."""
+    return [value] if isinstance(value, str) else value
+
+
 class Settings(BaseModel):
     """Immutable settings that refuse unknown keys and values of the wrong type."""
 
