@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import LogitsProcessorList
+from transformers import GenerationConfig, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from densecue.families.layers import Dropout
@@ -19,7 +19,7 @@ from densecue.families.network import Batch, on_host
 from densecue.families.sali4vid.decoding import EventRules
 from densecue.families.sali4vid.encoder import Block
 from densecue.families.sali4vid.text_model import Memory
-from densecue.families.sali4vid.vocabulary import PAD
+from densecue.families.sali4vid.vocabulary import EOS, PAD
 
 
 def plain_copy(network: Any) -> Any:
@@ -36,7 +36,7 @@ def plain_copy(network: Any) -> Any:
 def _attend(block: Any, states: Tensor, visible: Tensor) -> Tensor:
     rate = block.dropout.p if block.training else 0.0
     read = functional.scaled_dot_product_attention(
-        *block._queries_keys_values(states), visible[:, None, None], rate, scale=1.0
+        *block.queries_keys_values(states), visible[:, None, None], rate, scale=1.0
     )
     return read.transpose(1, 2).flatten(2)
 
@@ -59,7 +59,7 @@ def _cross_entropy(network: Any, seen: Memory, speech: Tensor, target: Tensor) -
 
 def plain_loss(network: Any, batch: Batch) -> Tensor:
     """The weighted sum of the caption and denoising losses, for a batch with some speech."""
-    seen, _ = network._encode(batch, batch["saliency"] if network.training else None)
+    seen, _ = network._encode_with_loss(batch)
     caption = _cross_entropy(network, seen, batch["speech"], batch["target"])
     rows, pairs, host = [], [], on_host(batch)
     for row, length in enumerate(host["speech_length"].tolist()):
@@ -79,6 +79,10 @@ def plain_search(network: Any, batch: Batch) -> Tensor:
     settings = network._settings.decoding
     constrained = settings.min_events or not settings.allow_overlap
     rules = [EventRules(settings, network._vocabulary)] if constrained else []
+    # The recipe alone decides how to decode, whatever the T5's own files say.
+    network.t5.generation_config = GenerationConfig(
+        decoder_start_token_id=PAD, pad_token_id=PAD, eos_token_id=EOS
+    )
     return network.t5.generate(
         **_t5_inputs(network, network._encode(batch)[0], batch["speech"]),
         num_beams=settings.beams,

@@ -131,7 +131,7 @@ def test_a_step_waits_only_for_mccls_matching(shared_output, family):
 def test_faiss_agrees_on_cpu_and_gpu():
     vectors, queries = np.random.default_rng(0).normal(size=(2, 200, 32))
     index = ExactIndex(vectors, gpu=0)
-    if not index.on_gpu:
+    if index._gpu_index is None:
         pytest.skip("needs faiss-gpu")
     expected = ExactIndex(vectors).search(queries, 5)
     np.testing.assert_array_equal(index.search(queries, 5), expected)

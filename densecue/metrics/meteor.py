@@ -4,18 +4,20 @@ The jar can do this arithmetic too, but it would parse every pair's counts again
 slowly and in the number format of the user's locale.
 """
 
+import operator
 import os
-import queue
 import shutil
+import socket
 import subprocess
 import sys
-import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from typing import IO, Any, NamedTuple
 
 from densecue.errors import HaltError, TransientError
 from densecue.metrics.protocols import temporal_iou
@@ -23,12 +25,25 @@ from densecue.metrics.text_metrics import Corpus, Pair
 from densecue.metrics.tokenizers import GET_JAVA, JAVA_OPTIONS, jar_path
 from densecue.schema import Event
 
-COUNTS_PER_ALIGNMENT = 23
-
+_COUNTS_PER_ALIGNMENT = 23
 # The jar's parameters for English. Weights are in hundredths, so that sums are exact in any order.
 _ALPHA, _BETA, _GAMMA = 0.85, 0.2, 0.6
 _CONTENT_WORD, _FUNCTION_WORD = 75, 25
-_EXACT_STEM_SYNONYM_PARAPHRASE = (100, 60, 80, 60)
+# The stages match words that are the same, share a stem, are synonyms, or are paraphrases.
+_STAGES = (100, 60, 80, 60)
+_CREDITS = [stage * word for stage in _STAGES for word in (_CONTENT_WORD, _FUNCTION_WORD)]
+
+
+_JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
+# As fast as the default collector in half the memory, which counts when each trial has a process.
+_SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms1G", "-Xmn64m")
+_OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
+# Java exits when its input closes, but it reads none while it loads, and a forked data loader keeps
+# the pipe open. So Linux is asked (PR_SET_PDEATHSIG) to kill it when we die, however we die. This
+# runs in a fresh interpreter because `preexec_fn` can deadlock in a process with threads.
+_DIE_WITH_PARENT = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+)
 
 
 class Alignment(NamedTuple):
@@ -43,34 +58,25 @@ class Alignment(NamedTuple):
     chunks: int
 
 
-def read_alignment(counts: Sequence[int]) -> Alignment:
+Alignments = Mapping[Pair, Alignment]
+
+
+def _read_alignment(counts: Sequence[int]) -> Alignment:
     """Condense the jar's answer to a SCORE request.
 
     It holds words and function words; content and function words matched by each of the four
     stages; then chunks, and matched words. All but the chunks come as (candidate, reference).
     """
-    weight, credit = [], []
+    weights, credits = [], []
     for side in (0, 1):
-        words, function_words = counts[side], counts[2 + side]
-        weight.append(
-            100 * (_CONTENT_WORD * (words - function_words) + _FUNCTION_WORD * function_words)
-        )
-        stages = zip(
-            _EXACT_STEM_SYNONYM_PARAPHRASE,
-            counts[4 + side : 20 : 4],
-            counts[6 + side : 20 : 4],
-            strict=True,
-        )
-        credit.append(
-            sum(
-                stage * (_CONTENT_WORD * content + _FUNCTION_WORD * function)
-                for stage, content, function in stages
-            )
-        )
+        words, function_words, *matched = counts[side:20:2]
+        content_words = words - function_words
+        weights.append(100 * (_CONTENT_WORD * content_words + _FUNCTION_WORD * function_words))
+        credits.append(sum(map(operator.mul, _CREDITS, matched)))
     chunks, matched_words = counts[20], counts[21] + counts[22]
     if chunks == 1 and matched_words == counts[0] + counts[1]:
         chunks = 0  # A full match in order is not fragmented at all.
-    return Alignment(weight[0], weight[1], credit[0], credit[1], matched_words, chunks)
+    return Alignment(weights[0], weights[1], credits[0], credits[1], matched_words, chunks)
 
 
 def meteor(alignment: Alignment) -> float:
@@ -83,7 +89,7 @@ def meteor(alignment: Alignment) -> float:
     return mean * (1 - _GAMMA * fragmentation**_BETA)
 
 
-def corpus_meteor(corpus: Corpus, alignments: Mapping[Pair, Alignment]) -> float:
+def corpus_meteor(corpus: Corpus, alignments: Alignments) -> float:
     rows = [alignments[pair] for pair, repeats in corpus.items() for _ in range(repeats)]
     return meteor(Alignment(*map(sum, zip(*rows, strict=True))))
 
@@ -96,12 +102,10 @@ def soda_pairs(predicted: Sequence[Event], references: Sequence[Event]) -> Itera
                 yield _swapped(event, reference)
 
 
-def soda_c(
-    predicted: Sequence[Event], references: Sequence[Event], alignments: Mapping[Pair, Alignment]
-) -> float:
-    if not predicted or not references:
+def soda_c(predicted: Sequence[Event], truth: Sequence[Event], alignments: Alignments) -> float:
+    if not predicted or not truth:
         return 0.0
-    story = sorted(references, key=lambda event: event.start)
+    story = sorted(truth, key=lambda event: event.start)
     # best[k] is the highest total from the predictions so far and the first k reference events.
     best = [0.0] * (len(story) + 1)
     for event in sorted(predicted, key=lambda event: event.start):
@@ -111,24 +115,12 @@ def soda_c(
                 gain *= meteor(alignments[_swapped(event, reference)])
             best.append(max(best[index], previous[index + 1], previous[index] + gain))
     # The harmonic mean of the total over each side's count.
-    return 2 * best[-1] / (len(predicted) + len(references))
+    return 2 * best[-1] / (len(predicted) + len(truth))
 
 
 def _swapped(event: Event, reference: Event) -> Pair:
     # The published scorer hands METEOR the prediction as its reference, and METEOR is asymmetric.
     return reference.sentence, event.sentence
-
-
-_JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
-# As fast as the default collector in half the memory, which counts when each trial has a process.
-_SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms1G", "-Xmn64m")
-_OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
-# Java exits when its input closes, but it reads none while it loads, and a forked data loader keeps
-# the pipe open. So Linux is asked (PR_SET_PDEATHSIG) to kill it when we die, however we die. This
-# runs in a fresh interpreter because `preexec_fn` can deadlock in a process with threads.
-_DIE_WITH_PARENT = (
-    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
-)
 
 
 def why_unavailable() -> str | None:
@@ -173,7 +165,7 @@ class MeteorProcess:
         for _ in range(2):
             java = self._running()
             try:
-                answers += java.ask(pairs[len(answers) :], self._patience)
+                answers += java.ask(pairs[len(answers) :])
             finally:
                 # Also after Ctrl-C: unread answers would be taken for the next request's.
                 if len(answers) < len(pairs):
@@ -190,45 +182,53 @@ class MeteorProcess:
     def _running(self) -> "_Java":
         if self._java is None or self._java.process.poll() is not None:
             self.close()
-            self._java = _Java()
+            self._java = _Java(self._patience)
         return self._java
 
 
 class _Java:
     """One life of the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
+        command, self._patience = _command(), patience
         self.remarks: deque[str] = deque(maxlen=6)
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        started: Future[subprocess.Popen[bytes]] = Future()
-        threading.Thread(
-            target=_launch_and_read, args=(_command(), started, self._lines), daemon=True
-        ).start()
-        self.process = started.result()
-        self.stop = weakref.finalize(self, _kill, self.process)
+        # To Linux the parent is the launching thread, and this one lasts as long as this object.
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        # A socket, unlike a pipe, can be read with a time limit.
+        ours, its = socket.socketpair()
+        ours.settimeout(patience)
+        its.setblocking(True)
+        with ours, its:
+            launch = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=its, stderr=its)
+            try:
+                self.process: subprocess.Popen[Any] = self._thread.submit(launch, command).result()
+            except OSError as error:
+                raise HaltError(f"cannot start METEOR: {error}") from None
+            self._lines = ours.makefile("rb")
+        self.stop = weakref.finalize(self, _kill, self.process, self._lines)
 
-    def ask(self, pairs: Sequence[Pair], patience: float) -> Iterator[Alignment]:
+    def ask(self, pairs: Sequence[Pair]) -> Iterator[Alignment]:
         """Yield the pairs' alignments in order, and stop short if Java dies or stalls."""
         requests = "".join(
             f"SCORE ||| {_field(reference)} ||| {_field(candidate)}\n"
             for candidate, reference in pairs
         )
-        # All at once, so that Java never waits for us; in a thread, so that we can give up on it.
-        threading.Thread(target=_send, args=(self.process, requests.encode()), daemon=True).start()
-        answered = 0
-        while answered < len(pairs):
-            try:
-                line = self._lines.get(timeout=patience)
-            except queue.Empty:
-                self.remarks.append(f"nothing for {patience:g} s")
-                return
-            if not line:
-                return
-            if counts := _counts(line):
-                answered += 1
-                yield read_alignment(counts)
-            elif not line.startswith(b"\tat "):  # A warning or an error, less its stack trace.
-                self.remarks.append(line.decode(errors="replace").strip()[:200])
+        # All at once, so that Java never waits for us; in the thread, so that we can give up on it.
+        # If the writing fails, the reading sees that Java has gone.
+        assert self.process.stdin is not None
+        self._thread.submit(self.process.stdin.write, requests.encode())
+        self._thread.submit(self.process.stdin.flush)
+        return islice(self._answers(), len(pairs))
+
+    def _answers(self) -> Iterator[Alignment]:
+        try:
+            for line in self._lines:
+                if counts := _counts(line):
+                    yield _read_alignment(counts)
+                elif not line.startswith(b"\tat "):  # A warning or an error, less its stack trace.
+                    self.remarks.append(line.decode(errors="replace").strip()[:200])
+        except TimeoutError:
+            self.remarks.append(f"nothing for {self._patience:g} s")
 
 
 def _command() -> list[str]:
@@ -244,38 +244,11 @@ def _command() -> list[str]:
     return command
 
 
-def _launch_and_read(
-    command: list[str], started: Future[subprocess.Popen[bytes]], lines: queue.SimpleQueue[bytes]
-) -> None:
-    # To Linux the parent is the launching thread, and this one lasts as long as Java does.
-    try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-    except Exception as error:
-        started.set_exception(HaltError(f"cannot start METEOR: {error}"))
-        return
-    started.set_result(process)
-    assert process.stdout is not None
-    with process.stdout:
-        for line in process.stdout:
-            lines.put(line)
-    lines.put(b"")
-
-
-def _send(process: subprocess.Popen[bytes], requests: bytes) -> None:
-    assert process.stdin is not None
-    with suppress(OSError, ValueError):  # The reader sees that Java has gone.
-        process.stdin.write(requests)
-        process.stdin.flush()
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.wait()
-    assert process.stdin is not None
-    with suppress(OSError):
-        process.stdin.close()
+def _kill(process: subprocess.Popen[Any], output: IO[bytes]) -> None:
+    # Closing Java's input fails if it still holds part of a request.
+    with suppress(OSError), process, output:
+        process.kill()
+        process.wait()
 
 
 def _field(caption: str) -> str:
@@ -288,4 +261,4 @@ def _counts(line: bytes) -> list[int] | None:
         counts = [int(float(field)) for field in line.split()]
     except ValueError:
         return None
-    return counts if len(counts) == COUNTS_PER_ALIGNMENT else None
+    return counts if len(counts) == _COUNTS_PER_ALIGNMENT else None

@@ -3,13 +3,12 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
-from math import sqrt
 from statistics import fmean, median
 from typing import Literal
 
-from densecue.errors import InputError, raise_problems
+from densecue.errors import InputError, how_to_allow, raise_problems, refuse
 from densecue.formats.times import require_captions, require_inside
 from densecue.identifiers import pair_ids
 from densecue.metrics.protocols import MAX_PREDICTIONS, temporal_iou
@@ -17,8 +16,23 @@ from densecue.schema import Annotation, Event
 from densecue.words import split_words
 
 EventsByVideo = Mapping[str, Sequence[Event]]
+Check = Literal["absent_videos", "open_ends", "placeholders", "reversed_spans", "time_unit"]
 
 _RESPELLED = "ids were matched by ignoring the v_ prefix, a video file extension or the like"
+_NAME_UNIT = (
+    "Name the unit with --prediction-time-unit, or the references' with --time-unit; frames also "
+    "need --prediction-frame-rate or --frame-rate."
+)
+
+_LOCALISATION = {"precision", "recall", "f1"}
+_NO_CAPTION = re.compile(r"|none|null|nan|n ?a|placeholder|dummy|tbd|todo|unknown|hidden")
+# What holds for fewer videos than this may be chance.
+_SEVERAL = 3
+# Frames, milliseconds and minutes are at least this many times the seconds, or the reverse.
+_OTHER_UNIT = 10
+# Models that write times as tokens cut each video into this many parts.
+_PARTS = {1: "shares", 100: "hundredths", 300: "300ths", 1000: "thousandths"}
+_VIDEOS_TRIED, _EVENTS_TRIED = 300, 30
 
 
 def align_references(files: Sequence[EventsByVideo]) -> tuple[list[EventsByVideo], list[str]]:
@@ -98,17 +112,17 @@ def _respellings(matches: Mapping[str, str]) -> list[str]:
 
 
 def _reversal_notes(side: str, files: Sequence[EventsByVideo]) -> list[str]:
-    videos = {v for file in files for v in file if any(e.end < e.start for e in file[v])}
     text = f"Reversed {side} spans count but overlap nothing, as in the protocols. They are in"
+    videos = {v for file in files for v in file if any(e.end < e.start for e in file[v])}
     return note(text, sorted(videos))
 
 
-def all_events(files: Iterable[EventsByVideo]) -> list[Event]:
+def _all_events(files: Iterable[EventsByVideo]) -> list[Event]:
     return [event for file in files for events in file.values() for event in events]
 
 
 def all_captions(files: Iterable[EventsByVideo]) -> list[str]:
-    return [event.sentence for event in all_events(files)]
+    return [event.sentence for event in _all_events(files)]
 
 
 def reference_counts(files: Sequence[EventsByVideo]) -> Counter[str]:
@@ -124,32 +138,6 @@ def note(text: str, names: Collection[str]) -> list[str]:
 def _listing(names: Collection[str]) -> str:
     shown = ", ".join(islice(names, 3)) or "none"
     return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"
-
-
-Check = Literal["absent_videos", "open_ends", "placeholders", "reversed_spans", "time_unit"]
-_NAME_UNIT = (
-    "Name the unit with --prediction-time-unit, or the references' with --time-unit; frames also "
-    "need --prediction-frame-rate or --frame-rate."
-)
-
-_LOCALISATION = {"precision", "recall", "f1"}
-_NO_CAPTION = re.compile(r"|none|null|nan|n ?a|placeholder|dummy|tbd|todo|unknown|hidden")
-# What holds for fewer videos than this may be chance.
-_SEVERAL = 3
-# Frames, milliseconds and minutes are at least this many times the seconds, or the reverse.
-_OTHER_UNIT = 10
-# Models that write times as tokens cut each video into this many parts.
-_PARTS = {1: "shares", 100: "hundredths", 300: "300ths", 1000: "thousandths"}
-_VIDEOS_TRIED, _EVENTS_TRIED = 300, 30
-
-
-def refuse(check: Check, allow: Collection[str], problem: str) -> None:
-    if check not in allow:
-        raise InputError(f"{problem} {_override(check)}")
-
-
-def _override(check: Check) -> str:
-    return f'To score all the same, add --allow {check} (in Python, allow=["{check}"]).'
 
 
 def require_real_references(
@@ -172,7 +160,7 @@ def require_fitting_predictions(
 ) -> None:
     """Refuse predictions that cannot have been meant for these references."""
     advice = "Name the right one with --prediction-column caption=NAME."
-    require_captions(name, all_events([predictions]), advice)
+    require_captions(name, _all_events([predictions]), advice)
     references = {v: events for file in align_references(files)[0] for v, events in file.items()}
     durations = {video: durations[id_] for id_, video in match_ids(durations, references).items()}
     predicted, _ = align_predictions(predictions, references, name)
@@ -187,21 +175,19 @@ def require_fitting_predictions(
     if {"time_unit", "placeholders"}.isdisjoint(allow):
         cause = _sign_of_other_unit(predicted, references, durations)
         videos = {id_: Annotation(durations.get(id_), tuple(e)) for id_, e in predicted.items()}
-        require_inside(name, videos, f"{cause or _NAME_UNIT} {_override('time_unit')}")
+        require_inside(name, videos, f"{cause or _NAME_UNIT} {how_to_allow('time_unit')}")
         if cause:
             refuse("time_unit", allow, f"{name}: one side's times may not be seconds. {cause}")
 
 
 def _placeholder_sign(file: EventsByVideo, needs_captions: bool) -> str | None:
-    if not (events := all_events([file])):
+    if not (events := _all_events([file])):
         return "no video has an event" if file else None
     spans = {(event.start, event.end) for event in events}
     captions = {event.sentence for event in events}
     if all(start == end for start, end in spans):
         return "no event has a length"
-    says_nothing = all(
-        _NO_CAPTION.fullmatch(" ".join(split_words(caption))) for caption in captions
-    )
+    says_nothing = all(_NO_CAPTION.fullmatch(" ".join(split_words(text))) for text in captions)
     is_several = len(file) >= _SEVERAL
     if len(spans) == 1 and (says_nothing or (is_several and len(captions) == 1)):
         first = events[0]
@@ -217,16 +203,15 @@ def _placeholder_sign(file: EventsByVideo, needs_captions: bool) -> str | None:
 
 def _require_forward_spans(name: str, videos: EventsByVideo, allow: Collection[str]) -> None:
     """A model may reverse a span now and then. The protocols score that as a miss."""
-    events = all_events([videos])
+    events = _all_events([videos])
     backward = [event for event in events if event.end < event.start]
     if len(backward) > max(1, len(events) / 4):
-        refuse(
-            "reversed_spans",
-            allow,
+        problem = (
             f"{name}: {len(backward)} of {len(events)} spans end before they start, such as "
             f"{backward[0].start:g} to {backward[0].end:g}. They may be a start and a length, or "
-            "swapped. Write them as [start, end].",
+            "swapped. Write them as [start, end]."
         )
+        refuse("reversed_spans", allow, problem)
 
 
 def _sign_of_other_unit(
@@ -248,43 +233,32 @@ def _sign_of_other_unit(
 
     as_given = overlaps(dict.fromkeys(tried, 1.0))
     # The fewer the events, the more another unit can gain by chance.
-    best, cause = fmean(as_given) + 0.03 + 0.7 / sqrt(len(as_given)), None
-    for reading, factors in _other_units(tried, references, durations):
-        if (overlap := fmean(overlaps(factors))) > best:
-            best, cause = overlap, reading
-    ratio = _typical_ratio(tried, references)
-    if not cause and len(tried) >= _SEVERAL and not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
-        return _describe_ratio(ratio)
-    return cause
+    best, cause = fmean(as_given) + 0.03 + 0.7 / math.sqrt(len(as_given)), None
+    lengths = {video: durations.get(video) or _last_end(references[video]) for video in tried}
+    ends = {video: _last_end(events) for video, events in tried.items()}
 
-
-def _other_units(
-    predicted: EventsByVideo, references: EventsByVideo, durations: Mapping[str, float]
-) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each plausible other reading, with the factor that turns each video's times into seconds."""
-    lengths = {video: durations.get(video) or _last_end(references[video]) for video in predicted}
-    ends = sorted(map(_last_end, predicted.values()))
     # A few wild times do not rule a unit out.
-    latest = ends[int(0.95 * len(ends))]
+    latest = sorted(ends.values())[int(0.95 * len(ends))]
     for parts, unit in _PARTS.items():
         if parts / 3 < latest <= 1.05 * parts:
-            yield (
-                f"The predictions end by {latest:g} whatever the duration, and fit the references "
-                f"far better as {unit} of each video. Multiply them by duration / {parts}.",
-                {video: length / parts for video, length in lengths.items()},
-            )
-    ratio = _typical_ratio(predicted, references)
-    overrun = median(_last_end(predicted[video]) / length for video, length in lengths.items())
-    if not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT or (overrun > 1.5 and len(ends) >= _SEVERAL):
-        yield _describe_ratio(ratio), dict.fromkeys(predicted, 1 / ratio)
+            overlap = fmean(overlaps({video: length / parts for video, length in lengths.items()}))
+            if overlap > best:
+                best = overlap
+                cause = (
+                    f"The predictions end by {latest:g} whatever the duration, and fit the "
+                    f"references far better as {unit} of each video. Multiply them by duration / "
+                    f"{parts}."
+                )
 
-
-def _describe_ratio(ratio: float) -> str:
-    return f"A typical video's predictions end at {ratio:.3g} times its references. {_NAME_UNIT}"
-
-
-def _typical_ratio(predicted: EventsByVideo, references: EventsByVideo) -> float:
-    return median(_last_end(predicted[video]) / _last_end(references[video]) for video in predicted)
+    ratio = median(ends[video] / _last_end(references[video]) for video in tried)
+    is_far, is_several = not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT, len(tried) >= _SEVERAL
+    overruns = is_several and median(ends[video] / lengths[video] for video in tried) > 1.5
+    fits_better = (is_far or overruns) and fmean(overlaps(dict.fromkeys(tried, 1 / ratio))) > best
+    if fits_better or (is_far and is_several and not cause):
+        cause = (
+            f"A typical video's predictions end at {ratio:.3g} times its references. {_NAME_UNIT}"
+        )
+    return cause
 
 
 def _last_end(events: Sequence[Event]) -> float:

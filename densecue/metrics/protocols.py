@@ -13,6 +13,11 @@ from densecue.schema import Event, ScoringProtocol
 THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 MAX_PREDICTIONS = 1000
 
+Matrix = list[list[float]]
+"""One row a prediction, one column a reference event."""
+Table = Mapping[str, np.ndarray]
+"""Scores by metric."""
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -40,10 +45,6 @@ PROTOCOLS: dict[ScoringProtocol, Rules] = {
 }
 
 
-Matrix = list[list[float]]
-"""One row a prediction, one column a reference event."""
-
-
 def temporal_iou(predicted: Event, reference: Event) -> float:
     intersection = min(predicted.end, reference.end) - max(predicted.start, reference.start)
     if intersection <= 0:  # True of every reversed span, too.
@@ -52,15 +53,6 @@ def temporal_iou(predicted: Event, reference: Event) -> float:
     lengths = reference.end - reference.start + predicted.end - predicted.start
     # The reference scorers' constant decides ties: an overlap of exactly a half falls below 0.5.
     return intersection / (min(hull, lengths) + 1e-8)
-
-
-def overlap_matrix(predicted: Sequence[Event], references: Sequence[Event]) -> Matrix:
-    return [[temporal_iou(event, reference) for reference in references] for event in predicted]
-
-
-def start_nearness_matrix(predicted: Sequence[Event], references: Sequence[Event]) -> Matrix:
-    """The negated distances between starts, so that higher is better, as with overlaps."""
-    return [[-abs(event.start - true.start) for true in references] for event in predicted]
 
 
 def shares_above(matrices: Sequence[Matrix], thresholds: Sequence[float]) -> Matrix:
@@ -78,9 +70,6 @@ def shares_above(matrices: Sequence[Matrix], thresholds: Sequence[float]) -> Mat
                 hits = sum(value > threshold for value in best)
                 shares[index] = max(shares[index], hits / len(best))
     return [precision, recall]
-
-
-Table = Mapping[str, np.ndarray]
 
 
 def mean_over_videos(by_video: Table, weights: np.ndarray) -> dict[str, np.ndarray]:

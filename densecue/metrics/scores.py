@@ -1,20 +1,18 @@
 """The result of scoring, and the difference between two results by a paired bootstrap."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from densecue.metrics.protocols import (
-    PROTOCOLS,
-    THRESHOLDS,
-    Table,
-    by_video,
-    headline,
-    mean_over_videos,
-)
+from densecue.metrics import protocols
+from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS, Table, headline, mean_over_videos
 from densecue.schema import ScoringProtocol, ScoringTokenizer
+
+_RESAMPLES = 10_000
+_RESAMPLES_AT_ONCE = 500
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Scores:
     @property
     def by_video(self) -> dict[str, dict[str, float]]:
         """The scores that each reference video would have alone. One without predictions has 0."""
-        columns = by_video(self._by_video, PROTOCOLS[self.protocol])
+        columns = protocols.by_video(self._by_video, PROTOCOLS[self.protocol])
         names = [name for name, value in self.values.items() if value is not None]
         return {
             video: {name: float(columns[name][row]) for name in names}
@@ -56,7 +54,7 @@ class Scores:
 
     def objective_by_video(self, weights: Mapping[str, float]) -> np.ndarray:
         """A weighted sum of metrics for each video, in one order for all results of a `Scorer`."""
-        columns = by_video(self._by_video, PROTOCOLS[self.protocol])
+        columns = protocols.by_video(self._by_video, PROTOCOLS[self.protocol])
         return np.asarray(sum(weight * columns[name] for name, weight in weights.items()))
 
     def to_json(self) -> dict[str, Any]:
@@ -79,29 +77,20 @@ class Scores:
             f"Predictions for {self.coverage}.",
             "",
         ]
-        lines.append(format_row("", ["score", *(f"tIoU {limit}" for limit in THRESHOLDS)]))
+        lines.append(_table_row("", ["score", *(f"tIoU {limit}" for limit in THRESHOLDS)]))
         for name, value in self.values.items():
             cells = ["unavailable"] if value is None else [value, *self.by_threshold.get(name, ())]
-            lines.append(format_row(name, cells))
+            lines.append(_table_row(name, cells))
         if self.by_start_distance:
             distances = PROTOCOLS[self.protocol].start_distances
-            lines += ["", format_row("start", [f"< {seconds} s" for seconds in distances])]
-            lines += [format_row(name, row) for name, row in self.by_start_distance.items()]
-        return join_with_notes(lines, self.notes)
+            lines += ["", _table_row("start", [f"< {seconds} s" for seconds in distances])]
+            lines += [_table_row(name, row) for name, row in self.by_start_distance.items()]
+        return "\n".join([*lines, "", *self.notes]).rstrip()
 
 
-def format_row(name: str, cells: Iterable[str | float]) -> str:
+def _table_row(name: str, cells: Iterable[str | float]) -> str:
     texts = (cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells)
     return f"{name:<9}" + "".join(f" {text:>11}" for text in texts)
-
-
-def join_with_notes(lines: Sequence[str], notes: Sequence[str]) -> str:
-    return "\n".join([*lines, "", *notes]).rstrip()
-
-
-_RESAMPLES = 10_000
-_RESAMPLES_AT_ONCE = 500
-_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -120,15 +109,13 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         differences = {name: gap and asdict(gap) for name, gap in self.differences.items()}
-        return {
-            **self.scores.to_json(),
-            "comparison": {
-                "confidence": _CONFIDENCE,
-                "resamples": _RESAMPLES,
-                "differences": differences,
-                "other": self.other.to_json(),
-            },
+        comparison = {
+            "confidence": _CONFIDENCE,
+            "resamples": _RESAMPLES,
+            "differences": differences,
+            "other": self.other.to_json(),
         }
+        return self.scores.to_json() | {"comparison": comparison}
 
     def format(self) -> str:
         lines = [
@@ -138,17 +125,17 @@ class Comparison:
             f"Low and high bound a {_CONFIDENCE:.0%} interval of the difference, from "
             f"{_RESAMPLES:,} paired resamples of the videos.",
             "",
-            format_row("", ["score", "other", "difference", "low", "high"]),
+            _table_row("", ["score", "other", "difference", "low", "high"]),
         ]
         for name, gap in self.differences.items():
             ours, theirs = self.scores.values[name], self.other.values[name]
             if gap is None or ours is None or theirs is None:
-                lines.append(format_row(name, ["unavailable"]))
+                lines.append(_table_row(name, ["unavailable"]))
             else:
                 signed = [f"{value:+.2f}" for value in (gap.difference, gap.low, gap.high)]
-                lines.append(format_row(name, [ours, theirs, *signed]))
+                lines.append(_table_row(name, [ours, theirs, *signed]))
         others = [f"(other) {note}" for note in self.other.notes if note not in self.scores.notes]
-        return join_with_notes(lines, [*self.scores.notes, *others])
+        return "\n".join([*lines, "", *self.scores.notes, *others]).rstrip()
 
 
 def compare(scores: Scores, other: Scores) -> Comparison:
@@ -184,8 +171,7 @@ def bootstrap_interval(statistic: Callable[[np.ndarray], np.ndarray], videos: in
     random, results = np.random.default_rng(0), []
     for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
         draws = random.integers(videos, size=(_RESAMPLES_AT_ONCE, videos))
-        results.append(
-            statistic(np.array([np.bincount(d, minlength=videos) for d in draws], float))
-        )
+        counts = [np.bincount(resample, minlength=videos) for resample in draws]
+        results.append(statistic(np.array(counts, float)))
     ends = [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]
     return np.asarray(np.nanquantile(np.concatenate(results), ends, axis=0))

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-ORDERS = 4
+_ORDERS = 4
+# CIDEr-D's tolerance of a difference in length, and ROUGE-L's weight of recall over precision.
+_LENGTH_SIGMA, _RECALL_WEIGHT = 6.0, 1.2**2
 
 Ngram = tuple[str, ...]
 Pair = tuple[str, str]
@@ -17,50 +19,43 @@ Corpus = Mapping[Pair, int]
 
 # A video's captions come back at every threshold; the caches need hold little more than one video.
 @lru_cache(maxsize=2048)
-def count_ngrams(caption: str) -> tuple[Counter[Ngram], ...]:
+def _count_ngrams(caption: str) -> tuple[Counter[Ngram], ...]:
     """The counts of each order, from single words up."""
     words = caption.split()
     return tuple(
         Counter(zip(*[words[shift:] for shift in range(order)], strict=False))
-        for order in range(1, ORDERS + 1)
+        for order in range(1, _ORDERS + 1)
     )
 
 
 @lru_cache(maxsize=8192)
-def shared_ngrams(candidate: str, reference: str) -> tuple[list[tuple[Ngram, int, int]], ...]:
+def _shared_ngrams(candidate: str, reference: str) -> tuple[list[tuple[Ngram, int, int]], ...]:
     """For each order, the n-grams on both sides: (n-gram, clipped count, reference's count)."""
     return tuple(
-        [
-            (gram, min(count, theirs[gram]), theirs[gram])
-            for gram, count in ours.items()
-            if gram in theirs
-        ]
-        for ours, theirs in zip(count_ngrams(candidate), count_ngrams(reference), strict=True)
+        [(gram, min(n, theirs[gram]), theirs[gram]) for gram, n in ours.items() if gram in theirs]
+        for ours, theirs in zip(_count_ngrams(candidate), _count_ngrams(reference), strict=True)
     )
 
 
 def bleu(corpus: Corpus) -> list[float]:
-    matched, proposed = [0] * ORDERS, [0] * ORDERS
+    matched, proposed = [0] * _ORDERS, [0] * _ORDERS
     reference_words = 0
     for (candidate, reference), repeats in corpus.items():
         words = len(candidate.split())
         reference_words += repeats * len(reference.split())
-        for order, shared in enumerate(shared_ngrams(candidate, reference)):
+        for order, shared in enumerate(_shared_ngrams(candidate, reference)):
             proposed[order] += repeats * max(0, words - order)
             if shared:
                 matched[order] += repeats * sum(clipped for _, clipped, _ in shared)
 
     brevity_penalty = math.exp(min(0.0, 1 - 1 / _smoothed_ratio(proposed[0], reference_words)))
     precisions = list(map(_smoothed_ratio, matched, proposed))
-    return [brevity_penalty * math.prod(precisions[:n]) ** (1 / n) for n in range(1, ORDERS + 1)]
+    return [brevity_penalty * math.prod(precisions[:n]) ** (1 / n) for n in range(1, _ORDERS + 1)]
 
 
 def _smoothed_ratio(part: int, whole: int) -> float:
     # These constants show in the result: with corpora of one video, an order often has no match.
     return (part + 1e-15) / (whole + 1e-9)
-
-
-_LENGTH_SIGMA = 6.0
 
 
 class Idf(NamedTuple):
@@ -72,7 +67,7 @@ class Idf(NamedTuple):
 
 def cider(corpus: Corpus, idf: Idf | None = None) -> float:
     """`idf` replaces the corpus's own document frequencies."""
-    overlapping = [pair for pair in corpus if shared_ngrams(*pair)[0]]
+    overlapping = [pair for pair in corpus if _shared_ngrams(*pair)[0]]
     if not overlapping:
         return 0.0
     documents = sum(corpus.values())
@@ -85,18 +80,16 @@ def cider(corpus: Corpus, idf: Idf | None = None) -> float:
 
     terms = []
     for candidate, reference in overlapping:
-        ours, theirs = count_ngrams(candidate), count_ngrams(reference)
+        ours, theirs = _count_ngrams(candidate), _count_ngrams(reference)
         similarity = 0.0
-        for order, shared in enumerate(shared_ngrams(candidate, reference)):
-            if dot := sum(
-                clipped * count * squared_idf.get(gram, rarest) for gram, clipped, count in shared
-            ):
+        for order, shared in enumerate(_shared_ngrams(candidate, reference)):
+            if dot := sum(clip * n * squared_idf.get(gram, rarest) for gram, clip, n in shared):
                 similarity += dot / (norm(ours[order]) * norm(theirs[order]))
         # pycocoevalcap measures length in bigrams.
         length_gap = ours[1].total() - theirs[1].total()
         penalty = math.exp(-(length_gap**2) / (2 * _LENGTH_SIGMA**2))
         terms.append(corpus[candidate, reference] * similarity * penalty)
-    return 10 * math.fsum(terms) / (ORDERS * documents)
+    return 10 * math.fsum(terms) / (_ORDERS * documents)
 
 
 def idf_of(references: Mapping[str, int]) -> Idf:
@@ -104,23 +97,20 @@ def idf_of(references: Mapping[str, int]) -> Idf:
     documents = max(1, sum(references.values()))
     frequency: dict[Ngram, int] = {}
     for reference, repeats in references.items():
-        for counts in count_ngrams(reference):
+        for counts in _count_ngrams(reference):
             for gram in counts:
                 frequency[gram] = frequency.get(gram, 0) + repeats
     weight = {count: math.log(documents / count) ** 2 for count in set(frequency.values())}
     return Idf({gram: weight[count] for gram, count in frequency.items()}, math.log(documents) ** 2)
 
 
-_RECALL_WEIGHT = 1.2**2
-
-
 def rouge_l(corpus: Corpus) -> float:
-    total = math.fsum(repeats * _pair_score(*pair) for pair, repeats in corpus.items())
+    total = math.fsum(repeats * _rouge_l_of(*pair) for pair, repeats in corpus.items())
     return total / sum(corpus.values())
 
 
 @lru_cache(maxsize=8192)
-def _pair_score(candidate: str, reference: str) -> float:
+def _rouge_l_of(candidate: str, reference: str) -> float:
     # Unlike BLEU and CIDEr, the original splits at plain spaces only: "1 1/2", which the
     # tokenizer joins with a no-break space, is one word here, and so is an empty caption.
     ours, theirs = candidate.split(" "), reference.split(" ")

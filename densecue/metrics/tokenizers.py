@@ -9,9 +9,8 @@ import shutil
 import subprocess
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.resources import files
-from typing import Any
 
 import regex
 
@@ -51,42 +50,6 @@ _APART = re.compile(
     re.VERBOSE,
 )
 
-
-def plain_text(sentence: str) -> str:
-    """The protocols read non-ASCII characters as spaces. So are line breaks here."""
-    return re.sub(r"[^\x00-\x7f]|[\n\r\v\f]", " ", sentence)
-
-
-def without_punctuation(tokens: Iterable[str]) -> str:
-    return " ".join(token for token in tokens if token not in _PUNCTUATION)
-
-
-@lru_cache(maxsize=1 << 16)
-def tokenize(sentence: str) -> str:
-    """The lower-cased tokens of a caption, without punctuation, joined by spaces."""
-    tokens: list[str] = []
-    for index, part in enumerate(_WHOLE.split(plain_text(sentence))):
-        if index % 2:
-            tokens.append(part.lower().replace(" ", "\N{NO-BREAK SPACE}"))
-        else:
-            for word in _APART.sub(r" \g<0> ", part.lower()).split():
-                tokens += _split_word(word)
-    return without_punctuation(tokens)
-
-
-@lru_cache(maxsize=1 << 16)
-def _split_word(word: str) -> tuple[str, ...]:
-    # Word by word, because NLTK takes the full stop only off the end of its input.
-    return tuple(token.lower() for token in _treebank().tokenize(word, convert_parentheses=True))
-
-
-@cache
-def _treebank() -> Any:
-    from nltk.tokenize import TreebankWordTokenizer  # Slow to import.
-
-    return TreebankWordTokenizer()
-
-
 GET_JAVA = (
     "install a Java runtime and put `java` on PATH "
     "(Debian and Ubuntu: `apt install default-jre-headless`; conda: `conda install openjdk`)"
@@ -101,35 +64,6 @@ _PROGRAM = ("edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCa
 # The jar looks past the end of a line, so a neutral one shields each caption from the next.
 _SEPARATOR = "zz"
 _REMEDY = f"Use the nltk tokenizer, or {GET_JAVA}"
-
-
-def jar_path(name: str) -> str:
-    return str(files("pycocoevalcap") / name)
-
-
-def jar_command() -> list[str]:
-    """The command that runs Stanford's tokenizer. Raises if Java is missing."""
-    if not (java := shutil.which("java")):
-        raise DensecueError(f"the stanford tokenizer needs `java` on PATH. {_REMEDY}")
-    return [java, *JAVA_OPTIONS, "-cp", jar_path("tokenizer/stanford-corenlp-3.4.1.jar"), *_PROGRAM]
-
-
-def tokenize_with_jar(sentences: Iterable[str]) -> dict[str, str]:
-    """Each distinct sentence's tokens, from one run of Java that touches no file."""
-    distinct = list(dict.fromkeys(sentences))
-    text = "".join(f"{plain_text(sentence)}\n{_SEPARATOR}\n" for sentence in distinct)
-    run = subprocess.run(jar_command(), input=text.encode(), capture_output=True, check=False)
-    if run.returncode:
-        output = (run.stderr or run.stdout).decode(errors="replace").strip()[:300]
-        raise DensecueError(f"the stanford tokenizer's Java failed ({output}). {_REMEDY}")
-    lines = run.stdout.decode(errors="replace").splitlines()
-    if len(lines) != 2 * len(distinct) or any(line != _SEPARATOR for line in lines[1::2]):
-        raise DensecueError("the stanford tokenizer did not return one line for each caption")
-    return {
-        sentence: without_punctuation(line.rstrip().split(" "))
-        for sentence, line in zip(distinct, lines[::2], strict=True)
-    }
-
 
 # Letters and digits of other scripts, and emoji, arrows and the like. Not the signs of Latin-1,
 # such as ° and ½, which English has too.
@@ -147,13 +81,72 @@ _STRAY_SHARE = 0.01
 _FEWEST_WORDS = 8
 
 
+def _ascii_only(sentence: str) -> str:
+    """With a space for each non-ASCII character, as in the protocols, and for each line break."""
+    return re.sub(r"[^\x00-\x7f]|[\n\r\v\f]", " ", sentence)
+
+
+def _without_punctuation(tokens: Iterable[str]) -> str:
+    return " ".join(token for token in tokens if token not in _PUNCTUATION)
+
+
+@lru_cache(maxsize=1 << 16)
+def tokenize(sentence: str) -> str:
+    """The lower-cased tokens of a caption, without punctuation, joined by spaces."""
+    tokens: list[str] = []
+    for index, part in enumerate(_WHOLE.split(_ascii_only(sentence))):
+        if index % 2:
+            tokens.append(part.lower().replace(" ", "\N{NO-BREAK SPACE}"))
+        else:
+            for word in _APART.sub(r" \g<0> ", part.lower()).split():
+                tokens += _split_word(word)
+    return _without_punctuation(tokens)
+
+
+@lru_cache(maxsize=1 << 16)
+def _split_word(word: str) -> tuple[str, ...]:
+    from nltk.tokenize import TreebankWordTokenizer  # Slow to import.
+
+    # Word by word, because NLTK takes the full stop only off the end of its input.
+    tokens = TreebankWordTokenizer().tokenize(word, convert_parentheses=True)
+    return tuple(token.lower() for token in tokens)
+
+
+def jar_path(name: str) -> str:
+    return str(files("pycocoevalcap") / name)
+
+
+def jar_command() -> list[str]:
+    """The command that runs Stanford's tokenizer. Raises if Java is missing."""
+    if not (java := shutil.which("java")):
+        raise DensecueError(f"the stanford tokenizer needs `java` on PATH. {_REMEDY}")
+    return [java, *JAVA_OPTIONS, "-cp", jar_path("tokenizer/stanford-corenlp-3.4.1.jar"), *_PROGRAM]
+
+
+def tokenize_with_jar(sentences: Iterable[str]) -> dict[str, str]:
+    """Each distinct sentence's tokens, from one run of Java that touches no file."""
+    distinct = list(dict.fromkeys(sentences))
+    text = "".join(f"{_ascii_only(sentence)}\n{_SEPARATOR}\n" for sentence in distinct)
+    run = subprocess.run(jar_command(), input=text.encode(), capture_output=True, check=False)
+    if run.returncode:
+        output = (run.stderr or run.stdout).decode(errors="replace").strip()[:300]
+        raise DensecueError(f"the stanford tokenizer's Java failed ({output}). {_REMEDY}")
+    lines = run.stdout.decode(errors="replace").splitlines()
+    if len(lines) != 2 * len(distinct) or any(line != _SEPARATOR for line in lines[1::2]):
+        raise DensecueError("the stanford tokenizer did not return one line for each caption")
+    return {
+        sentence: _without_punctuation(line.rstrip().split(" "))
+        for sentence, line in zip(distinct, lines[::2], strict=True)
+    }
+
+
 def choose_tokenizer(references: Sequence[EventsByVideo]) -> ScoringTokenizer:
     """What `auto` means: `nltk` for English references, and `unicode` for any others."""
     captions = all_captions(references)
     if sum(map(misread_in_ascii(captions).__contains__, captions)) > _STRAY_SHARE * len(captions):
         return "unicode"
     # ASCII loses nothing of Indonesian or of much German, but English rules and METEOR misfit them.
-    words = [word for caption in captions for word in _words(caption)]
+    words = [word for caption in captions for word in _LETTERS.findall(caption.lower())]
     return "nltk" if len(set(words)) < _FEWEST_WORDS or _english_share(words) >= 0.45 else "unicode"
 
 
@@ -161,7 +154,7 @@ def misread_in_ascii(captions: Iterable[str]) -> set[str]:
     """Those that lose more than a borrowed word's accent when only ASCII is read."""
     by_remains: dict[tuple[str, ...], list[str]] = {}
     for caption in {caption for caption in captions if not caption.isascii()}:
-        by_remains.setdefault(tuple(split_words(plain_text(caption))), []).append(caption)
+        by_remains.setdefault(tuple(split_words(_ascii_only(caption))), []).append(caption)
     misread: set[str] = set()
     for alike in by_remains.values():
         are_merged = len({tuple(split_words(caption)) for caption in alike}) > 1
@@ -172,12 +165,8 @@ def misread_in_ascii(captions: Iterable[str]) -> set[str]:
 def _is_foreign(caption: str) -> bool:
     if _OTHER_SCRIPT.search(caption):
         return True
-    words = _words(caption)
+    words = _LETTERS.findall(caption.lower())
     return not all(word.isascii() for word in words) and _english_share(words) <= 0.5
-
-
-def _words(caption: str) -> list[str]:
-    return list(_LETTERS.findall(caption.lower()))
 
 
 def _english_share(words: Sequence[str]) -> float:

@@ -16,11 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from densecue.files import atomic_file
 from densecue.metrics.protocols import temporal_iou
 from densecue.plugins import in_metric_order
 from densecue.report import geometry
-from densecue.report.review import Review, Rival
+from densecue.report.review import Review
 from densecue.runs.summary import Charts, Curve, Summary, Trial
 from densecue.schema import Event, valid_text
 from densecue.version import __version__
@@ -38,11 +37,86 @@ _LOG_RATIO = 20
 _LETTERS_ON_AXIS = 36
 
 
-def brief(value: Any) -> str:
+@dataclass(frozen=True)
+class _ScoreRow:
+    who: str
+    split: str
+    scores: Mapping[str, float | None]
+    remark: str = ""
+    is_model: bool = True
+
+
+def write_page(
+    path: Path, summary: Summary, review: Review, charts: Charts, remarks: Mapping[str, str]
+) -> None:
+    """`remarks` say, for each model, how it knew the videos."""
+    environment = Environment(
+        loader=PackageLoader("densecue.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"score": _score, "clock": geometry.clock, "brief": _brief}
+    environment.globals |= {"geometry": geometry, "best_overlap": _best_overlap}
+    environment.globals |= {"line_chart": _line_chart, "trial_charts": _trial_charts}
+    rows = _score_rows(summary, review)
+    scored = {name for row in rows for name, value in row.scores.items() if value is not None}
+    featured = (*review.best, *review.worst)
+    html = environment.get_template("page.html").render(
+        summary=summary,
+        review=review,
+        score_rows=rows,
+        charts=charts,
+        remarks=remarks,
+        metrics=in_metric_order(scored),
+        panel_notes={panel.title: panel.note for video in featured for panel in video.panels},
+        version=__version__,
+    )
+    path.write_text(valid_text(html), encoding="utf-8")
+
+
+def _score_rows(summary: Summary, review: Review) -> list[_ScoreRow]:
+    """What the run recorded, split by split, and this page's own scores if they are others."""
+    recorded = {summary.selection.split: summary.winner.scores or {}}
+    if summary.reporting:
+        recorded[summary.reporting.split] = summary.reporting.scores
+    recorded.setdefault(review.split, {})
+    rows = []
+    for split, scores in recorded.items():
+        is_selection = review.is_chosen and split == summary.selection.split
+        remark = "chose the model" if is_selection else "had no part in the choice"
+        if scores:
+            rows.append(_ScoreRow("Model", split, scores, remark))
+        if split == review.split and not _agree(scores, review.scores):
+            remark = "differs from the run's record" if scores else "not in the run's record"
+            rows.append(_ScoreRow("This page", split, review.scores, remark))
+        if blind := summary.baseline and summary.baseline.scores.get(split):
+            rows.append(_ScoreRow("Blind guess", split, blind, is_model=False))
+        if probe := summary.baseline and (summary.baseline.probe or {}).get(split):
+            rows.append(_ScoreRow("Linear probe", split, probe, is_model=False))
+    return rows
+
+
+def _agree(recorded: Mapping[str, float | None], fresh: Mapping[str, float | None]) -> bool:
+    pairs = [(value, fresh.get(name)) for name, value in recorded.items()]
+    same = [math.isclose(a, b, abs_tol=0.05) for a, b in pairs if a is not None and b is not None]
+    return bool(same) and all(same)
+
+
+def _score(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1f}"
+
+
+def _best_overlap(event: Event, others: Sequence[Sequence[Event]]) -> float:
+    return max((temporal_iou(event, other) for events in others for other in events), default=0.0)
+
+
+def _brief(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def line_chart(curves: Sequence[Curve]) -> Markup:
+def _line_chart(curves: Sequence[Curve]) -> Markup:
     with _axes(5, 2.2) as axes:
         for curve in sorted(curves, key=lambda curve: curve.is_chosen):
             colour, width = (_ORANGE, 2.5) if curve.is_chosen else (_BLUE, 1)
@@ -51,7 +125,7 @@ def line_chart(curves: Sequence[Curve]) -> Markup:
         return _svg(axes)
 
 
-def trial_charts(trials: Sequence[Trial], best: int | None) -> dict[str, Markup]:
+def _trial_charts(trials: Sequence[Trial], best: int | None) -> dict[str, Markup]:
     """The objective against the trial's number, and against each setting."""
     scored = [trial for trial in trials if trial.objective is not None]
     # The chosen trial comes last, so that no other covers it.
@@ -67,8 +141,8 @@ def _scatter(points: Sequence[tuple[Trial, Any]], best: int | None, may_be_log: 
     places = [value for _, value in points]
     with _axes(3, 1.8) as axes:
         if not all(type(value) in (int, float) and math.isfinite(value) for value in places):
-            names = sorted(set(map(brief, places)))
-            places = [names.index(brief(value)) for value in places]
+            names = sorted(set(map(_brief, places)))
+            places = [names.index(_brief(value)) for value in places]
             room = max(3, _LETTERS_ON_AXIS // len(names))
             axes.set_xticks(range(len(names)), [name[:room] for name in names])
             axes.set_xlim(-0.5, len(names) - 0.5)
@@ -100,86 +174,3 @@ def _svg(axes: Axes) -> Markup:
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
     return Markup("".join(text.getvalue().partition("<svg")[1:]))
-
-
-@dataclass(frozen=True)
-class ScoreRow:
-    who: str
-    split: str
-    scores: Mapping[str, float | None]
-    remark: str = ""
-    is_model: bool = True
-
-
-def write_page(
-    path: Path,
-    summary: Summary,
-    review: Review,
-    charts: Charts | None = None,
-    rival: Rival | None = None,
-    remarks: Mapping[str, str] | None = None,
-) -> None:
-    """`remarks` say, for each model, how it knew the videos."""
-    environment = Environment(
-        loader=PackageLoader("densecue.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"score": _score, "clock": geometry.clock, "brief": brief}
-    environment.globals |= {"geometry": geometry, "best_overlap": _best_overlap}
-    environment.globals |= {"line_chart": line_chart, "trial_charts": trial_charts}
-    rows = score_rows(summary, review)
-    featured = (*review.best, *review.worst)
-    html = environment.get_template("page.html").render(
-        summary=summary,
-        review=review,
-        score_rows=rows,
-        charts=charts or {},
-        rival=rival,
-        remarks=remarks or {},
-        metrics=in_metric_order(
-            {n for r in rows for n, value in r.scores.items() if value is not None}
-        ),
-        panel_notes={panel.title: panel.note for video in featured for panel in video.panels},
-        version=__version__,
-    )
-    with atomic_file(path) as scratch:
-        scratch.write_text(valid_text(html), encoding="utf-8")
-
-
-def score_rows(summary: Summary, review: Review) -> list[ScoreRow]:
-    """What the run recorded, split by split, and this page's own scores if they are others."""
-    recorded = {summary.selection.split: summary.winner.scores or {}}
-    if summary.reporting:
-        recorded[summary.reporting.split] = summary.reporting.scores
-    recorded.setdefault(review.split, {})
-    rows = []
-    for split, scores in recorded.items():
-        is_selection = review.is_chosen and split == summary.selection.split
-        remark = "chose the model" if is_selection else "had no part in the choice"
-        if scores:
-            rows.append(ScoreRow("Model", split, scores, remark))
-        if split == review.split and not _agree(scores, review.scores):
-            remark = "differs from the run's record" if scores else "not in the run's record"
-            rows.append(ScoreRow("This page", split, review.scores, remark))
-        if blind := summary.baseline and summary.baseline.scores.get(split):
-            rows.append(ScoreRow("Blind guess", split, blind, is_model=False))
-        if probe := summary.baseline and (summary.baseline.probe or {}).get(split):
-            rows.append(ScoreRow("Linear probe", split, probe, is_model=False))
-    return rows
-
-
-def _agree(recorded: Mapping[str, float | None], fresh: Mapping[str, float | None]) -> bool:
-    pairs = [(value, fresh.get(name)) for name, value in recorded.items()]
-    same = [math.isclose(a, b, abs_tol=0.05) for a, b in pairs if a is not None and b is not None]
-    return bool(same) and all(same)
-
-
-def _score(value: float | None) -> str:
-    return "–" if value is None else f"{value:.1f}"
-
-
-def _best_overlap(event: Event, others: Sequence[Sequence[Event]]) -> float:
-    return max((temporal_iou(event, other) for events in others for other in events), default=0.0)

@@ -4,7 +4,7 @@ import base64
 import io
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from densecue.data.shards import Shards
@@ -46,7 +46,7 @@ class VideoReview:
         return (self.f1 + self.rouge_l) / 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Review:
     split: str
     protocol: ScoringProtocol
@@ -59,6 +59,9 @@ class Review:
     true: Repetition
     is_chosen: bool = True
     """Whether any score chose the model. Otherwise it is the last epoch."""
+    other: str = ""
+    """The name of a second model, whose scores on these videos `comparison` has."""
+    comparison: Comparison | None = None
 
     @property
     def best(self) -> list[VideoReview]:
@@ -73,13 +76,11 @@ def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
     recipe = captioner.bundle.recipe
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
     predictions = evaluation.predict(captioner, shards.records(split))
-    review = review_predictions(
-        predictions, shards.references(split), split, recipe.validation.protocol
-    )
+    protocol = recipe.validation.protocol
+    review = review_predictions(predictions, shards.references(split), split, protocol)
 
-    explain = get_family(recipe.family).explainer(
-        recipe.preparation(), captioner.bundle.assets, captioner.network
-    )
+    family = get_family(recipe.family)
+    explain = family.explainer(recipe.preparation(), captioner.bundle.assets, captioner.network)
     by_id = {video.id: video for video in review.videos}
     featured = {video.id for video in (*review.best, *review.worst)}
     # A second pass, so that no more than a shard of features is ever held.
@@ -88,26 +89,19 @@ def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
         if video.id in featured:
             seen = visible_video(captioner.scaled(video), events, recipe.needs_segments)
             by_id[video.id].panels = explain(seen, training_events(events, video.duration))
-    return replace(review, is_chosen=recipe.validation.selects)
+    review.is_chosen = recipe.validation.selects
+    return review
 
 
-@dataclass(frozen=True)
-class Rival:
-    """A second model on the same videos."""
-
-    name: str
-    comparison: Comparison
-
-
-def review_rival(review: Review, name: str, other: Captioner, shards: Shards) -> Rival:
-    """Also gives each video of `review` the other's events."""
+def add_other_model(review: Review, name: str, other: Captioner, shards: Shards) -> None:
+    """Give the review a second model's events, and the difference between the two models."""
     logger.info("Predicting them with %s", name)
     theirs = evaluation.predict(other, shards.records(review.split))
     for video in review.videos:
         video.other = theirs[video.id]
     scorer = Scorer(shards.references(review.split), review.protocol, list(review.scores))
     ours = scorer.score({video.id: video.predicted for video in review.videos})
-    return Rival(name, compare(ours, scorer.score(theirs)))
+    review.other, review.comparison = name, compare(ours, scorer.score(theirs))
 
 
 def review_predictions(

@@ -13,7 +13,7 @@ from densecue.retrieval.store import unit_length
 Encoder = Callable[[Sequence[str]], np.ndarray]
 
 _BATCH = 128
-_SENTENCE_TOKENS = 256
+_MOST_TOKENS = 256
 
 
 def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Encoder:
@@ -84,11 +84,7 @@ def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
 
     def encode(captions: list[str]) -> torch.Tensor:
         tokens = tokenizer(
-            captions,
-            padding=True,
-            truncation=True,
-            max_length=_SENTENCE_TOKENS,
-            return_tensors="pt",
+            captions, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
         ).to(device)
         mask = tokens["attention_mask"].unsqueeze(-1)
         return (model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)

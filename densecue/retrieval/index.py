@@ -39,10 +39,6 @@ class ExactIndex:
             self._gpu_memory = faiss.StandardGpuResources()
             self._gpu_index = faiss.index_cpu_to_gpu(self._gpu_memory, gpu, self._index)
 
-    @property
-    def on_gpu(self) -> bool:
-        return self._gpu_index is not None
-
     def search(self, queries: np.ndarray, k: int) -> np.ndarray:
         """For each query, the rows of the `k` best vectors, best first; all, if there are fewer."""
         k, queries = min(k, self._index.ntotal), np.ascontiguousarray(queries, np.float32)

@@ -15,6 +15,10 @@ from densecue.files import read_arrays, read_json, write_arrays, write_json
 if TYPE_CHECKING:
     from densecue.retrieval.index import ExactIndex
 
+# In a still video τ is 0, and rounding alone would exceed it.
+_ROUNDING = 1e-6
+_TINY = 1e-24
+
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
     """Vectors of length 1 along the last axis, in float32. A zero vector stays zero."""
@@ -87,11 +91,6 @@ class CaptionStore:
     def load(cls, folder: Path) -> "CaptionStore":
         text, arrays = read_json(folder / "store.json"), read_arrays(folder / "store.safetensors")
         return cls(text["captions"], text["owners"], **arrays)
-
-
-# In a still video τ is 0, and rounding alone would exceed it.
-_ROUNDING = 1e-6
-_TINY = 1e-24
 
 
 def adaptive_threshold(frames: np.ndarray, beta: float) -> float:

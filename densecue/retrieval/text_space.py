@@ -90,9 +90,8 @@ class TextSpace:
             arrays["text_mean"], arrays["centre"] = inputs.mean(axis=0), frames.mean(axis=0)
             arrays["scales"] = np.ones(width, np.float32) if scales is None else scales
             outputs = (frames - arrays["centre"]) / arrays["scales"]
-            arrays["projection"] = fit_ridge(
-                inputs - arrays["text_mean"], outputs, settings.ridge_penalty
-            )
+            inputs = inputs - arrays["text_mean"]
+            arrays["projection"] = fit_ridge(inputs, outputs, settings.ridge_penalty)
         elif encoded.shape[1] != width:
             raise InputError(
                 f"the {settings.kind} text encoder gives embeddings {encoded.shape[1]} wide, but "
@@ -134,11 +133,11 @@ class TextSpace:
     def _count_words(self, captions: Sequence[str]) -> np.ndarray:
         counts = np.zeros((len(captions), len(self._words)), np.float32)
         for row, caption in zip(counts, captions, strict=True):
-            np.add.at(row, list(self._rows_of(split_words(caption))), 1)
+            np.add.at(row, list(self._rows_of(caption)), 1)
         return unit_length(counts)
 
     def _sum_word_vectors(self, captions: Sequence[str]) -> np.ndarray:
-        rows = (list(self._rows_of(split_words(caption))) for caption in captions)
+        rows = (list(self._rows_of(caption)) for caption in captions)
         return np.stack([self._arrays["word_vectors"][found].sum(axis=0) for found in rows])
 
     @cached_property
@@ -150,8 +149,9 @@ class TextSpace:
     def _longest_entry(self) -> int:
         return max(map(len, self._word_rows), default=0)
 
-    def _rows_of(self, words: Sequence[str]) -> Iterator[int]:
+    def _rows_of(self, caption: str) -> Iterator[int]:
         """The longest entry that begins at each word, if there is one."""
+        words = split_words(caption)
         for start in range(len(words)):
             ends = range(min(start + self._longest_entry, len(words)), start, -1)
             runs = (tuple(words[start:end]) for end in ends)
@@ -159,11 +159,7 @@ class TextSpace:
                 yield self._word_rows[entry]
 
     def save(self, folder: Path) -> None:
-        text = {
-            "settings": self.settings.to_json(),
-            "known": [*self._known],
-            "words": self._words,
-        }
+        text = {"settings": self.settings.to_json(), "known": [*self._known], "words": self._words}
         write_json(folder / "text_space.json", text)
         write_arrays(folder / "text_space.safetensors", self._arrays)
 

@@ -22,5 +22,5 @@ def warm_meteor(meteor_process, monkeypatch):
 
     Closing a Scorer would end it, so these tests leave theirs open.
     """
-    monkeypatch.setattr("densecue.metrics.scorer.MeteorProcess", lambda: meteor_process)
+    monkeypatch.setattr("densecue.metrics.meteor.MeteorProcess", lambda: meteor_process)
     return meteor_process

@@ -31,7 +31,7 @@ def reviewed(predictions, *references, duration=10.0):
 
 
 def page_of(folder, review, **changes):
-    write_page(folder / "report.html", Summary(**summary_of(**changes)), review)
+    write_page(folder / "report.html", Summary(**summary_of(**changes)), review, {}, {})
     return Page(folder / "report.html")
 
 

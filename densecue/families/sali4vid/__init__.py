@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from densecue.families.interface import (
-    Family,
-    Limit,
-    Preparer,
-    Rows,
-    Sizes,
-    frames_for_events,
-    is_small,
-    within,
-)
+from densecue.families.interface import Family, Limit, Rows, frames_for_events, is_small, within
 from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
 
 if TYPE_CHECKING:
@@ -23,7 +13,7 @@ if TYPE_CHECKING:
 
     from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
-    from densecue.families.interface import Example, Explainer, Sizes
+    from densecue.families.interface import Example, Explainer, Preparer, Sizes
     from densecue.families.network import Network
 
 
@@ -33,26 +23,9 @@ _TOKENS_IN_A_WORD = 1.5
 _BYTES_IN_A_TOKEN = 1.5
 
 
-def size_from(profile: Profile, sizes: Sizes) -> None:
-    frames = sizes.set("prepare.frames", frames_for_events(profile))
-    sizes.set("prepare.text.time_bins", frames + 1)
-    size, events = profile.caption_bytes_per_video.p99, profile.events_per_video.p99
-    tokens = within(size / _BYTES_IN_A_TOKEN + 3 * events, 32, 1024, 16)
-    sizes.set("model.decoding.max_tokens", sizes.set("prepare.max_target_tokens", tokens))
-    spoken = _TOKENS_IN_A_WORD * profile.speech_words_per_video.p90
-    sizes.set(
-        "prepare.max_speech_tokens",
-        within(spoken, 64, 1000, 8) if profile.videos_with_speech else 1,
-    )
-    width = sizes.set("model.temporal.width", 64 if is_small(profile) else 256)
-    sizes.set("model.temporal.mlp_width", 2 * width)
-    sizes.set("train.batch_size", within(24 * profile.videos / profile.events, 2, 16, 2))
-    sizes.epochs(profile, steps=(100, 440), fewest=3, most=40)
-    sizes.priors(profile, caption_prior=0.8)
-
-
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
     recipe_type = Sali4VidRecipe
+    imports_checkpoints = True
     limits: ClassVar[dict[str, Limit]] = {
         "events that start and end in one time bin": Limit(
             "events", "Raise prepare.text.time_bins"
@@ -62,7 +35,19 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
     searched_arrays = ("saliency", "retrieved_rows", "segment_count")
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
-        size_from(profile, sizes)
+        frames = sizes.set("prepare.frames", frames_for_events(profile))
+        sizes.set("prepare.text.time_bins", frames + 1)
+        size, events = profile.caption_bytes_per_video.p99, profile.events_per_video.p99
+        tokens = within(size / _BYTES_IN_A_TOKEN + 3 * events, 32, 1024, 16)
+        sizes.set("model.decoding.max_tokens", sizes.set("prepare.max_target_tokens", tokens))
+        spoken = _TOKENS_IN_A_WORD * profile.speech_words_per_video.p90
+        speech_tokens = within(spoken, 64, 1000, 8) if profile.videos_with_speech else 1
+        sizes.set("prepare.max_speech_tokens", speech_tokens)
+        width = sizes.set("model.temporal.width", 64 if is_small(profile) else 256)
+        sizes.set("model.temporal.mlp_width", 2 * width)
+        sizes.set("train.batch_size", within(24 * profile.videos / profile.events, 2, 16, 2))
+        sizes.epochs(profile, steps=(100, 440), fewest=3, most=40)
+        sizes.priors(profile, caption_prior=0.8)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
         from densecue.families.sali4vid.preparer import fit_assets
@@ -75,9 +60,9 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         return Sali4VidPreparer(settings, Assets(assets))
 
     def expander(self, assets: Path) -> Callable[[Example], Example]:
-        from densecue.families.sali4vid.preparer import Assets, expand
+        from densecue.families.sali4vid.preparer import Assets
 
-        return partial(expand, Assets(assets))
+        return Assets(assets).expand
 
     def runs_text_encoder(self, settings: Preparation, corpus: TrainingCorpus) -> bool:
         return settings.retrieval.enabled and corpus.runs_text_encoder(settings.retrieval.store)
@@ -89,9 +74,9 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         return Sali4Vid(recipe, Assets(assets), pretrained)
 
     def explainer(self, settings: Preparation, assets: Path, network: Network) -> Explainer:
-        from densecue.families.sali4vid.preparer import Assets, explain
+        from densecue.families.sali4vid.preparer import Assets, Sali4VidPreparer
 
-        return partial(explain, settings, Assets(assets))
+        return Sali4VidPreparer(settings, Assets(assets)).explain
 
     def labelled_rows(self, assets: Path) -> dict[str, Rows]:
         from densecue.families.sali4vid.preparer import Assets

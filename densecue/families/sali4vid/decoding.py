@@ -4,9 +4,7 @@ A video's beams pass through the decoder as the K positions of one sequence. So 
 memory's keys, and every beam's own keys lie in one list, of which a mask shows each beam its
 ancestors. Reordering the beams then moves only that mask.
 
-Shapes: B videos, K beams, L tokens so far, H heads, V tokens.
-
-Shapes: B videos, K beams (in `EventRules`, of all videos), L tokens so far, V tokens.
+Shapes: B videos, K beams (in `EventRules`, of all videos), L tokens so far, H heads, V tokens.
 """
 
 from typing import Any
@@ -19,13 +17,13 @@ from densecue.families.sali4vid import text_model
 from densecue.families.sali4vid.encoder import as_bias
 from densecue.families.sali4vid.grounding import Guide, pointed
 from densecue.families.sali4vid.settings import Decoding
-from densecue.families.sali4vid.text_model import Memory, indices
+from densecue.families.sali4vid.text_model import Memory, indices, run_stack
 from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary
 
 
 class BeamDecoder:
     def __init__(
-        self, t5: Any, memory: text_model.Memory, beams: int, max_tokens: int, guide: Guide | None
+        self, t5: Any, memory: Memory, beams: int, max_tokens: int, guide: Guide | None
     ) -> None:
         self._t5, self._guide, states = t5, guide, memory.states_BMD
         self._positions_HLL = text_model.position_bias(t5.decoder, max_tokens)[0]
@@ -59,16 +57,9 @@ class BeamDecoder:
             keys, values = self._memory[block]
             return keys, values, hidden
 
-        states = text_model.run_stack(
-            self._t5.decoder,
-            tokens_BK,
-            to_ancestors,
-            to_memory,
-            added_BLD=cues.before if cues else None,
-        )
-        if not cues:
-            return text_model.logits(self._t5, states)
-        return pointed(text_model.logits(self._t5, states + cues.after), cues.pointer)
+        states = run_stack(self._t5.decoder, tokens_BK, to_ancestors, to_memory, cues=cues)
+        logits = text_model.logits(self._t5, states)
+        return pointed(logits, cues.pointer) if cues else logits
 
     def follow(self, parents_BK: Tensor) -> None:
         """Make each beam the continuation of its parent."""
@@ -151,11 +142,8 @@ def beam_search(
         ended_BK = (totals / divisor).masked_fill(~ends, -torch.inf)[:, :beams]
         top_B1, which_B1 = ended_BK.max(dim=1, keepdim=True)
         for best, found in ((best_BL, candidates), (running_BL, running)):
-            best[live_B, : length + 1] = torch.where(
-                top_B1 > finished_BK[:, :1],
-                _picked(found, which_B1)[:, 0],
-                best[live_B, : length + 1],
-            )
+            new, old = _picked(found, which_B1)[:, 0], best[live_B, : length + 1]
+            best[live_B, : length + 1] = torch.where(top_B1 > finished_BK[:, :1], new, old)
         # A better sequence is never shorter than the one that it replaces, so no tail is left.
         finished_BK = torch.cat([finished_BK, ended_BK], dim=1).topk(beams).values
 
@@ -174,15 +162,10 @@ def beam_search(
 
 @torch.no_grad()
 def sample(
-    t5: Any,
-    memory: Memory,
-    guide: Guide | None,
-    settings: Decoding,
-    vocabulary: Vocabulary,
-    samples: int,
+    t5: Any, memory: Memory, guide: Guide | None, settings: Decoding, vocabulary: Vocabulary
 ) -> Tensor:
-    """Well-formed sequences (B, K, L) drawn from the model. What follows an EOS means nothing."""
-    videos, device = len(memory.states_BMD), memory.states_BMD.device
+    """A well-formed random sequence (B, K, L) for each beam. What follows an EOS means nothing."""
+    videos, samples, device = len(memory.states_BMD), settings.beams, memory.states_BMD.device
     rules = EventRules(settings, vocabulary)
     decoder = BeamDecoder(t5, memory, samples, settings.max_tokens, guide)
     tokens_BKL = torch.full((videos, samples, 1 + settings.max_tokens), PAD, device=device)
@@ -191,9 +174,8 @@ def sample(
         so_far = tokens_BKL[live_B, :, :length]
         logits = decoder.next_logits(so_far)
         logits = rules(so_far.flatten(0, 1), logits.flatten(0, 1)).view_as(logits)
-        tokens_BKL[live_B, :, length] = drawn_tokens(
-            _with_sharper_words(logits, vocabulary), draws_K
-        )
+        logits = _with_sharper_words(logits, vocabulary)
+        tokens_BKL[live_B, :, length] = drawn_tokens(logits, draws_K)
         going = (~(tokens_BKL[live_B] == EOS).any(dim=2).all(dim=1)).nonzero()[:, 0]
         if not len(going):
             break

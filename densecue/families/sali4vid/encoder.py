@@ -1,15 +1,8 @@
 """Vid2Seq's transformer over the frames, learned saliency, and Table 9's diagnostics.
 
-Shapes: B videos, H heads, Q queries, M keys, E width of a head.
-
-Shapes: B videos, T frames, F feature width, W encoder width, H heads, E width of a head.
-
-Shapes: B videos, T frames, W the temporal encoder's width, D T5's width.
-
-Shapes: B videos, H heads, T frames.
+Shapes: B videos, T frames, F feature width, W encoder width, H heads, E width of a head,
+Q queries, M keys.
 """
-
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +11,9 @@ from torch.nn import functional
 from densecue.families.layers import Dropout, dropout
 from densecue.families.network import LossTerm, xavier_linear
 from densecue.families.sali4vid.settings import Model, Transformer
+
+# Learned saliency's windows, in frames, and the temperature of its loss.
+_WINDOWS, _TEMPERATURE = (8, 32, 64), 0.5
 
 
 def as_bias(visible: Tensor) -> Tensor:
@@ -65,17 +61,11 @@ class Block(nn.Module):
         hidden = self.dropout(functional.gelu(self.mlp_in(self.mlp_norm(states_BTW))))
         return states_BTW + self.dropout(self.mlp_out(hidden))
 
-    def attention(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
-        """The weights (B, H, T, T) that the fused kernel in `forward` does not give."""
-        queries_BHTE, keys_BHTE, _ = self._queries_keys_values(states_BTW)
-        scores_BHTT = queries_BHTE @ keys_BHTE.mT
-        return scores_BHTT.masked_fill(~visible_BT[:, None, None], -torch.inf).softmax(-1)
-
     def _attend(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
         bias, rate = as_bias(visible_BT)[:, None, None], self.dropout.p if self.training else 0.0
-        return attend(*self._queries_keys_values(states_BTW), bias, rate)
+        return attend(*self.queries_keys_values(states_BTW), bias, rate)
 
-    def _queries_keys_values(self, states_BTW: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def queries_keys_values(self, states_BTW: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         joined = self.qkv(self.attention_norm(states_BTW)).unflatten(-1, (3, self._heads, -1))
         queries_BHTE, keys_BHTE, values_BHTE = joined.permute(2, 0, 3, 1, 4)
         return queries_BHTE * queries_BHTE.shape[-1] ** -0.5, keys_BHTE, values_BHTE
@@ -94,31 +84,26 @@ class TemporalEncoder(nn.Module):
         nn.init.constant_(self.norm.weight, settings.video_gain)
 
     def forward(self, frames_BTF: Tensor, visible_BT: Tensor) -> Tensor:
-        return self.norm(self._through(len(self.blocks), frames_BTF, visible_BT))
+        return self.encode_states(self._embed(frames_BTF), visible_BT)
 
-    def again(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
+    def encode_states(self, states_BTW: Tensor, visible_BT: Tensor) -> Tensor:
         """The blocks alone, over states that already have the encoder's width."""
         for block in self.blocks:
             states_BTW = block(states_BTW, visible_BT)
         return self.norm(states_BTW)
 
     def last_attention(self, frames_BTF: Tensor, visible_BT: Tensor) -> Tensor:
-        """The last block's attention (B, H, T, T), from each frame to each frame."""
-        last = self.blocks[-1]
-        assert isinstance(last, Block)
-        states_BTW = self._through(len(self.blocks) - 1, frames_BTF, visible_BT)
-        return last.attention(states_BTW, visible_BT)
-
-    def _through(self, blocks: int, frames_BTF: Tensor, visible_BT: Tensor) -> Tensor:
-        positions_1TW = self.positions[:, : frames_BTF.shape[1]]
-        states_BTW = self.dropout(self.from_features(frames_BTF) + positions_1TW)
-        for block in list(self.blocks)[:blocks]:
+        """The last block's attention (B, H, T, T), which the fused kernel does not give."""
+        states_BTW, (*earlier, last) = self._embed(frames_BTF), self.blocks
+        for block in earlier:
             states_BTW = block(states_BTW, visible_BT)
-        return states_BTW
+        assert isinstance(last, Block)
+        queries_BHTE, keys_BHTE, _ = last.queries_keys_values(states_BTW)
+        return (queries_BHTE @ keys_BHTE.mT + as_bias(visible_BT)[:, None, None]).softmax(-1)
 
-
-_WINDOWS = (8, 32, 64)
-_TEMPERATURE = 0.5
+    def _embed(self, frames_BTF: Tensor) -> Tensor:
+        positions_1TW = self.positions[:, : frames_BTF.shape[1]]
+        return self.dropout(self.from_features(frames_BTF) + positions_1TW)
 
 
 class LearnedSaliency(nn.Module):
@@ -129,10 +114,8 @@ class LearnedSaliency(nn.Module):
         self.of_frame, self.of_video = nn.Linear(width, width), nn.Linear(width, width)
         self.to_text = nn.Linear(1, text_width)
 
-    def forward(
-        self, encoded_BTW: Tensor, visible_BT: Tensor, encode: Callable[[Tensor, Tensor], Tensor]
-    ) -> Tensor:
-        """Each frame's saliency (B, T). `encode` is a second pass of the temporal encoder."""
+    def forward(self, encoded_BTW: Tensor, visible_BT: Tensor, encoder: TemporalEncoder) -> Tensor:
+        """Each frame's saliency (B, T), with a second pass of the `encoder`."""
         scale, hidden_BT = encoded_BTW.shape[2] ** -0.5, as_bias(visible_BT)
         index = torch.arange(encoded_BTW.shape[1], device=encoded_BTW.device)
         scores_BTT = (encoded_BTW @ encoded_BTW.mT).float() * scale
@@ -143,7 +126,7 @@ class LearnedSaliency(nn.Module):
             for size in _WINDOWS
         ]
         refined_BTW = encoded_BTW + self.norm(torch.stack(weights).mean(dim=0) @ encoded_BTW)
-        again_BTW = encode(refined_BTW, visible_BT)
+        again_BTW = encoder.encode_states(refined_BTW, visible_BT)
         video_B1W = (again_BTW @ self.query * scale + hidden_BT).softmax(dim=1)[:, None] @ again_BTW
         return (self.of_frame(refined_BTW) * self.of_video(video_B1W)).sum(dim=2).float() * scale
 
@@ -162,13 +145,11 @@ def attention_diagnostics(
     frames_B1 = real_BT.sum(1, keepdim=True)
     received_BT = received_BT * frames_B1 / received_BT.sum(1, keepdim=True)
     order_BT = received_BT.argsort(dim=1, descending=True, stable=True)
-    top_tenth_BT = order_BT.argsort(dim=1) < torch.ceil(frames_B1 / 10)
+    top_BT = order_BT.argsort(dim=1) < torch.ceil(frames_B1 / 10)
     return {
         "attention_inside": _mean_over(received_BT, in_event_BT),
         "attention_outside": _mean_over(received_BT, real_BT & ~in_event_BT),
-        "attention_top_tenth_iou": _mean_over(
-            top_tenth_BT & in_event_BT, top_tenth_BT | in_event_BT
-        ),
+        "attention_top_tenth_iou": _mean_over(top_BT & in_event_BT, top_BT | in_event_BT),
     }
 
 

@@ -28,7 +28,9 @@ from densecue.families.sali4vid.vocabulary import EOS, PAD, Vocabulary
 
 _DISTANCE_KNOTS = 12
 _KEY_WIDTH = 32
+# The score of an impossible choice.
 _NEVER = -1e4
+# The size of what is added to a token's embedding, as a share of that embedding's.
 _INPUT_SHARE = 0.3
 # Attention to an entry falls with the square of its distance from the span, beyond this share.
 _FOCUS = 0.02
@@ -149,14 +151,9 @@ class Grounder(nn.Module):
         nn.init.zeros_(self.to_output.weight)
 
     def forward(
-        self,
-        frames_BTF: Tensor,
-        counts_B: Tensor,
-        speech_BS: Tensor,
-        heard_BSD: Tensor,
-        entries: int,
+        self, frames_BTF: Tensor, counts_B: Tensor, speech_BS: Tensor, heard_BSD: Tensor, seen: int
     ) -> Guide:
-        """The memory has `entries` before the speech, of which the frames come first."""
+        """The memory has `seen` entries before the speech, of which the frames come first."""
         cells, device = self._cells, frames_BTF.device
         edges = torch.arange(cells + 1, device=device) * counts_B[:, None] / cells
         seen_BCF = span_means(frames_BTF, edges[:, :-1], edges[:, 1:])
@@ -176,7 +173,7 @@ class Grounder(nn.Module):
         states_BCW = self.norm(states_BCW)
         whole_BCW = states_BCW.mean(dim=1, keepdim=True).expand_as(states_BCW)
 
-        starts_BT = torch.arange(entries, device=device) * cells / counts_B[:, None]
+        starts_BT = torch.arange(seen, device=device) * cells / counts_B[:, None]
         own_BT2 = torch.stack([starts_BT, starts_BT + (cells / counts_B)[:, None]], dim=2)
         # Retrieved captions and padding belong to no time.
         whole = torch.arange(2.0, device=device) * cells

@@ -6,17 +6,17 @@ A span is (start, end) as shares of the duration. Frame i of T real frames lies 
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from densecue.errors import InputError
-from densecue.families.corpus import average_into
+from densecue.families.corpus import TrainingCorpus, average_into
 from densecue.families.interface import Curve, Panel, Preparer, Spans
 from densecue.families.sali4vid.settings import Preparation, Retrieval, Saliency, Transformer
 from densecue.families.sali4vid.vocabulary import (
@@ -33,17 +33,24 @@ from densecue.files import read_json, write_json
 from densecue.retrieval.store import CaptionStore, adaptive_threshold, scene_starts, unit_length
 from densecue.schema import Event, Video
 
-if TYPE_CHECKING:
-    from densecue.families.corpus import TrainingCorpus
-
-
 Span = tuple[float, float]
 
 _PEAKS = {"centre": 0.5, "start": 0.25, "end": 0.75}
 _RANDOM_PEAKS = (0.1, 0.9)
+_T5_CONFIG = "t5_config.json"
+_FEATURES = "features.json"
+_CAPTIONS_SHOWN = 3
+_WEIGHTS_NOTE = (
+    "What training would multiply each frame by. They are made from the true events, so "
+    "prediction never uses them."
+)
+_SEGMENTS_NOTE = (
+    f"Where the video is cut for retrieval, with up to {_CAPTIONS_SHOWN} different captions that "
+    "each segment retrieves, nearest first. ×N counts copies among those retrieved."
+)
 
 
-def frames_in_events(spans: Sequence[Span], frames: int) -> np.ndarray:
+def _frames_in_events(spans: Sequence[Span], frames: int) -> np.ndarray:
     """Which frames lie in an event. One that falls between two frames takes the nearer."""
     positions = np.arange(frames) / frames
     inside = np.zeros(frames, bool)
@@ -57,30 +64,23 @@ def saliency_weights(
     spans: Sequence[Span], frames: int, settings: Saliency, rng: np.random.Generator
 ) -> np.ndarray:
     if settings.shape == "binary":
-        return frames_in_events(spans, frames).astype(np.float32)
+        return _frames_in_events(spans, frames).astype(np.float32)
     weights = np.zeros(frames)
     for start, end in spans:
         peak = rng.uniform(*_RANDOM_PEAKS) if settings.skew == "random" else _PEAKS[settings.skew]
-        positions = _skewed(np.arange(frames) / frames, start, end, peak)
+        # Time within the event is stretched, so that the point at `peak` reads as its middle.
+        middle = (start + end) / 2
+        knots = [0, start, start + peak * (end - start), end, 1]
+        positions = np.interp(np.arange(frames) / frames, knots, [0, start, middle, end, 1])
         if settings.shape == "sigmoid":
-            rising, falling = positions - start, end - positions
-            curve = _sigmoid(settings.alpha * rising) * _sigmoid(settings.alpha * falling)
+            # This form of the two sigmoids cannot overflow, whatever α is.
+            outside = settings.alpha * np.array([start - positions, positions - end])
+            curve = np.exp(-np.logaddexp(0, outside)).prod(axis=0)
         else:
             deviation = settings.gaussian_width * (end - start)
-            curve = np.exp(-0.5 * ((positions - (start + end) / 2) / deviation) ** 2)
+            curve = np.exp(-0.5 * ((positions - middle) / deviation) ** 2)
         weights = np.maximum(weights, curve)
     return weights.astype(np.float32)
-
-
-def _skewed(positions: np.ndarray, start: float, end: float, peak: float) -> np.ndarray:
-    """Stretch time within the event, so that the point at the share `peak` reads as its middle."""
-    knots = [0, start, start + peak * (end - start), end, 1]
-    return np.asarray(np.interp(positions, knots, [0, start, (start + end) / 2, end, 1]))
-
-
-def _sigmoid(values: np.ndarray) -> np.ndarray:
-    # This form cannot overflow, whatever α is.
-    return np.asarray(np.exp(-np.logaddexp(0, -values)))
 
 
 def segment_starts(frames: np.ndarray, settings: Retrieval) -> list[int]:
@@ -104,10 +104,6 @@ def _pooled(segment: np.ndarray, pooling: str) -> np.ndarray:
         return np.asarray(segment.max(axis=0))
     mean = np.asarray(np.add.reduce(segment) / len(segment))
     return mean if pooling == "mean" else segment[(unit_length(segment) @ mean).argmax()]
-
-
-_T5_CONFIG = "t5_config.json"
-_FEATURES = "features.json"
 
 
 @dataclass(frozen=True)
@@ -138,9 +134,16 @@ class Assets:
     def store(self) -> CaptionStore:
         return CaptionStore.load(self.folder)
 
+    def expand(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """With the retrieved captions' mean embeddings in place of their rows in the store."""
+        example = dict(stored)
+        if "retrieved_rows" in example:
+            example["retrieved"] = self.store.mean_embeddings(example.pop("retrieved_rows"))
+        return example
 
-def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) -> None:
-    text, first_gained = settings.text, None
+
+def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
+    text = settings.text
     captions = [caption for video in corpus.captions.values() for caption in video]
     spelling = choose_spelling(captions)
     sentences = [*captions] if spelling == "written" else [*map(as_sentence, captions)]
@@ -148,13 +151,13 @@ def fit_assets(settings: Preparation, corpus: "TrainingCorpus", folder: Path) ->
     for video, _ in corpus.examples():
         total += video.features.mean(axis=0, dtype=np.float64)
         sentences += [as_sentence(line.sentence) for line in video.speech]
-    if text.t5 is None:
-        tokenizer, config = fit_word_tokenizer(sentences), _scratch_config(text.scratch)
-    else:
-        own, config = _read_t5(text.t5)
-        tokenizer, first_gained = gain_tokens(own, sentences), own.get_vocab_size()
+    own, config = (None, _scratch_config(text.scratch)) if text.t5 is None else _read_t5(text.t5)
+    tokenizer = fit_word_tokenizer(sentences) if own is None else gain_tokens(own, sentences)
     used = sentences if text.vocabulary == "training" else None
-    Vocabulary.of(tokenizer, text.time_bins, used, first_gained, spelling).save(folder)
+    vocabulary = Vocabulary.of(tokenizer, text.time_bins, used)
+    first_gained = (tokenizer if own is None else own).get_vocab_size()
+    gained = sum(source >= first_gained for source in vocabulary.kept)
+    replace(vocabulary, gained=gained, spelling=spelling).save(folder)
     write_json(folder / _T5_CONFIG, config)
 
     mean, scales = total / corpus.videos, corpus.moments.scales()
@@ -216,26 +219,6 @@ def _read_t5(name: str) -> tuple[Tokenizer, dict[str, Any]]:
     return Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), config.to_diff_dict()
 
 
-def sample_frames(features: np.ndarray, limit: int) -> np.ndarray:
-    if len(features) <= limit:
-        return features
-    return features[np.arange(limit) * len(features) // limit]
-
-
-def video_frames(features: np.ndarray, settings: Preparation) -> np.ndarray:
-    if settings.pooling == "mean" and len(features) > settings.frames:
-        return average_into(features, settings.frames)
-    return sample_frames(features, settings.frames).astype(np.float32)
-
-
-def expand(assets: Assets, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """With the retrieved captions' mean embeddings in place of their rows in the store."""
-    example = dict(stored)
-    if "retrieved_rows" in example:
-        example["retrieved"] = assets.store.mean_embeddings(example.pop("retrieved_rows"))
-    return example
-
-
 class Sali4VidPreparer(Preparer):
     def __init__(self, settings: Preparation, assets: Assets) -> None:
         super().__init__()
@@ -247,17 +230,12 @@ class Sali4VidPreparer(Preparer):
     def speech_read(self, video: Video) -> float:
         return min(1.0, self._settings.max_speech_tokens / (len(self._spoken(video)) + 1))
 
-    def _spoken(self, video: Video) -> list[int]:
-        vocabulary = self._assets.vocabulary
-        return events_to_tokens(video.speech, video.duration, vocabulary, are_speech=True)
-
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
-        return expand(self._assets, self.stored_inputs(video))
+        return self._assets.expand(self.stored_inputs(video))
 
     def stored_inputs(self, video: Video) -> dict[str, np.ndarray]:
         settings = self._settings
-        sampled = video_frames(video.features, settings)
-        frames = sampled
+        frames = sampled = self._sampled(video.features)
         if settings.centre_features:
             frames = unit_length((sampled - self._assets.mean_frame) / self._assets.scales)
         speech = self._cut(self._spoken(video), settings.max_speech_tokens, "transcripts")
@@ -268,13 +246,9 @@ class Sali4VidPreparer(Preparer):
             "speech": speech,
             "speech_length": np.array(len(speech)),
         }
-        retrieval = settings.retrieval
-        if retrieval.enabled:
-            queries = segment_queries(sampled, retrieval)
-            exclude = video.id if retrieval.store.exclude_own_captions else None
-            rows = self._assets.store.search(queries, retrieval.k, exclude)
-            example["retrieved_rows"] = rows.astype(np.int32)
-            example["segment_count"] = np.array(len(queries))
+        if settings.retrieval.enabled:
+            rows = self._retrieved_rows(video, sampled)
+            example |= {"retrieved_rows": rows, "segment_count": np.array(len(rows))}
         return example
 
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
@@ -294,53 +268,54 @@ class Sali4VidPreparer(Preparer):
         example = {
             "target": target,
             "target_length": np.array(len(target)),
-            "in_event": frames_in_events(spans, frames),
+            "in_event": _frames_in_events(spans, frames),
         }
         if settings.saliency.enabled:
             rng = np.random.default_rng([settings.saliency.seed, zlib.crc32(video.id.encode())])
             example["saliency"] = saliency_weights(spans, frames, settings.saliency, rng)
         return example
 
+    def explain(self, video: Video, events: Sequence[Event]) -> list[Panel]:
+        """The frame weights, and the segments with what they retrieve, for a report."""
+        settings = self._settings
+        panels: list[Panel] = []
+        if settings.saliency.enabled and events:
+            weights = self.targets(video, events)["saliency"]
+            panels.append(Curve("Saliency weights", _WEIGHTS_NOTE, weights.tolist()))
+        if settings.retrieval.enabled:
+            frames = self._sampled(video.features)
+            starts = [*segment_starts(frames, settings.retrieval), len(frames)]
+            spans = pairwise(video.duration * start / len(frames) for start in starts)
+            found = self._retrieved_rows(video, frames)
+            segments = [
+                Event(start, end, _listing([self._assets.store.captions[row] for row in rows]))
+                for (start, end), rows in zip(spans, found, strict=True)
+            ]
+            panels.append(Spans("Segments", _SEGMENTS_NOTE, segments))
+        return panels
+
+    def _sampled(self, features: np.ndarray) -> np.ndarray:
+        """At most `prepare.frames` frames."""
+        count = min(len(features), self._settings.frames)
+        if self._settings.pooling == "mean" and count < len(features):
+            return average_into(features, count)
+        return features[np.arange(count) * len(features) // count].astype(np.float32)
+
+    def _retrieved_rows(self, video: Video, frames: np.ndarray) -> np.ndarray:
+        """For each segment, the rows of its nearest captions in the store."""
+        retrieval = self._settings.retrieval
+        own = video.id if retrieval.store.exclude_own_captions else None
+        queries = segment_queries(frames, retrieval)
+        return self._assets.store.search(queries, retrieval.k, own).astype(np.int32)
+
+    def _spoken(self, video: Video) -> list[int]:
+        vocabulary = self._assets.vocabulary
+        return events_to_tokens(video.speech, video.duration, vocabulary, are_speech=True)
+
     def _cut(self, tokens: list[int], limit: int, kind: str) -> np.ndarray:
         if len(tokens) >= limit:
             self.tally[f"{kind} cut to {limit} tokens"] += 1
         return np.array([*tokens[: limit - 1], EOS], np.int64)
-
-
-_CAPTIONS_SHOWN = 3
-_WEIGHTS_NOTE = (
-    "What training would multiply each frame by. They are made from the true events, so "
-    "prediction never uses them."
-)
-_SEGMENTS_NOTE = (
-    f"Where the video is cut for retrieval, with up to {_CAPTIONS_SHOWN} different captions that "
-    "each segment retrieves, nearest first. ×N counts copies among those retrieved."
-)
-
-
-def explain(
-    settings: Preparation, assets: Assets, video: Video, events: Sequence[Event]
-) -> list[Panel]:
-    panels: list[Panel] = []
-    if settings.saliency.enabled and events:
-        weights = Sali4VidPreparer(settings, assets).targets(video, events)["saliency"]
-        panels.append(Curve("Saliency weights", _WEIGHTS_NOTE, weights.tolist()))
-    if settings.retrieval.enabled:
-        panels.append(Spans("Segments", _SEGMENTS_NOTE, _segments(settings, assets, video)))
-    return panels
-
-
-def _segments(settings: Preparation, assets: Assets, video: Video) -> list[Event]:
-    retrieval, store = settings.retrieval, assets.store
-    frames = video_frames(video.features, settings)
-    starts = [*segment_starts(frames, retrieval), len(frames)]
-    edges = [video.duration * start / len(frames) for start in starts]
-    own = video.id if retrieval.store.exclude_own_captions else None
-    found = store.search(segment_queries(frames, retrieval), retrieval.k, own)
-    return [
-        Event(start, end, _listing([store.captions[row] for row in rows]))
-        for start, end, rows in zip(edges[:-1], edges[1:], found, strict=True)
-    ]
 
 
 def _listing(captions: list[str]) -> str:

@@ -3,9 +3,8 @@
 The stock passes spend much of their time on dropout and on the position bias, and give each beam
 a copy of the memory's keys.
 
-Shapes: B videos, L tokens, M memory entries, D T5's width, H heads, E width of a head.
-
-Shapes: B videos, S speech tokens, L target tokens, N scored positions.
+Shapes: B videos, S speech tokens, L tokens, N scored positions, M memory entries, D T5's width,
+H heads, E width of a head.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,16 +13,28 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import GenerationConfig, T5Config, T5ForConditionalGeneration
+from transformers import T5Config, T5ForConditionalGeneration
 from transformers.utils import logging
 
 from densecue.errors import InputError
 from densecue.families.layers import dropout
 from densecue.families.network import bucket, to_device
 from densecue.families.sali4vid.encoder import as_bias, attend
+from densecue.families.sali4vid.grounding import Cues
 from densecue.families.sali4vid.preparer import Assets
 from densecue.families.sali4vid.settings import Model
 from densecue.families.sali4vid.vocabulary import EOS, PAD
+
+IGNORED = -100
+"""The label of a padding position."""
+# These fill a CPU's matrix units. More would add only padding, and scores too large for its cache.
+_CPU_TOKENS = 1024
+# The encoder's position bias takes memory by the square of a transcript's length.
+_GPU_TOKENS = 32_768
+_SMALLEST_BUCKET = 64
+
+Lookup = Callable[[int, Any, Tensor], tuple[Tensor, Tensor, Tensor | None]]
+"""From a block's number, one of its attention modules and its input, to keys, values and bias."""
 
 
 def build_t5(settings: Model, assets: Assets, weights: str | None) -> T5ForConditionalGeneration:
@@ -52,11 +63,6 @@ def build_t5(settings: Model, assets: Assets, weights: str | None) -> T5ForCondi
     t5.lm_head.weight, t5.lm_head.out_features = output, len(vocabulary)
     t5.config.vocab_size = len(vocabulary)
     rescale_time_embeddings(t5, vocabulary.first_time)
-
-    # The recipe alone decides how to decode, whatever the T5's own files say.
-    t5.generation_config = GenerationConfig(
-        decoder_start_token_id=PAD, pad_token_id=PAD, eos_token_id=EOS
-    )
     if settings.freeze_speech_encoder:
         t5.encoder.block.requires_grad_(False)
         t5.encoder.final_layer_norm.requires_grad_(False)
@@ -79,7 +85,7 @@ def _new_time_embeddings(bins: int, width: int, smoothing: float) -> Tensor:
     # times start out alike, a small data set must teach each bin separately.
     times = torch.linspace(0, 1, bins)
     kernel = torch.exp(-0.5 * ((times[:, None] - times) / smoothing) ** 2)
-    return nn.functional.normalize(kernel @ noise, dim=1)
+    return functional.normalize(kernel @ noise, dim=1)
 
 
 def _pretrained(name: str, config: T5Config) -> T5ForConditionalGeneration:
@@ -108,10 +114,6 @@ class Memory(NamedTuple):
         return Memory(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
 
 
-Lookup = Callable[[int, Any, Tensor], tuple[Tensor, Tensor, Tensor | None]]
-"""From a block's number, one of its attention modules and its input, to keys, values and bias."""
-
-
 def encode(t5: Any, tokens_BL: Tensor, visible_BL: Tensor | None) -> Tensor:
     """`visible_BL` may be None where nothing is padded."""
     bias = position_bias(t5.encoder, tokens_BL.shape[1])
@@ -120,23 +122,17 @@ def encode(t5: Any, tokens_BL: Tensor, visible_BL: Tensor | None) -> Tensor:
     return run_stack(t5.encoder, tokens_BL, _to_itself(bias))
 
 
-def decode(
-    t5: Any,
-    tokens_BL: Tensor,
-    memory: Memory,
-    added_BLD: Tensor | None = None,
-    focus_BLM: Tensor | None = None,
-) -> Tensor:
-    """The states after each token. `added` joins its embedding, and `focus` its attention."""
+def decode(t5: Any, tokens_BL: Tensor, memory: Memory, cues: Cues | None = None) -> Tensor:
+    """The states after each token."""
     bias = position_bias(t5.decoder, tokens_BL.shape[1])
     hidden = as_bias(memory.visible_BM)[:, None, None]
-    if focus_BLM is not None:
-        hidden = hidden + focus_BLM[:, None]
+    if cues is not None:
+        hidden = hidden + cues.focus[:, None]
 
     def to_memory(_: int, module: Any, __: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return *keys_and_values(module, memory.states_BMD), hidden
 
-    return run_stack(t5.decoder, tokens_BL, _to_itself(bias), to_memory, added_BLD=added_BLD)
+    return run_stack(t5.decoder, tokens_BL, _to_itself(bias), to_memory, cues=cues)
 
 
 def logits(t5: Any, states: Tensor) -> Tensor:
@@ -164,14 +160,12 @@ def keys_and_values(module: Any, states_BMD: Tensor) -> tuple[Tensor, Tensor]:
     return _by_head(module, module.k(states_BMD)), _by_head(module, module.v(states_BMD))
 
 
-def run_stack(
-    stack: Any, tokens_BL: Tensor, *lookups: Lookup, added_BLD: Tensor | None = None
-) -> Tensor:
+def run_stack(stack: Any, tokens_BL: Tensor, *lookups: Lookup, cues: Cues | None = None) -> Tensor:
     """The encoder with one lookup, or the decoder with a second for the memory."""
     rate = stack.dropout.p if stack.training else 0.0
     states_BLD = dropout(stack.embed_tokens(tokens_BL), rate)
-    if added_BLD is not None:
-        states_BLD = states_BLD + added_BLD
+    if cues is not None:
+        states_BLD = states_BLD + cues.before
     for number, block in enumerate(stack.block):
         *attentions, last = block.layer
         modules = ("SelfAttention", "EncDecAttention")
@@ -182,7 +176,8 @@ def run_stack(
             states_BLD = states_BLD + dropout(module.o(read), rate)
         change = _feedforward(last.DenseReluDense, _normed(last.layer_norm, states_BLD), rate)
         states_BLD = states_BLD + dropout(change, rate)
-    return dropout(_normed(stack.final_layer_norm, states_BLD), rate)
+    states_BLD = dropout(_normed(stack.final_layer_norm, states_BLD), rate)
+    return states_BLD if cues is None else states_BLD + cues.after
 
 
 def _to_itself(bias: Tensor) -> Lookup:
@@ -208,16 +203,6 @@ def _feedforward(module: Any, states: Tensor, rate: float) -> Tensor:
     else:  # T5 1.1 and Flan-T5.
         hidden = module.act(module.wi_0(states)) * module.wi_1(states)
     return module.wo(dropout(hidden, rate))
-
-
-IGNORED = -100
-"""The label of a padding position."""
-
-# These fill a CPU's matrix units. More would add only padding, and scores too large for its cache.
-_CPU_TOKENS = 1024
-# The encoder's position bias takes memory by the square of a transcript's length.
-_GPU_TOKENS = 32_768
-_SMALLEST_BUCKET = 64
 
 
 class SequencePair(NamedTuple):

@@ -27,6 +27,8 @@ _SPACE = "▁"
 _MOST_GAINED_WORDS = 8000
 # A log-probability among those of T5's own tokens.
 _GAINED_SCORE = -10.0
+# Without it, rounding can drop a time that lies exactly on a bin into the bin below.
+_ROUNDING = 1e-9
 
 Spelling = Literal["sentences", "lower_case", "written"]
 """The form in which captions are learned. T5 and Vid2Seq were pretrained on `as_sentence`'s.
@@ -87,40 +89,29 @@ def _lossless_tokenizer(tokens: list[tuple[str, float]]) -> Tokenizer:
     return tokenizer
 
 
+@dataclass(eq=False, repr=False)
 class Vocabulary:
     """Token `i` is the tokenizer's `kept[i]`, and token `first_time + b` is time bin `b`."""
 
-    def __init__(
-        self,
-        tokenizer: Tokenizer,
-        kept: Sequence[int],
-        time_bins: int,
-        gained: int = 0,
-        spelling: Spelling = "sentences",
-    ) -> None:
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        self._tokenizer = tokenizer
-        self.kept, self.time_bins = list(kept), time_bins
-        self.first_time = len(kept)
-        self.gained = gained
-        """How many of the last `kept` tokens the pretrained T5 lacks."""
-        self.spelling = spelling
-        own_ids = {source: own for own, source in enumerate(kept)}
-        self.sentinels = [own_ids[source] for source in _sentinel_ids(tokenizer)]
+    tokenizer: Tokenizer
+    kept: list[int]
+    time_bins: int
+    gained: int = 0
+    """How many of the last `kept` tokens the pretrained T5 lacks."""
+    spelling: Spelling = "sentences"
+
+    def __post_init__(self) -> None:
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.first_time = len(self.kept)
+        own_ids = {source: own for own, source in enumerate(self.kept)}
+        self.sentinels = [own_ids[source] for source in _sentinel_ids(self.tokenizer)]
         self.special = {PAD, EOS, UNKNOWN, *self.sentinels}
         # Text that spells out "</s>" must not end a sequence.
         self._word_ids = {src: own for src, own in own_ids.items() if own not in self.special}
 
     @classmethod
-    def of(
-        cls,
-        tokenizer: Tokenizer,
-        time_bins: int,
-        texts: Iterable[str] | None,
-        first_gained: int | None = None,
-        spelling: Spelling = "sentences",
-    ) -> "Vocabulary":
+    def of(cls, tokenizer: Tokenizer, time_bins: int, texts: Iterable[str] | None) -> "Vocabulary":
         """All of the tokenizer's tokens, or with `texts` only those that they use."""
         control = tuple(tokenizer.id_to_token(id_) for id_ in (PAD, EOS, UNKNOWN))
         if control != _CONTROL_TOKENS or not _sentinel_ids(tokenizer):
@@ -128,12 +119,11 @@ class Vocabulary:
                 "prepare.text.t5 does not have a T5 tokenizer, which starts with "
                 f"{', '.join(_CONTROL_TOKENS)} and has {_SENTINELS[0]}"
             )
-        kept: Sequence[int] = range(tokenizer.get_vocab_size())
-        if texts is not None:
-            used = {id_ for text in texts for id_ in tokenizer.encode(text).ids}
-            kept = sorted({PAD, EOS, UNKNOWN, *used, *_sentinel_ids(tokenizer)})
-        gained = 0 if first_gained is None else sum(source >= first_gained for source in kept)
-        return cls(tokenizer, kept, time_bins, gained, spelling)
+        if texts is None:
+            return cls(tokenizer, list(range(tokenizer.get_vocab_size())), time_bins)
+        used = {id_ for text in texts for id_ in tokenizer.encode(text).ids}
+        kept = sorted({PAD, EOS, UNKNOWN, *used, *_sentinel_ids(tokenizer)})
+        return cls(tokenizer, kept, time_bins)
 
     def __len__(self) -> int:
         return self.first_time + self.time_bins
@@ -142,20 +132,20 @@ class Vocabulary:
     def labels(self) -> list[str]:
         """What each token stands for, in any vocabulary."""
         times = [f"<time {number} of {self.time_bins}>" for number in range(self.time_bins)]
-        return [str(self._tokenizer.id_to_token(source)) for source in self.kept] + times
+        return [str(self.tokenizer.id_to_token(source)) for source in self.kept] + times
 
     def encode(self, text: str) -> list[int]:
-        sources = self._tokenizer.encode(text, add_special_tokens=False).ids
+        sources = self.tokenizer.encode(text, add_special_tokens=False).ids
         return [self._word_ids.get(source, UNKNOWN) for source in sources]
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of the word tokens. All others are passed over."""
         words = (t for t in tokens if 0 <= t < self.first_time and t not in self.special)
-        text = " ".join(self._tokenizer.decode([self.kept[token] for token in words]).split())
+        text = " ".join(self.tokenizer.decode([self.kept[token] for token in words]).split())
         return _as_lower_case(text) if self.spelling == "lower_case" else text
 
     def save(self, folder: Path) -> None:
-        (folder / "tokenizer.json").write_text(self._tokenizer.to_str(), encoding="utf-8")
+        (folder / "tokenizer.json").write_text(self.tokenizer.to_str(), encoding="utf-8")
         names = ("kept", "time_bins", "gained", "spelling")
         write_json(folder / "vocabulary.json", {name: getattr(self, name) for name in names})
 
@@ -175,10 +165,6 @@ def _sentinel_ids(tokenizer: Tokenizer) -> list[int]:
     return [id_ for id_ in ids if id_ is not None]
 
 
-# Without it, rounding can drop a time that lies exactly on a bin into the bin below.
-_ROUNDING = 1e-9
-
-
 def seconds_to_bin(seconds: float, duration: float, bins: int) -> int:
     within = min(max(seconds, 0.0), duration)
     return math.floor((bins - 1) * within / duration + _ROUNDING)
@@ -196,10 +182,10 @@ def events_to_tokens(
     tokens = []
     for event in sorted(events, key=lambda event: event.start):
         if words := vocabulary.encode(spell(event.sentence)):
-            bins = (
-                seconds_to_bin(t, duration, vocabulary.time_bins) for t in (event.start, event.end)
-            )
-            tokens += [*(vocabulary.first_time + time_bin for time_bin in bins), *words]
+            for seconds in (event.start, event.end):
+                time_bin = seconds_to_bin(seconds, duration, vocabulary.time_bins)
+                tokens.append(vocabulary.first_time + time_bin)
+            tokens += words
     return tokens
 
 
@@ -211,35 +197,26 @@ def tokens_to_events(
     The last two of a run of time tokens open an event. A lone time token opens none. With the
     `running` log-probability at each token, an event's confidence is its tokens' geometric mean.
     """
-    time_tokens = range(vocabulary.first_time, len(vocabulary))
-    before_eos = list(takewhile(lambda token: token != EOS, tokens))
+    first_time, bins = vocabulary.first_time, vocabulary.time_bins
+    said = list(takewhile(lambda token: token != EOS, tokens))
+    # For each event, the places of its two time tokens and of its words.
     opened: list[list[int]] = []
-    for are_times, group in groupby(
-        range(len(before_eos)), lambda at: before_eos[at] in time_tokens
-    ):
+    for are_times, group in groupby(range(len(said)), lambda at: 0 <= said[at] - first_time < bins):
         run = list(group)
         if are_times and len(run) >= 2:
             opened.append(run[-2:])
         elif not are_times and opened:
             opened[-1].extend(run)
 
-    events = []
+    events, totals = [], [0.0, *running]
     for places in opened:
-        start, end = (
-            bin_to_seconds(before_eos[at] - vocabulary.first_time, duration, vocabulary.time_bins)
-            for at in places[:2]
-        )
-        sentence = vocabulary.decode(before_eos[at] for at in places[2:])
+        start, end = (bin_to_seconds(said[at] - first_time, duration, bins) for at in places[:2])
+        sentence = vocabulary.decode(said[at] for at in places[2:])
+        first, after = places[0], places[-1] + 1
+        mean = math.exp((totals[after] - totals[first]) / (after - first)) if running else None
         if end > start and sentence:
-            events.append(Event(start, end, sentence, _mean_probability(running, places)))
+            events.append(Event(start, end, sentence, mean))
     return events
-
-
-def _mean_probability(running: Sequence[float], places: list[int]) -> float | None:
-    if not running:
-        return None
-    before = running[places[0] - 1] if places[0] else 0.0
-    return math.exp((running[places[-1]] - before) / (places[-1] - places[0] + 1))
 
 
 @dataclass(frozen=True)

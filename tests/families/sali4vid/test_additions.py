@@ -40,8 +40,8 @@ def test_grounded_decoding_a_token_at_a_time_is_the_pass_of_training(shared_outp
     with torch.inference_mode():
         memory, guide = network.eval()._memory(batch)
         cues = guide.cues(tokens)
-        states = text_model.decode(network.t5, tokens, memory, cues.before, cues.focus)
-        expected = pointed(text_model.logits(network.t5, states + cues.after), cues.pointer)
+        states = text_model.decode(network.t5, tokens, memory, cues)
+        expected = pointed(text_model.logits(network.t5, states), cues.pointer)
         decoder = BeamDecoder(network.t5, memory, 1, 9, guide)
         found = [decoder.next_logits(tokens[:, None, :length]) for length in range(1, 10)]
     torch.testing.assert_close(torch.cat(found, dim=1), expected, atol=1e-3, rtol=1e-4)

@@ -109,7 +109,7 @@ def test_java_runs_once_for_the_references_and_once_for_the_predictions(java, mo
         batches.append(sentences)
         return tokenize_with_jar(sentences)
 
-    monkeypatch.setattr("densecue.metrics.scorer.tokenize_with_jar", counted)
+    monkeypatch.setattr("densecue.metrics.tokenizers.tokenize_with_jar", counted)
     videos = {f"v_{n}": [Event(0, 1, f"step {n}")] for n in range(5)}
     Scorer([videos, videos], "activitynet", ["cider"], "stanford").score(videos)
     assert len(batches) == 2
