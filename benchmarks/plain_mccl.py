@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.layers import Dropout
-from densecue.families.mccl.decoding import Captions, ranking_scores
+from densecue.families.mccl.decoding import ranking_scores
 from densecue.families.mccl.descriptor import Subjects
 from densecue.families.mccl.encoder import DeformableAttention, Levels
 from densecue.families.mccl.loss import describing_matching
@@ -97,7 +97,9 @@ def _caption_losses(network: Any, unmatched: Any, targets: Any, batch: Any) -> T
     return torch.stack(sums)
 
 
-def _best_captions(network: Any, memory: Tensor, last: Any, counts: Tensor, _: Any) -> Captions:
+def _best_captions(
+    network: Any, memory: Tensor, last: Any, counts: Tensor, _: Any
+) -> tuple[Tensor, Tensor]:
     queries = torch.arange(last.queries.shape[1], device=memory.device)
     speak = _Speaker(network, memory, network._subjects(last))
     word, ended = torch.full_like(queries, END), queries < 0
@@ -110,4 +112,4 @@ def _best_captions(network: Any, memory: Tensor, last: Any, counts: Tensor, _: A
         words.append(word.masked_fill(ended, END))
         total = total + best.masked_fill(ended, 0)
     said = torch.stack(words, dim=1)[None]
-    return Captions(said, ranking_scores(last.proposals.confidence, said, total[None]))
+    return said, ranking_scores(last.proposals.confidence, said, total[None])

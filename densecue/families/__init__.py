@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from densecue import plugins
 from densecue.config.card import Card
-from densecue.config.recipe import Recipe, recipe_values
+from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe, recipe_values
 from densecue.config.settings import lookup, merge
 from densecue.errors import InputError, suggest
 from densecue.families.interface import Family, Sizes, auto_settings
@@ -43,7 +43,13 @@ def get_family(name: Any) -> Family[Any, Any]:
 
 
 def parse_recipe(values: Mapping[str, Any], source: str) -> Recipe:
-    recipe: Recipe = get_family(values.get("family")).recipe_type.parse(values, source)
+    family = get_family(values.get("family"))
+    recipe: Recipe = family.recipe_type.parse(values, source)
+    if (recipe.init_from or "").endswith(CHECKPOINT_SUFFIXES) and not family.imports_checkpoints:
+        raise InputError(
+            f"{source}: init_from: {recipe.family} starts from a bundle or a recipe, "
+            "not a .pth file"
+        )
     return recipe
 
 

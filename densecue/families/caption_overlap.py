@@ -48,7 +48,7 @@ class CaptionTable:
         probabilities_NC = probabilities_NC.astype(np.float32)
         places = np.arange(len(self.captions))
         if version == 1:
-            overlap_NC, penalty_NC = self._first_vectors.compare(places, probabilities_NC)
+            overlap_NC, penalty_NC = self._version_1_vectors.compare(places, probabilities_NC)
             return places, overlap_NC * penalty_NC
         chances_C = np.ones(len(places))
         if len(places) > _DRAWN + _TYPICAL:
@@ -68,7 +68,7 @@ class CaptionTable:
         return _NgramVectors([split_words(caption) for caption in self.captions], shared_only=True)
 
     @cached_property
-    def _first_vectors(self) -> "_NgramVectors":
+    def _version_1_vectors(self) -> "_NgramVectors":
         return _NgramVectors([re.findall(r"\w+", caption.lower()) for caption in self.captions])
 
     @cached_property

@@ -193,10 +193,10 @@ def _best_spans(
         return rows, total
 
     rows, total = greedily(True)
-    if settings.version > 1:
-        # A span across two events can be the best first pick, and then rule out both of them.
-        events_hit_K = count * len(THRESHOLDS) * (shares @ (passed_KK > 0))
-        apart, total_apart = greedily(events_hit_K < _SEVERAL_EVENTS)
+    # A span across two events can be the best first pick, and then rule out both of them.
+    is_across_K = count * len(THRESHOLDS) * (shares @ (passed_KK > 0)) > _SEVERAL_EVENTS
+    if settings.version > 1 and is_across_K[rows].any():
+        apart, total_apart = greedily(~is_across_K)
         if total_apart > total and len(apart) >= len(rows):
             rows = apart
     return rows, hits_K[rows].tolist()

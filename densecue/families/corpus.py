@@ -20,6 +20,17 @@ from densecue.retrieval.store import CaptionStore, unit_length
 from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Event, Video
 
+# Raise it when the same data gives other embeddings, to retire cached ones.
+_TEXT_VERSION = 2
+# A deviation below this share of a dimension's mean is only float32's rounding.
+_ROUNDING = 1e-6
+# A dimension whose range is more deviations than this is rarely active. Normal values span 10.
+_WIDEST_STEADY_RANGE = 20
+# Such a one counts as silent if its deviation is below this share of the others'.
+_FAINT = 1e-3
+# The dimensions of one encoder are far more alike than this.
+_OTHER_SCALE = 30
+
 
 def average_into(features: np.ndarray, rows: int) -> np.ndarray:
     """The mean over each of `rows` equal parts. A feature row counts by the time that it shares."""
@@ -30,16 +41,9 @@ def average_into(features: np.ndarray, rows: int) -> np.ndarray:
     return np.asarray(np.diff(integral, axis=0) * (rows / len(features)), np.float32)
 
 
-# Of a dimension's own size: float32's rounding, with room to spare.
-_ROUNDING = 1e-6
-# In deviations. Normally distributed values span about 10.
-_WIDEST_STEADY_RANGE = 20
-_FAINT = 1e-3
-# The dimensions of one encoder are far more alike than this.
-_OTHER_SCALE = 30
-
-
 class Moments:
+    """Running statistics of each dimension of some vectors."""
+
     def __init__(self, width: int) -> None:
         self._count, self._sums = 0, np.zeros((2, width))
         self._lowest, self._highest = np.full(width, np.inf), np.full(width, -np.inf)
@@ -81,10 +85,6 @@ def standardise(vectors: np.ndarray, mean_and_deviation: np.ndarray) -> np.ndarr
     mean, deviation = mean_and_deviation
     limit = np.finfo(np.float16).max
     return np.asarray(np.clip((vectors - mean) / deviation, -limit, limit), np.float16)
-
-
-# Raise it when the same data gives other embeddings, to retire cached ones.
-_TEXT_VERSION = 2
 
 
 def local_text_encoder(card: Card) -> Path | None:

@@ -1,4 +1,4 @@
-"""What a model family supplies apart from its network. Nothing here imports torch.
+"""What a model family supplies apart from its network, and the rules for `auto` sizes.
 
 Nothing here imports torch, so that settings are checked and data is prepared without it.
 """
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     Example = dict[str, np.ndarray]
 
 
+AUTO = "auto"
+
+NumberT = TypeVar("NumberT", int, float)
 RecipeT = TypeVar("RecipeT", bound=Recipe)
 PreparationT = TypeVar("PreparationT", bound=Settings)
 
@@ -91,6 +94,8 @@ class Family(ABC, Generic[RecipeT, PreparationT]):
     """The arrays that differ from trial to trial. The others are cached once for all trials."""
     runs_per_gpu: ClassVar[int] = 1
     """How many of a search's trials may share a GPU, which a small network leaves mostly idle."""
+    imports_checkpoints: ClassVar[bool] = False
+    """Whether `init_from` may be another project's file: see `Network.import_checkpoint`."""
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
         """Give `sizes` a rule for each setting that may be `auto`."""
@@ -177,12 +182,8 @@ Explainer = Callable[[Video, Sequence[Event]], list[Panel]]
 """The panels of a video, given its cleaned true events, of which there may be none."""
 
 
-AUTO = "auto"
-NumberT = TypeVar("NumberT", int, float)
-
-
 def auto_settings(values: Mapping[str, Any]) -> list[str]:
-    # A precision's `auto` is about the device, and a card's is its own affair.
+    # An `auto` precision depends on the device, and a card resolves its own settings.
     return [
         name
         for name, value in flatten(values).items()

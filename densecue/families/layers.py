@@ -9,6 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+POSITION_WAVES = 6
+_LONGEST_DILATION = 64
+# One stray word spoils a caption, and a few samples cannot outvote it.
+WORD_TEMPERATURE = 0.5
+# The values that a 16-bit draw of dropout can take.
 _LEVELS = 2**16
 
 
@@ -35,10 +40,6 @@ class Dropout(nn.Dropout):
 def drop_channels(frames: Tensor, rate: float) -> Tensor:
     """Drop whole channels of each video (B, T, F): its other frames would fill in a single one."""
     return frames * dropout(torch.ones_like(frames[:, :1]), rate) if rate else frames
-
-
-POSITION_WAVES = 6
-_LONGEST_DILATION = 64
 
 
 def position_waves(shares: Tensor) -> Tensor:
@@ -74,10 +75,6 @@ def span_means(values: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
     """The means (B, N, D) of values (B, T, D) over spans (B, N). An empty span gives zeros."""
     shares = frame_overlaps(starts, ends, values.shape[1]).to(values.dtype)
     return F.normalize(shares, p=1, dim=2, eps=1e-6) @ values
-
-
-# One stray word spoils a caption, and a few samples cannot outvote it.
-WORD_TEMPERATURE = 0.5
 
 
 def fixed_draws(samples: int, steps: int, device: torch.device) -> Tensor:

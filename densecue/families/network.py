@@ -26,6 +26,8 @@ so that they do not depend on how a batch is split among workers.
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Gives a callable's compiled form, which is the plain one again outside training."""
 
+_Examples = Sequence[Mapping[str, np.ndarray]]
+
 
 @dataclass(frozen=True)
 class LossTerm:
@@ -119,6 +121,15 @@ def padded_to(values: Tensor, size: int, axis: int = 1) -> Tensor:
     return nn.functional.pad(values, (*later_axes, 0, size - values.shape[axis]))
 
 
+def bucketed(batch: Batch, smallest: Mapping[str, Sequence[int]]) -> Batch:
+    """Pad the named arrays to buckets. Each has the smallest for its axes after the videos'."""
+    padded = dict(sorted(batch.items()))
+    for name in smallest.keys() & batch.keys():
+        for axis, size in enumerate(smallest[name], 1):
+            padded[name] = padded_to(padded[name], bucket(batch[name].shape[axis], size), axis)
+    return padded
+
+
 def length_mask(lengths: Tensor, size: int) -> Tensor:
     """(B, size): which places of a padded axis lie within each of the lengths (B,)."""
     return torch.arange(size, device=lengths.device) < lengths[:, None]
@@ -131,7 +142,7 @@ def xavier_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> Batch:
+def collate(examples: _Examples, device: torch.device) -> Batch:
     """Stack examples, padding each array with zeros to the largest size along every axis."""
     batch = {}
     for name, first in examples[0].items():
@@ -139,9 +150,8 @@ def collate(examples: Sequence[Mapping[str, np.ndarray]], device: torch.device) 
         shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
         stacked = np.zeros((len(arrays), *shape), first.dtype)
         for row, array in enumerate(arrays):
-            corner: list[int | slice] = [row, *(slice(size) for size in array.shape)]
-            stacked[tuple(corner)] = array
-        batch[name] = torch.from_numpy(stacked)
+            stacked[row, *map(slice, array.shape)] = array
+        batch[name] = stacked
     return to_device(batch, device)
 
 
@@ -151,11 +161,11 @@ class DeviceBatch(Batch):
     host: Batch
 
 
-def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
+def to_device(batch: Mapping[str, Tensor | np.ndarray], device: torch.device) -> DeviceBatch:
     """From pinned memory, so that the host goes on while a GPU copies."""
     moved = DeviceBatch()
-    moved.host = batch
-    for name, tensor in batch.items():
+    moved.host = {name: torch.as_tensor(values) for name, values in batch.items()}
+    for name, tensor in moved.host.items():
         source = tensor.pin_memory() if device.type == "cuda" else tensor
         moved[name] = source.to(device, non_blocking=True)
     return moved
@@ -168,26 +178,23 @@ def on_host(batch: Batch) -> Batch:
     return {name: tensor.cpu() for name, tensor in batch.items()}
 
 
-_Examples = Sequence[Mapping[str, np.ndarray]]
-
-
 def prefetched(
     steps: Iterable[_Examples], accumulation: int, device: torch.device
 ) -> Iterator[list[Batch]]:
     """Each step's micro-batches. A thread collates, pins and copies the next step's meanwhile."""
+
+    def micro_batches(examples: _Examples) -> list[Batch]:
+        count = min(accumulation, len(examples))
+        # A new thread starts on GPU 0, which may be another rank's.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            return [collate(examples[first::count], device) for first in range(count)]
+
     with ThreadPoolExecutor(max_workers=1) as thread:
         current = None
         for examples in steps:
-            following = thread.submit(_micro_batches, examples, accumulation, device)
+            following = thread.submit(micro_batches, examples)
             if current:
                 yield current.result()
             current = following
         if current:
             yield current.result()
-
-
-def _micro_batches(examples: _Examples, accumulation: int, device: torch.device) -> list[Batch]:
-    count = min(accumulation, len(examples))
-    # A new thread starts on GPU 0, which may be another rank's.
-    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-        return [collate(examples[first::count], device) for first in range(count)]

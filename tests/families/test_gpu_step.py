@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from densecue.families.framewise import model as framewise_model
+from densecue.families import network as batches_module
 from densecue.families.network import bucket
 from densecue.families.sali4vid import model as sali4vid_model
 from densecue.families.sali4vid import text_model
@@ -132,7 +132,7 @@ def test_the_second_compilation_serves_every_later_shape(job, monkeypatch):
     torch.compiler.reset()
     network.compile_step(lambda part: torch.compile(part, backend="eager", fullgraph=True))
     for videos in (3, 4, 5, 6):
-        for module in (text_model, sali4vid_model, framewise_model):
+        for module in (text_model, sali4vid_model, batches_module):
             monkeypatch.setattr(module, "bucket", partial(widened_bucket, 8 * videos))
         with torch.compiler.set_stance("default" if videos < 5 else "fail_on_recompile"):
             gradients(network, job, batch_of(job, range(videos)))

@@ -4,9 +4,7 @@ A caption's score is its TF-IDF vector times the span's scores of the words. So 
 words share what is learned, and even one that occurs once is not learned alone.
 
 Shapes: B videos, T frames, N spans of a video, R spans of all, D width, V words, C captions,
-S spoken words, W words of a caption.
-
-Shapes: T frames, D width.
+S spoken words.
 """
 
 import math
@@ -26,6 +24,7 @@ from densecue.families.framewise.settings import Model
 from densecue.families.layers import Dropout, span_means
 from densecue.families.network import Batch
 
+_VOTES_FOR_AN_EVENT, _FEWEST_VOTES, _MOST_VOTES = 48, 256, 2048
 # How far from a span its speech is heard, as shares of the video.
 _EARSHOTS = (0.01, 0.05, 1.0)
 # Adam moves a weight by about its learning rate a step, too little for a lone factor.
@@ -47,24 +46,15 @@ class Negatives(NamedTuple):
 class CaptionBank(nn.Module):
     """The captions that can be chosen. It has no weights to learn."""
 
-    words: Tensor
-    weights: Tensor
-    starts: Tensor
-    log_counts: Tensor
-
     def __init__(self, assets: Assets) -> None:
         super().__init__()
         words, weights = assets.tf_idf(assets.captions)
         used = weights > 0
         self._edges = [0, *used.sum(axis=1).cumsum().tolist()]
-        tables = {
-            "words": torch.from_numpy(words[used]),
-            "weights": torch.from_numpy(weights[used]),
-            "starts": torch.tensor(self._edges[:-1]),
-            "log_counts": torch.tensor(assets.caption_counts).log(),
-        }
-        for name, table in tables.items():
-            self.register_buffer(name, table, persistent=False)
+        self.words = nn.Buffer(torch.from_numpy(words[used]), persistent=False)
+        self.weights = nn.Buffer(torch.from_numpy(weights[used]), persistent=False)
+        self.starts = nn.Buffer(torch.tensor(self._edges[:-1]), persistent=False)
+        self.log_counts = nn.Buffer(torch.tensor(assets.caption_counts).log(), persistent=False)
 
     def forward(self, words_RV: Tensor) -> Tensor:
         """The scores (R, C) of all captions, without their frequency."""
@@ -138,16 +128,13 @@ def heard_words(batch: Batch, video_R: Tensor, shares_R2: Tensor, assets: Assets
     """(R, earshots, V): for each word, how near to the span it is spoken, from 0 to 1."""
     if not assets.has_speech:
         return None
-    words = len(assets.words)
     times_RS = batch["speech_times"][video_R]
     gaps_RS = torch.maximum(shares_R2[:, :1] - times_RS, times_RS - shares_R2[:, 1:]).clamp(min=0)
     nearness = torch.stack([-gaps_RS / earshot for earshot in _EARSHOTS], dim=1).exp()
     nearness = nearness * spoken_words(batch)[video_R, None]
     ids = batch["speech"][video_R, None].expand_as(nearness)
-    return nearness.new_zeros(*nearness.shape[:2], words).scatter_reduce_(2, ids, nearness, "amax")
-
-
-_VOTES_FOR_AN_EVENT, _FEWEST_VOTES, _MOST_VOTES = 48, 256, 2048
+    silence = nearness.new_zeros(*nearness.shape[:2], len(assets.words))
+    return silence.scatter_reduce_(2, ids, nearness, "amax")
 
 
 def thinned(votes_TT: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,14 +1,7 @@
 """A state for each frame, and from it the distributions of its event's start and end.
 
-Shapes: B videos, T frames (padded), F feature width, D width, S spoken words (padded).
-
-Shapes: B videos, G true events (padded), A anchors of a video (padded), R anchors of all videos.
-
-A boundary's score depends on the features of its frame, on its distance, and on how much the
-frames on the way resemble the asking one. Where the features say little, the distributions widen.
-
-Shapes: B videos, T frames, A asking frames, D width, K a key's width.
-Start i lies before frame i, end i after it.
+Shapes: B videos, T frames, D width, S spoken words, K a key's width, A anchors of a video (the
+frames whose event is asked for), R anchors of all videos. T, S and A are padded.
 """
 
 import math
@@ -30,9 +23,11 @@ from densecue.families.layers import (
 )
 from densecue.families.network import Batch, length_mask, to_device
 
-
-def visible_frames(batch: Batch) -> Tensor:
-    return length_mask(batch["frame_count"], batch["frames"].shape[1])
+_DISTANCE_KNOTS = 10
+_AFFINITY_WIDTH = 32
+_NEVER = -1e4
+# In frames. It shares a boundary between the two edges that it lies between.
+_LEAST_BLUR = 0.4
 
 
 def spoken_words(batch: Batch) -> Tensor:
@@ -61,7 +56,7 @@ class Encoder(nn.Module):
         if self.from_speech is not None:
             content_BTD = content_BTD + self._speech(self.from_speech, batch, rate)
         states_BTD = content_BTD + self.from_position(_position_code(batch))
-        visible_BT1 = visible_frames(batch)[..., None]
+        visible_BT1 = length_mask(batch["frame_count"], states_BTD.shape[1])[..., None]
         for block in self.blocks:
             states_BTD = block(states_BTD, visible_BT1)
         states_BTD = self.norm(states_BTD)
@@ -90,7 +85,7 @@ def _position_code(batch: Batch) -> Tensor:
 
 @dataclass(frozen=True)
 class Anchors:
-    """Times are in frames."""
+    """The frames at which a step examines the true events. Times are in frames."""
 
     frames: Tensor
     """(B, A)."""
@@ -102,8 +97,8 @@ class Anchors:
     """Each anchor's video and place (R,)."""
     event_rows: tuple[Tensor, Tensor]
     """Its video and event (R,)."""
-    is_real: Tensor | None
-    """(R,), where `rows` lists the padding too."""
+    is_real: Tensor
+    """(R,): false where `rows` lists padding."""
 
     @classmethod
     def draw(cls, batch: Batch, host: Batch, each: int, with_padding: bool = False) -> "Anchors":
@@ -116,9 +111,10 @@ class Anchors:
         for video, (seed, count) in enumerate(videos):
             draws[video, : count * each] = np.random.default_rng(seed).random((count * each, 2))
             is_real[video, : count * each] = True
-        rows = (is_real | with_padding).nonzero()
-        arrays = {"draws": draws, "videos": rows[0], "places": rows[1], "is_real": is_real[rows]}
-        drawn = to_device({n: torch.tensor(array) for n, array in arrays.items()}, events.device)
+        videos_R, places_R = map(np.ascontiguousarray, (is_real | with_padding).nonzero())
+        real_R = is_real[videos_R, places_R]
+        arrays = {"draws": draws, "videos": videos_R, "places": places_R, "is_real": real_R}
+        drawn = to_device(arrays, events.device)
         share, reach = drawn["draws"].unbind(2)
         times = torch.lerp(events[..., 0], events[..., 1], share)
         return cls(
@@ -127,22 +123,14 @@ class Anchors:
             parts=torch.lerp(times[..., None], events, reach[..., None]),
             rows=(drawn["videos"], drawn["places"]),
             event_rows=(drawn["videos"], drawn["places"] // each),
-            is_real=drawn["is_real"] if with_padding else None,
+            is_real=drawn["is_real"],
         )
-
-    def total(self, values_R: Tensor) -> Tensor:
-        """The sum over the real anchors."""
-        return (values_R if self.is_real is None else values_R * self.is_real).sum()
-
-
-_DISTANCE_KNOTS = 10
-_AFFINITY_WIDTH = 32
-_NEVER = -1e4
-# In frames. It shares a boundary between the two edges that it lies between.
-_LEAST_BLUR = 0.4
 
 
 class Boundaries(nn.Module):
+    """A boundary's score depends on the features beside it, on its distance, and on how much the
+    frames on the way resemble the asking one. Start i lies before frame i, and end i after it."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.edges = nn.Linear(2 * width, 2)

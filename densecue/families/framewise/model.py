@@ -4,7 +4,7 @@ Shapes: B videos, T frames (padded), G true events (padded), D width.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -19,21 +19,16 @@ from densecue.families.framewise.decoding import (
     heard_words,
     thinned,
 )
-from densecue.families.framewise.encoder import (
-    Anchors,
-    Boundaries,
-    Encoder,
-    boundary_targets,
-    visible_frames,
-)
+from densecue.families.framewise.encoder import Anchors, Boundaries, Encoder, boundary_targets
 from densecue.families.framewise.preparer import Assets
 from densecue.families.framewise.settings import FramewiseRecipe, Model
 from densecue.families.layers import frame_overlaps
-from densecue.families.network import Batch, Compiler, LossTerm, Network, bucket, on_host, padded_to
+from densecue.families.network import Batch, Compiler, LossTerm, Network, bucketed, on_host
 from densecue.schema import Event
 
 # Products of smaller probabilities would be denormal numbers, which are slow.
 _SMALLEST_LOG_PROBABILITY = -30
+_BY_EVENT = ("spans", "caption_ids", "caption_words", "caption_weights")
 # For each array that a batch pads, the smallest bucket of each axis after the videos'.
 _SMALLEST_BUCKETS = {
     "frames": (32,),
@@ -98,47 +93,33 @@ class FramewiseNetwork(Network):
         return {"caption": events, "boundary": events, "density": events, "inside": videos}
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
-        host, each = on_host(batch), self._loss.anchors
-        if self._compiled_sums and self.training:
-            padded = _bucketed(batch)
-            negatives = [self.bank.draw(self._loss.rivals, same_shape=True) for _ in self._members]
-            anchors = Anchors.draw(padded, host, each, with_padding=True)
-            sums = self._compiled_sums(padded, anchors, negatives)
-        else:
-            sums = self._sums(batch, Anchors.draw(batch, host, each))
+        compiled = self._compiled_sums if self.training else None
+        padded = bucketed(batch, _SMALLEST_BUCKETS) if compiled else batch
+        negatives = [self.bank.draw(self._loss.rivals, bool(compiled)) for _ in self._members]
+        anchors = Anchors.draw(padded, on_host(batch), self._loss.anchors, bool(compiled))
+        sums = (compiled or self._sums)(padded, anchors, negatives)
         return {
             name: LossTerm(sums[name], count, getattr(self._loss, f"{name}_weight"))
             for name, count in self.loss_counts(batch).items()
         }
 
-    def _sums(
-        self, batch: Batch, anchors: Anchors, drawn: Sequence[Negatives] = ()
-    ) -> dict[str, Tensor]:
-        """Each term's mean over the members. A compiled step is given their negative samples."""
+    def _sums(self, batch: Batch, anchors: Anchors, drawn: list[Negatives]) -> dict[str, Tensor]:
+        """Each term's mean over the members, each of which has its own negative samples."""
         counts_B, each, frames = batch["frame_count"], self._loss.anchors, batch["frames"].shape[1]
         edges = boundary_targets(anchors, counts_B, frames, self._loss.boundary_blur)
-        true = {
-            n: batch[n][anchors.event_rows]
-            for n in ("caption_ids", "caption_words", "caption_weights")
-        }
-        heard = heard_words(
-            batch, anchors.rows[0], batch["spans"][anchors.event_rows], self._assets
-        )
+        true = {name: batch[name][anchors.event_rows] for name in _BY_EVENT}
+        heard = heard_words(batch, anchors.rows[0], true["spans"], self._assets)
         by_member = []
-        for number, member in enumerate(self._members):
+        for member, negatives in zip(self._members, drawn, strict=True):
             encoded, states = member.encoder(batch)
             found = member.boundaries(states, counts_B, anchors.frames)
             boundaries_R = -(found * edges).sum(dim=3).mean(dim=0)[anchors.rows]
             pooled = member.scorer.pooled(encoded, anchors.parts, counts_B)[anchors.rows]
-            words_RV = member.scorer(pooled, heard)
-            negatives = drawn[number] if drawn else self.bank.draw(self._loss.rivals)
-            by_member.append(
-                {
-                    "caption": anchors.total(self.bank.losses(words_RV, true, negatives)) / each,
-                    "boundary": anchors.total(boundaries_R) / each,
-                    **_presence_losses(*member.presence(states, counts_B), batch),
-                }
-            )
+            captions_R = self.bank.losses(member.scorer(pooled, heard), true, negatives)
+            sums = _presence_losses(*member.presence(states, counts_B), batch)
+            sums["caption"] = (captions_R * anchors.is_real).sum() / each
+            sums["boundary"] = (boundaries_R * anchors.is_real).sum() / each
+            by_member.append(sums)
         return {n: torch.stack([sums[n] for sums in by_member]).mean() for n in by_member[0]}
 
     def predict(self, batch: Batch) -> list[list[Event]]:
@@ -165,18 +146,9 @@ class FramewiseNetwork(Network):
         return found
 
 
-def _bucketed(batch: Batch) -> Batch:
-    padded = {}
-    for name in sorted(batch):
-        values = batch[name]
-        for axis, smallest in enumerate(_SMALLEST_BUCKETS.get(name, ()), 1):
-            values = padded_to(values, bucket(values.shape[axis], smallest), axis)
-        padded[name] = values
-    return padded
-
-
 def _presence_losses(log_density_BT: Tensor, inside_BT: Tensor, batch: Batch) -> dict[str, Tensor]:
-    counts_B1, visible_BT = batch["frame_count"][:, None], visible_frames(batch)
+    counts_B1 = batch["frame_count"][:, None]
+    visible_BT = torch.arange(inside_BT.shape[1], device=inside_BT.device) < counts_B1
     starts, ends = (batch["spans"] * counts_B1[..., None]).unbind(2)
     overlaps_BGT = frame_overlaps(starts, ends, inside_BT.shape[1])
     true_density_BT = F.normalize(overlaps_BGT, p=1, dim=2).sum(dim=1)

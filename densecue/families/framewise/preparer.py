@@ -30,13 +30,10 @@ class Assets:
         self.has_speech: bool = text["has_speech"]
         self.events_per_video: float = text["events_per_video"]
         self._as_written: bool = text.get("as_written", False)
+        self.table = CaptionTable(self.captions)
         self.word_ids = {word: number for number, word in enumerate(self.words)}
         self._idf = np.array(text["idf"], np.float32)
         self.statistics = read_arrays(folder / _STATISTICS)["frames"]
-
-    @cached_property
-    def table(self) -> CaptionTable:
-        return CaptionTable(self.captions)
 
     def split_words(self, text: str) -> list[str]:
         # A model of version 0.1 knows its words by the rule that it was trained with.
@@ -46,12 +43,12 @@ class Assets:
         return caption if self._as_written else " ".join(self.split_words(caption))
 
     @cached_property
-    def caption_ids(self) -> dict[str, int]:
+    def _caption_ids(self) -> dict[str, int]:
         return {self._key(caption): number for number, caption in enumerate(self.captions)}
 
     def caption_id(self, caption: str) -> int:
         """−1 for a caption that the model cannot choose."""
-        return self.caption_ids.get(self._key(caption), -1)
+        return self._caption_ids.get(self._key(caption), -1)
 
     def tf_idf(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each caption's word ids and their weights, of unit length and padded with zeros."""

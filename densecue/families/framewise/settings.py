@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from densecue.config.decoding import Decoding
-from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
+from densecue.config.recipe import Recipe
 from densecue.config.settings import Count, NonNegative, Positive, Probability, Settings
 
 
@@ -60,12 +60,6 @@ class FramewiseRecipe(Recipe):
         "prepare.max_vocabulary",
         "prepare.max_captions",
     )
-
-    @model_validator(mode="after")
-    def _no_outside_checkpoint(self) -> Self:
-        if self.init_from and self.init_from.endswith(CHECKPOINT_SUFFIXES):
-            raise ValueError("init_from: framewise starts from a bundle or a recipe")
-        return self
 
     @property
     def reads_speech(self) -> bool:

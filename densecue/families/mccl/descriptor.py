@@ -101,10 +101,8 @@ def pack_words(
         "word": words[caption, position],
         "share": (present_ME[position, rank] / lengths[caption].clip(min=1)).astype(np.float32),
     }
-    moved = to_device({name: torch.from_numpy(array) for name, array in columns.items()}, device)
-    return PackedWords(
-        **moved, group_sizes=None if keep_padding else np.bincount(position).tolist()
-    )
+    sizes = None if keep_padding else np.bincount(position).tolist()
+    return PackedWords(**to_device(columns, device), group_sizes=sizes)
 
 
 class Descriptor(nn.Module):
@@ -134,9 +132,8 @@ class Descriptor(nn.Module):
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         nn.init.uniform_(self.output.weight, -0.1, 0.1)
         nn.init.xavier_uniform_(self.values.weight)
-        for zero in (self.state_offsets.weight, self.query_offsets.weight):
-            nn.init.zeros_(zero)
-        for zero in (self.values.bias, self.output.bias):
+        offsets = self.state_offsets.weight, self.query_offsets.weight
+        for zero in (*offsets, self.values.bias, self.output.bias):
             nn.init.zeros_(zero)
         centred = torch.arange(settings.points) - (settings.points - 1) / 2
         self.query_offsets.bias = nn.Parameter(centred.repeat(settings.levels))

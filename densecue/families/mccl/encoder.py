@@ -1,15 +1,10 @@
 """Retrieved captions and concepts (Eq. 2 to 8), the feature pyramid and deformable attention.
 
-Shapes: B videos, T frames, W chunks, F feature width, C concepts, K triplet samples.
-
 A place is a share of the video's duration. Position i of a level with n positions lies at
 (i + 0.5) / n. A sample blends its two neighbours, and the level is zero beyond its ends.
 
-Shapes: B videos, Q queries, H heads, L levels, P points, S positions of all levels, C channels.
-
-Shapes: B videos, T frames, F feature width, S positions of all levels, D model width.
-
-Shapes: B videos, Q queries, S positions of all levels, D width, H heads, L levels, P points.
+Shapes: B videos, T frames, W chunks, F feature width, C concepts or channels, K triplet samples,
+Q queries, H heads, L levels, P points, S positions of all levels, D model width.
 """
 
 import math
@@ -24,6 +19,7 @@ from densecue.families.layers import Dropout
 from densecue.families.mccl.settings import NORM_GROUPS, Model
 from densecue.families.network import xavier_linear
 
+_DURATION_STEPS = 256
 _SMALLEST_PROBABILITY = 1e-7
 
 
@@ -85,30 +81,20 @@ def triplet_losses(
 class Levels(nn.Module):
     """Where each level of the pyramid lies in a table that has a row of zeros around each."""
 
-    sizes: Tensor
-    spaced: Tensor
-    """(S,): each position's row."""
-    first_rows: Tensor
-    """(L·P, 2): the rows of positions 0 and 1 of each sample's level."""
-    zeros_before: Tensor
-    zeros_after: Tensor
-
     def __init__(self, sizes: Sequence[int], points: int) -> None:
         super().__init__()
         self.points, self.rows = points, sum(sizes) + len(sizes) + 1
         counts = torch.tensor(sizes)
         level_of = torch.arange(len(sizes)).repeat_interleave(counts)
-        zeros_after = (counts + 1).cumsum(0).repeat_interleave(points)[:, None]
-        first = zeros_after - counts.repeat_interleave(points)[:, None]
-        buffers = {
-            "sizes": counts[:, None],
-            "spaced": torch.arange(sum(sizes)) + level_of + 1,
-            "first_rows": torch.cat([first, first + 1], dim=1),
-            "zeros_before": first - 1,
-            "zeros_after": zeros_after,
-        }
-        for name, buffer in buffers.items():
-            self.register_buffer(name, buffer, persistent=False)
+        after = (counts + 1).cumsum(0).repeat_interleave(points)[:, None]
+        first = after - counts.repeat_interleave(points)[:, None]
+        self.sizes = nn.Buffer(counts[:, None], persistent=False)
+        # Each position's row (S,).
+        self.spaced = nn.Buffer(torch.arange(sum(sizes)) + level_of + 1, persistent=False)
+        # For each sample (L·P), the rows of its level's positions 0 and 1, and those of its zeros.
+        self.first_rows = nn.Buffer(torch.cat([first, first + 1], dim=1), persistent=False)
+        self.zeros_before = nn.Buffer(first - 1, persistent=False)
+        self.zeros_after = nn.Buffer(after, persistent=False)
 
     def table(self, values: Tensor) -> Tensor:
         """Values (B, S, C) with the rows of zeros among them."""
@@ -140,7 +126,7 @@ class Levels(nn.Module):
         return rows, torch.stack([1 - right_share, right_share], dim=-1)
 
 
-def attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+def _attend(values: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
     """Weighted sums (B, H, Q, C) of values (B, S, H, C) at positions (B, H, Q, any)."""
     videos, size, heads, _ = values.shape
     if torch.is_grad_enabled():
@@ -161,9 +147,6 @@ def blend_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     return sums.unflatten(0, rows.shape[:-1])
 
 
-_DURATION_STEPS = 256
-
-
 def sine_code(shares: Tensor, size: int) -> Tensor:
     """Shares of the duration, as angles from 0 to 2π at `size` / 2 frequencies: (..., size)."""
     frequencies = 10000 ** (-torch.arange(0, size, 2, device=shares.device) / size)
@@ -172,9 +155,6 @@ def sine_code(shares: Tensor, size: int) -> Tensor:
 
 
 class Pyramid(nn.Module):
-    centres: Tensor
-    level_of: Tensor
-
     def __init__(self, feature_width: int, frames: int, settings: Model) -> None:
         super().__init__()
         self._width = width = settings.width
@@ -194,8 +174,8 @@ class Pyramid(nn.Module):
         self.levels = Levels(sizes, settings.points)
         centres = torch.cat([(torch.arange(size) + 0.5) / size for size in sizes])
         level_of = torch.arange(settings.levels).repeat_interleave(torch.tensor(sizes))
-        self.register_buffer("centres", centres, persistent=False)
-        self.register_buffer("level_of", level_of, persistent=False)
+        self.centres = nn.Buffer(centres, persistent=False)
+        self.level_of = nn.Buffer(level_of, persistent=False)
 
     def forward(self, frames: Tensor, duration: Tensor) -> tuple[Tensor, Tensor]:
         """From (B, T, F) and seconds (B,), the pyramid and its position codes, each (B, S, D)."""
@@ -230,9 +210,8 @@ class DeformableAttention(nn.Module):
         self.scores = nn.Linear(settings.width, math.prod(self._shape))
         for parameter in (self.offsets.weight, self.scores.weight, self.scores.bias):
             nn.init.zeros_(parameter)
-        spread = head_directions(settings.heads)[:, None, None] * torch.arange(
-            1, settings.points + 1
-        )
+        distances = torch.arange(1, settings.points + 1)
+        spread = head_directions(settings.heads)[:, None, None] * distances
         self.offsets.bias = nn.Parameter(spread.expand(self._shape).flatten().clone())
 
     def forward(self, queries: Tensor, reference: Tensor, memory: Tensor, levels: Levels) -> Tensor:
@@ -244,7 +223,7 @@ class DeformableAttention(nn.Module):
         rows, shares = levels.neighbours(positions)
         weights = scores.softmax(-1)[..., None] * shares
         values = levels.table(self.values(memory)).unflatten(-1, (heads, -1))
-        read = attend(values, rows.flatten(-2), weights.flatten(-2))
+        read = _attend(values, rows.flatten(-2), weights.flatten(-2))
         return self.output(read.transpose(1, 2).flatten(-2))
 
 

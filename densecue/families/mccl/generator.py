@@ -1,11 +1,9 @@
 """From frames to event queries, each with a span and a confidence.
 
-Learned queries need thousands of videos to find their events. Here every frame proposes the event
-around it, and so every frame is an example.
+A span is a centre and a length, as shares of the video, unless a name says otherwise.
 
-Shapes: B videos, T frames, N queries, G true events (padded), D width.
-
-Shapes: B videos, T frames, F feature width, S positions of all levels, N queries, D width.
+Shapes: B videos, T frames, F feature width, S positions of all levels, N queries, G true events
+(padded), D width.
 """
 
 import math
@@ -15,10 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from densecue.families.layers import DilatedBlock, frame_overlaps, span_means
+from densecue.families.layers import DilatedBlock, frame_overlaps
 from densecue.families.mccl.encoder import DeformableLayer, Pyramid, QueryAttention, sine_code
 from densecue.families.mccl.settings import Model
 from densecue.families.network import xavier_linear
+
+_PROPOSER_LAYERS = 4
+_INITIAL_REACH_LOGIT = -2.5
+_CONFIDENCE_PRIOR = 0.01
+_INITIAL_LENGTH_LOGIT = -2.0
 
 
 def centre_length_to_start_end(spans: Tensor) -> Tensor:
@@ -31,12 +34,6 @@ def start_end_to_centre_length(spans: Tensor) -> Tensor:
     return torch.stack([(start + end) / 2, (end - start).abs()], dim=-1)
 
 
-def means_over_centre_length(frames: Tensor, spans: Tensor) -> Tensor:
-    """The mean (B, N, F) of the frames (B, T, F) under each span (B, N, 2)."""
-    edges = centre_length_to_start_end(spans).clamp(0, 1) * frames.shape[1]
-    return span_means(frames, *edges.unbind(-1))
-
-
 def giou_of_centre_length(first: Tensor, second: Tensor) -> Tensor:
     """Generalised IoU, broadcast over all axes but the last."""
     start_1, end_1 = centre_length_to_start_end(first).unbind(-1)
@@ -45,10 +42,6 @@ def giou_of_centre_length(first: Tensor, second: Tensor) -> Tensor:
     union = (first[..., 1] + second[..., 1] - overlap).clamp(min=1e-8)
     hull = (torch.maximum(end_1, end_2) - torch.minimum(start_1, start_2)).clamp(min=1e-8)
     return overlap / union - (hull - union) / hull
-
-
-_LAYERS = 4
-_INITIAL_REACH_LOGIT = -2.5
 
 
 @dataclass(frozen=True)
@@ -62,12 +55,13 @@ class FrameProposals:
 
 
 class Proposer(nn.Module):
+    """For `model.two_stage`: every frame proposes the event around it, and so is an example."""
+
     def __init__(self, settings: Model) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(
-            *(DilatedBlock(settings.width, layer, settings.dropout) for layer in range(_LAYERS)),
-            nn.LayerNorm(settings.width),
-        )
+        layers = range(_PROPOSER_LAYERS)
+        blocks = (DilatedBlock(settings.width, layer, settings.dropout) for layer in layers)
+        self.blocks = nn.Sequential(*blocks, nn.LayerNorm(settings.width))
         self.head = nn.Linear(settings.width, 3)
         nn.init.zeros_(self.head.weight)
         self.head.bias = nn.Parameter(torch.tensor([_INITIAL_REACH_LOGIT] * 2 + [0.0]))
@@ -104,10 +98,6 @@ def proposal_losses(proposals: FrameProposals, true_spans: Tensor) -> tuple[Tens
         (F.normalize(inside_BGT, p=1, dim=2) * (1 - giou_BGT)).sum(),
         F.binary_cross_entropy_with_logits(proposals.quality, quality_BT, reduction="sum") / count,
     )
-
-
-_CONFIDENCE_PRIOR = 0.01
-_INITIAL_LENGTH_LOGIT = -2.0
 
 
 @dataclass(frozen=True)
@@ -205,55 +195,46 @@ class Generator(nn.Module):
             memory = layer(memory, position, own_centre, memory, self.pyramid.levels)
         return memory
 
-    def find_events(self, memory: Tensor) -> list[LayerOutput]:
-        by_frame = self.proposer(memory[:, : self._frames]) if self.proposer is not None else None
-        if by_frame is None:
-            position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
-            reference = self.first_centre(position).float().sigmoid()
-        else:
+    def decode(
+        self, memory: Tensor, segments: Tensor | None = None, padding: Tensor | None = None
+    ) -> list[LayerOutput]:
+        """Find events, or make one query for each of the given `segments` (B, N, 2)."""
+        by_frame, are_learned = None, segments is None and self.proposer is None
+        if segments is not None:
+            reference = segments
+            position, queries = self._queries_at(reference)
+        elif self.proposer is not None:
+            by_frame = self.proposer(memory[:, : self._frames])
             chosen = best_frames(by_frame, self._queries)[..., None]
             reference = by_frame.spans.detach().take_along_dim(chosen, dim=1).clamp(0, 1)
             position, queries = self._queries_at(reference)
             queries = queries + by_frame.states.take_along_dim(chosen, dim=1)
+        else:
+            position, queries = self.queries.expand(len(memory), -1, -1).chunk(2, dim=-1)
+            reference = self.first_centre(position).float().sigmoid()
+
+        def through(layer: int, queries: Tensor, position: Tensor, reference: Tensor) -> Tensor:
+            if layer == 0 and are_learned and not self.training:
+                # The learned queries have seen no video yet, and so are the same for all.
+                queries = self.among_queries[0](queries[:1], position[:1], None).expand_as(queries)
+            else:
+                queries = self.among_queries[layer](queries, position, padding)
+            return self.decoder[layer](queries, position, reference, memory, self.pyramid.levels)
+
         outputs, for_captions = [], None
         if self.caption_queries is not None:
             own_place, for_captions = self.caption_queries.expand(len(memory), -1, -1).chunk(2, -1)
-        for layer, localiser in enumerate(self.localisers):
-            queries = self._decode(layer, queries, position, reference, memory, None)
+        for layer in range(len(self.decoder)):
+            queries = through(layer, queries, position, reference)
             if for_captions is not None:
-                for_captions = self._decode(layer, for_captions, own_place, reference, memory, None)
-            proposals = localiser(queries, reference)
+                for_captions = through(layer, for_captions, own_place, reference)
+            proposals = self.localisers[layer](queries, reference) if segments is None else None
             outputs.append(LayerOutput(queries, reference, proposals, for_captions, by_frame))
-            reference = proposals.spans.detach()
+            if proposals is not None:
+                reference = proposals.spans.detach()
         return outputs
 
-    def _queries_at(self, spans: Tensor) -> tuple[Tensor, Tensor]:
+    def _queries_at(self, spans: Tensor) -> tuple[Tensor, ...]:
         """The position and content of a query for each span (B, N, 2)."""
         codes = sine_code(spans, self._width // 2).flatten(-2)
-        position, queries = self.segment_queries(codes).chunk(2, dim=-1)
-        return position, queries
-
-    def read_segments(self, memory: Tensor, spans: Tensor, padding: Tensor) -> list[LayerOutput]:
-        """One query for each given span (B, N, 2) of centre and length."""
-        position, queries = self._queries_at(spans)
-        outputs = []
-        for layer in range(len(self.decoder)):
-            queries = self._decode(layer, queries, position, spans, memory, padding)
-            outputs.append(LayerOutput(queries, spans, None))
-        return outputs
-
-    def _decode(
-        self,
-        layer: int,
-        queries: Tensor,
-        position: Tensor,
-        reference: Tensor,
-        memory: Tensor,
-        padding: Tensor | None,
-    ) -> Tensor:
-        if layer == 0 and padding is None and self.proposer is None and not self.training:
-            # The learned queries have seen no video yet, and so are the same for all.
-            queries = self.among_queries[0](queries[:1], position[:1], None).expand_as(queries)
-        else:
-            queries = self.among_queries[layer](queries, position, padding)
-        return self.decoder[layer](queries, position, reference, memory, self.pyramid.levels)
+        return self.segment_queries(codes).chunk(2, dim=-1)

@@ -1,19 +1,12 @@
 """The matchings between queries and true events, and the losses that follow (Eq. 9 to 14).
 
-A matching is a mask (..., B, N, G) of the pairs that it holds, so its shape is known beforehand.
-
-Shapes: B videos, N queries, G true events (padded).
-
-Shapes: B videos, N queries, G true events (padded), D width.
-
 Each loss is first worked out for every pair of a query and a true event. The matchings' costs
-follow from that, and the matchings then choose the pairs that count. They come stacked as
-(1 or 2, Y, B, N, G): by location first, and by meaning last if there is one.
+follow from that, and the matchings then choose the pairs that count. A matching is a mask of its
+pairs, so its shape is known beforehand. They come stacked as (1 or 2, Y, B, N, G): by location
+first, and by meaning last if there is one.
 
-Shapes: Y decoder layers, B videos, N queries, G true events (padded).
-
-Shapes: Y decoder layers, B videos, N queries, G true events (padded), E matched pairs of all
-layers and videos.
+Shapes: Y decoder layers, B videos, N queries, G true events (padded), D width, E matched pairs of
+all layers and videos.
 """
 
 from collections.abc import Sequence
@@ -28,11 +21,17 @@ from torch import Tensor
 from densecue.families.mccl.descriptor import PackedWords, pack_words
 from densecue.families.mccl.generator import Proposals, giou_of_centre_length
 from densecue.families.mccl.preparer import END
-from densecue.families.mccl.settings import Loss
-from densecue.families.network import Batch, bucket, padded_to, to_device
+from densecue.families.mccl.settings import Loss, McclRecipe
+from densecue.families.network import Batch, bucket, to_device
 
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 _GIOU_COST, _FOCAL_COST = 4.0, 2.0
+_CONTRAST_TEMPERATURE = 0.15
+_COUNT_DEVIATION = 2.0
+# Few videos have more events and few captions more words, so those axes seldom change.
+_SMALLEST_BUCKET = 32
+_BY_EVENT = ("spans", "caption_embeddings", "segment_seconds")
+EVENT_BUCKETS = dict.fromkeys(_BY_EVENT, (_SMALLEST_BUCKET,))
 
 
 def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,84 +55,10 @@ def event_probability(logits: Tensor) -> Tensor:
     return if_not / (if_event + if_not)
 
 
-def location_costs(giou_losses: Tensor, if_event: Tensor, if_not: Tensor) -> Tensor:
-    """From each pair's gIoU loss (..., N, G) and each query's `focal_terms` (..., N)."""
-    return _GIOU_COST * giou_losses + _FOCAL_COST * (if_event - if_not)[..., None]
-
-
-def cheapest_matchings(costs: Tensor, event_counts: Sequence[int]) -> np.ndarray:
-    """The Hungarian matchings of the costs (..., B, N, G), padding left out."""
-    # The step's one wait for the device.
-    on_host = costs.cpu().numpy()
-    # A diverged run must reach the loop's check of the loss, not fail in the solver.
-    on_host = np.nan_to_num(on_host, nan=0, posinf=0, neginf=0)
-    matchings = np.zeros(on_host.shape, bool)
-    for place in np.ndindex(on_host.shape[:-2]):
-        events, queries = linear_sum_assignment(on_host[place].T[: event_counts[place[-1]]])
-        matchings[place][queries, events] = True
-    return matchings
-
-
-def matching_in_order(shape: Sequence[int], event_counts: Sequence[int]) -> np.ndarray:
-    """For true segments: each event goes to the query that was made from it."""
-    *_, queries, events = shape
-    is_real = np.arange(events) < np.array(event_counts)[:, None, None]
-    return np.broadcast_to(np.eye(queries, events, dtype=bool) & is_real, shape).copy()
-
-
-_TEMPERATURE = 0.15
-
-
-def overlap_losses(spans: Tensor, true_spans: Tensor, gamma: float) -> Tensor:
-    """(..., B): a query pays for overlapping others, and pays less if it covers true events."""
-    others = 1 - torch.eye(spans.shape[-2], device=spans.device)
-    crowding = _mean_of_overlapping(_iou(spans, spans) * others)
-    # Padding has no length, yet rounding can leave it an overlap just above 0.
-    is_event = true_spans[..., None, :, 1] > 0
-    truth = _mean_of_overlapping(_iou(spans, true_spans) * is_event)
-    weights = gamma * truth + (1 - gamma) * (1 - truth)
-    return -(weights * (1 - crowding).clamp(min=1e-6).log()).mean(dim=-1)
-
-
-def _iou(first: Tensor, second: Tensor) -> Tensor:
-    # On a line, the generalised IoU of spans that overlap is their IoU.
-    return giou_of_centre_length(first[..., None, :], second[..., None, :, :]).clamp(min=0)
-
-
-def _mean_of_overlapping(iou: Tensor) -> Tensor:
-    return iou.sum(dim=-1) / (iou > 0).sum(dim=-1).clamp(min=1)
-
-
-def contrast_loss(queries: Tensor, caption_queries: Tensor, is_matched_BN: Tensor) -> Tensor:
-    """InfoNCE, summed: each matched query finds its own caption query among the unmatched ones."""
-    with torch.autocast(queries.device.type, enabled=False):
-        keys_BND = F.normalize(caption_queries.detach().float(), dim=2)
-        scores_BNN = F.normalize(queries.float(), dim=2) @ keys_BND.mT / _TEMPERATURE
-    is_own_NN = torch.eye(queries.shape[1], dtype=torch.bool, device=queries.device)
-    scores_BNN = scores_BNN.masked_fill(is_matched_BN[:, None] & ~is_own_NN, -torch.inf)
-    return -(scores_BNN.log_softmax(dim=2).diagonal(dim1=1, dim2=2) * is_matched_BN).sum()
-
-
-_COUNT_DEVIATION = 2.0
-
-
-def term_weights(settings: Loss) -> dict[str, float]:
+def term_weight(settings: Loss, term: str) -> float:
     """Eq. 15, with the two terms of Eq. 16 that inference needs to choose events."""
-    return {
-        "giou": settings.giou_weight,
-        "location_giou": settings.location_giou_weight,
-        "caption": settings.caption_weight,
-        "semantic": settings.semantic_weight,
-        "triplet": settings.triplet_weight,
-        "mil": settings.mil_weight,
-        "focal": settings.focal_weight,
-        "count": settings.count_weight,
-        "overlap": settings.overlap_weight,
-        "contrast": settings.contrast_weight,
-        "proposal_giou": settings.proposal_weight,
-        "proposal_quality": settings.proposal_weight,
-        "agreement": 0.0,
-    }
+    name = "proposal" if term.startswith("proposal") else term.partition("_layer")[0]
+    return 0.0 if name == "agreement" else getattr(settings, f"{name}_weight")
 
 
 def layer_term_names(settings: Loss, true_segments: bool) -> list[str]:
@@ -145,11 +70,10 @@ def layer_term_names(settings: Loss, true_segments: bool) -> list[str]:
     return [*names, "semantic", "location_giou", "agreement"] if semantic else names
 
 
-def caption_cosines(meanings: Tensor, caption_embeddings: Tensor) -> Tensor:
-    """(Y, B, N, G), between the queries mapped to the text width and the true captions."""
-    with torch.autocast(meanings.device.type, enabled=False):
-        captions = F.normalize(caption_embeddings.float(), dim=-1)
-        return F.normalize(meanings.float(), dim=-1) @ captions.transpose(1, 2)
+def pairwise_cosines(first: Tensor, second: Tensor) -> Tensor:
+    """(..., N, G), between vectors (..., N, any) and (..., G, any), in full precision."""
+    with torch.autocast(first.device.type, enabled=False):
+        return F.normalize(first.float(), dim=-1) @ F.normalize(second.float(), dim=-1).mT
 
 
 class LocationLosses(NamedTuple):
@@ -167,8 +91,22 @@ def location_losses(proposals: Proposals, true_spans: Tensor) -> LocationLosses:
 
 @torch.no_grad()
 def matching_costs(location: LocationLosses, cosines: Tensor | None) -> Tensor:
-    by_location = location_costs(*location)
+    focal = (location.if_event - location.if_not)[..., None]
+    by_location = _GIOU_COST * location.giou + _FOCAL_COST * focal
     return torch.stack([by_location] if cosines is None else [by_location, -cosines])
+
+
+def cheapest_matchings(costs: Tensor, event_counts: Sequence[int]) -> np.ndarray:
+    """The Hungarian matchings of the costs (..., B, N, G), padding left out."""
+    # The step's one wait for the device.
+    on_host = costs.cpu().numpy()
+    # A diverged run must reach the loop's check of the loss, not fail in the solver.
+    on_host = np.nan_to_num(on_host, nan=0, posinf=0, neginf=0)
+    matchings = np.zeros(on_host.shape, bool)
+    for place in np.ndindex(on_host.shape[:-2]):
+        events, queries = linear_sum_assignment(on_host[place].T[: event_counts[place[-1]]])
+        matchings[place][queries, events] = True
+    return matchings
 
 
 def describing_matching(settings: Loss) -> int:
@@ -217,14 +155,33 @@ def count_loss(logits: Tensor, counts: Tensor, counter: str) -> Tensor:
     return (weights * wrong).mean(dim=-1).sum(dim=-1)
 
 
-# Few videos have more events and few captions more words, so those axes seldom change.
-_SMALLEST_BUCKET = 32
-_BY_EVENT = ("spans", "caption_embeddings", "segment_seconds")
+def overlap_losses(spans: Tensor, true_spans: Tensor, gamma: float) -> Tensor:
+    """(..., B): a query pays for overlapping others, and pays less if it covers true events."""
+
+    def mean_iou(others: Tensor, counted: Tensor) -> Tensor:
+        """With those of `others` that a span overlaps. On a line, their gIoU is their IoU."""
+        giou = giou_of_centre_length(spans[..., None, :], others[..., None, :, :])
+        iou = giou.clamp(min=0) * counted
+        return iou.sum(dim=-1) / (iou > 0).sum(dim=-1).clamp(min=1)
+
+    crowding = mean_iou(spans, 1 - torch.eye(spans.shape[-2], device=spans.device))
+    # Padding has no length, yet rounding can leave it an overlap just above 0.
+    truth = mean_iou(true_spans, true_spans[..., None, :, 1] > 0)
+    weights = gamma * truth + (1 - gamma) * (1 - truth)
+    return -(weights * (1 - crowding).clamp(min=1e-6).log()).mean(dim=-1)
+
+
+def contrast_loss(queries: Tensor, caption_queries: Tensor, is_matched_BN: Tensor) -> Tensor:
+    """InfoNCE, summed: each matched query finds its own caption query among the unmatched ones."""
+    scores_BNN = pairwise_cosines(queries, caption_queries.detach()) / _CONTRAST_TEMPERATURE
+    is_own_NN = torch.eye(queries.shape[1], dtype=torch.bool, device=queries.device)
+    scores_BNN = scores_BNN.masked_fill(is_matched_BN[:, None] & ~is_own_NN, -torch.inf)
+    return -(scores_BNN.log_softmax(dim=2).diagonal(dim1=1, dim2=2) * is_matched_BN).sum()
 
 
 class Targets(NamedTuple):
     matchings: Tensor
-    """(1 or 2, Y, B, N, G): see `loss`."""
+    """(1 or 2, Y, B, N, G)."""
     query: Tensor
     """(E,): the queries that get the caption loss, among all Y·B·N. Each layer has as many."""
     event: Tensor
@@ -232,27 +189,12 @@ class Targets(NamedTuple):
     words: PackedWords
 
 
-def with_events_bucketed(batch: Batch) -> Batch:
-    """The batch with G padded to a bucket."""
-    return {
-        name: padded_to(part, bucket(part.shape[1], _SMALLEST_BUCKET))
-        if name in _BY_EVENT
-        else part
-        for name, part in batch.items()
-    }
-
-
 def matched_targets(
-    matchings: np.ndarray,
-    describing: int,
-    host: Batch,
-    max_words: int,
-    bucketed: bool,
-    device: torch.device,
+    matchings: np.ndarray, host: Batch, recipe: McclRecipe, bucketed: bool, device: torch.device
 ) -> Targets:
-    """The matchings on the device, with the true captions of the one numbered `describing`."""
+    """The matchings on the device, with the true captions of the describing one."""
     layers, videos, queries, _ = matchings.shape[1:]
-    by_event = np.nonzero(matchings[describing].swapaxes(2, 3))
+    by_event = np.nonzero(matchings[describing_matching(recipe.loss)].swapaxes(2, 3))
     layer, video, event, query = (index.reshape(layers, -1) for index in by_event)
     lengths = host["caption_lengths"].numpy()[video, event]
     words = host["words"].numpy()[video, event]
@@ -261,10 +203,10 @@ def matched_targets(
         # A spare pair has a caption of no words, and so no loss.
         _, pairs, longest = words.shape
         spare_pairs = (0, bucket(pairs, _SMALLEST_BUCKET) - pairs)
-        spare_words = (0, min(bucket(longest, _SMALLEST_BUCKET), max_words + 1) - longest)
+        most = recipe.prepare.max_words + 1
+        spare_words = (0, min(bucket(longest, _SMALLEST_BUCKET), most) - longest)
         query, event, lengths = (np.pad(x, ((0, 0), spare_pairs)) for x in (query, event, lengths))
         words = np.pad(words, ((0, 0), spare_pairs, spare_words), constant_values=END)
     arrays = {"matchings": matchings, "query": query.flatten(), "event": event.flatten()}
-    moved = to_device({name: torch.from_numpy(array) for name, array in arrays.items()}, device)
     packed = pack_words(words.reshape(-1, words.shape[2]), lengths.flatten(), bucketed, device)
-    return Targets(**moved, words=packed)
+    return Targets(**to_device(arrays, device), words=packed)

@@ -10,14 +10,13 @@ Shapes: B videos, T frames, F feature width, C concepts, Y decoder layers, N que
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from densecue.families.consensus import SampledCandidates
 from densecue.families.interface import HeatMap, Panel
-from densecue.families.layers import drop_channels
+from densecue.families.layers import drop_channels, span_means
 from densecue.families.mccl import decoding, encoder, loss
 from densecue.families.mccl.descriptor import Descriptor, Subjects
 from densecue.families.mccl.generator import (
@@ -25,24 +24,17 @@ from densecue.families.mccl.generator import (
     LayerOutput,
     Proposals,
     centre_length_to_start_end,
-    means_over_centre_length,
     proposal_losses,
     start_end_to_centre_length,
 )
-from densecue.families.mccl.loss import (
-    Targets,
-    contrast_loss,
-    event_probability,
-    matched_targets,
-    with_events_bucketed,
-)
 from densecue.families.mccl.preparer import END, Assets, McclPreparer
-from densecue.families.mccl.settings import McclRecipe, Preparation
+from densecue.families.mccl.settings import McclRecipe
 from densecue.families.network import (
     Batch,
     Compiler,
     LossTerm,
     Network,
+    bucketed,
     collate,
     length_mask,
     on_host,
@@ -52,6 +44,11 @@ from densecue.schema import Event, Video
 
 # A mean over frames is small beside a query, which has passed a LayerNorm.
 _SPAN_GAIN = 3.0
+_CONCEPTS_SHOWN = 8
+_CONCEPTS_NOTE = (
+    f"Each frame's probability of the video's {_CONCEPTS_SHOWN} likeliest concepts. "
+    "A tick marks those that occur in its true captions."
+)
 
 Sums = dict[str, Tensor]
 """Loss terms by name, each summed over the batch."""
@@ -80,7 +77,7 @@ class McclNetwork(Network):
     def __init__(self, recipe: McclRecipe, assets: Assets) -> None:
         super().__init__()
         self._prepare, self._settings, self._loss = recipe.prepare, recipe.model, recipe.loss
-        self._vocabulary = assets.vocabulary
+        self._recipe, self._vocabulary = recipe, assets.vocabulary
         width, layers = assets.feature_width, recipe.model.decoder_layers
         self.generator = Generator(width, recipe.prepare.frames, recipe.model)
         self.descriptor = Descriptor(len(assets.vocabulary), recipe.model)
@@ -106,8 +103,8 @@ class McclNetwork(Network):
         rate = self._settings.feature_dropout if self.training else 0.0
         return drop_channels(batch["frames"].float(), rate)
 
-    def enriched_frames(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """Frames (B, T, F) with retrieval and concepts added, and the videos' concepts (B, C)."""
+    def enriched_frames(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+        """Frames (B, T, F) with retrieval and concepts added, and the detector's output."""
         frames = self._input_frames(batch)
         if self._prepare.retrieval.enabled:
             blend = encoder.attend_to_captions(frames, batch["retrieved"].float())
@@ -117,19 +114,18 @@ class McclNetwork(Network):
         by_frame, by_video = self.detector(frames)
         if self._settings.add_concepts_to_frames:
             frames = frames + by_frame @ self.detector.embeddings
-        return frames, by_video
+        return frames, (by_frame, by_video)
 
     def _generate(self, frames: Tensor, batch: Batch) -> tuple[Tensor, list[LayerOutput]]:
         memory = self.generator.encode(frames, batch["duration"])
         if not self._settings.true_segments:
-            return memory, self.generator.find_events(memory)
+            return memory, self.generator.decode(memory)
         # A video without segments keeps one dummy query, since attention needs a key.
         seconds = batch["segment_seconds"]
         seconds = F.pad(seconds, (0, 0, 0, max(0, 1 - seconds.shape[1])))
         shares = (seconds / batch["duration"][:, None, None]).float().clamp(0, 1)
         padding = ~length_mask(batch["segment_count"].clamp(min=1), shares.shape[1])
-        spans = start_end_to_centre_length(shares)
-        return memory, self.generator.read_segments(memory, spans, padding)
+        return memory, self.generator.decode(memory, start_end_to_centre_length(shares), padding)
 
     def _subjects(self, output: LayerOutput) -> Subjects:
         """All B·N queries of a layer."""
@@ -146,7 +142,9 @@ class McclNetwork(Network):
         """With the mean feature under the span `which` of each subject's video, if that is on."""
         if self.from_span is None:
             return subjects
-        means = self.from_span(means_over_centre_length(self._input_frames(batch), spans))
+        frames = self._input_frames(batch)
+        edges = centre_length_to_start_end(spans).clamp(0, 1) * frames.shape[1]
+        means = self.from_span(span_means(frames, *edges.unbind(-1)))
         own = means.flatten(0, 1).index_select(0, subjects.video * spans.shape[1] + which)
         query = subjects.query + _SPAN_GAIN * own
         return Subjects(subjects.video, query, subjects.centre, subjects.step)
@@ -176,7 +174,7 @@ class McclNetwork(Network):
         host, device = on_host(batch), batch["frames"].device
         compiled = self._compiled_halves if self.training else None
         before, after = compiled or (self._before_matching, self._after_matching)
-        tensors = with_events_bucketed(batch) if compiled else dict(batch)
+        tensors = bucketed(batch, loss.EVENT_BUCKETS) if compiled else dict(batch)
 
         unmatched = before(tensors)
         # The host has time for these while the device is still at the first half.
@@ -185,27 +183,28 @@ class McclNetwork(Network):
             samples = self._loss.triplet_samples
             triplets = encoder.sample_triplets(host["concepts"], host["seed"], samples)
             tensors = tensors | to_device({"triplets": triplets}, device)
-        matchings = self._matchings(unmatched, tensors["spans"], host["event_count"].tolist())
-        describing, limit = loss.describing_matching(self._loss), self._prepare.max_words
-        targets = matched_targets(matchings, describing, host, limit, bool(compiled), device)
+        costs = unmatched.costs
+        if costs is None:
+            # Each given segment goes to the query that was made from it.
+            videos, events, _ = tensors["spans"].shape
+            costs = -torch.eye(events).expand(1, len(self._suffixes), videos, -1, -1)
+        matchings = loss.cheapest_matchings(costs, host["event_count"].tolist())
+        targets = loss.matched_targets(matchings, host, self._recipe, bool(compiled), device)
         sums = unmatched.sums | after(unmatched, targets, tensors)
-
-        weights = loss.term_weights(self._loss)
         return {
-            name: LossTerm(sums[name], count, weights[name.partition("_layer")[0]])
+            name: LossTerm(sums[name], count, loss.term_weight(self._loss, name))
             for name, count in counts.items()
         }
 
     def _before_matching(self, batch: Batch) -> Unmatched:
-        frames, video_concepts = self.enriched_frames(batch)
+        frames, concepts = self.enriched_frames(batch)
         memory, outputs = self._generate(frames, batch)
         last, sums = outputs[-1], {}
         location = cosines = costs = None
         if self.meanings is not None:
-            meanings = [
-                to_text(o.queries) for to_text, o in zip(self.meanings, outputs, strict=True)
-            ]
-            cosines = loss.caption_cosines(torch.stack(meanings), batch["caption_embeddings"])
+            layers = zip(self.meanings, outputs, strict=True)
+            meanings = torch.stack([to_text(output.queries) for to_text, output in layers])
+            cosines = loss.pairwise_cosines(meanings, batch["caption_embeddings"])
         if not self._settings.true_segments:
             proposals = Proposals.stacked([o.proposals for o in outputs if o.proposals is not None])
             location = loss.location_losses(proposals, batch["spans"])
@@ -217,27 +216,17 @@ class McclNetwork(Network):
         columns = zip(*[self._subjects(output) for output in outputs], strict=True)
         subjects = Subjects(*[torch.cat(column) for column in columns])
         contrasted = None if last.caption_queries is None else (last.queries, last.caption_queries)
-        return Unmatched(
-            memory, subjects, video_concepts, contrasted, location, cosines, costs, sums
-        )
+        by_video = None if concepts is None else concepts[1]
+        return Unmatched(memory, subjects, by_video, contrasted, location, cosines, costs, sums)
 
-    def _matchings(
-        self, unmatched: Unmatched, true_spans: Tensor, event_counts: list[int]
-    ) -> np.ndarray:
-        if unmatched.costs is not None:
-            return loss.cheapest_matchings(unmatched.costs, event_counts)
-        videos, events, _ = true_spans.shape
-        shape = (1, self._settings.decoder_layers, videos, events, events)
-        return loss.matching_in_order(shape, event_counts)
-
-    def _after_matching(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Sums:
+    def _after_matching(self, unmatched: Unmatched, targets: loss.Targets, batch: Batch) -> Sums:
         matchings = targets.matchings
         by_layer = loss.matched_losses(unmatched.location, unmatched.cosines, matchings, self._loss)
         by_layer["caption"] = self._caption_losses(unmatched, targets, batch)
         sums = self._by_layer(by_layer)
         if unmatched.contrasted is not None:
             is_matched = matchings[loss.describing_matching(self._loss), -1].any(dim=-1)
-            sums["contrast"] = contrast_loss(*unmatched.contrasted, is_matched)
+            sums["contrast"] = loss.contrast_loss(*unmatched.contrasted, is_matched)
         sums.update(self._concept_losses(unmatched.video_concepts, batch))
         return sums
 
@@ -249,7 +238,7 @@ class McclNetwork(Network):
             for suffix, total in zip(self._suffixes, totals.unbind(), strict=True)
         }
 
-    def _caption_losses(self, unmatched: Unmatched, targets: Targets, batch: Batch) -> Tensor:
+    def _caption_losses(self, unmatched: Unmatched, targets: loss.Targets, batch: Batch) -> Tensor:
         """Each layer's summed caption loss, from one pass of the descriptor over all layers."""
         subjects = unmatched.subjects.of(targets.query)
         losses = self.descriptor.caption_losses(
@@ -266,12 +255,8 @@ class McclNetwork(Network):
         labels = batch["concepts"]
         sums = {"mil": encoder.mil_losses(probabilities, labels).sum()}
         if self._loss.triplet_samples:
-            losses = encoder.triplet_losses(
-                probabilities,
-                batch["triplets"],
-                self.detector.embeddings,
-                self._loss.triplet_margin,
-            )
+            embeddings, margin = self.detector.embeddings, self._loss.triplet_margin
+            losses = encoder.triplet_losses(probabilities, batch["triplets"], embeddings, margin)
             sums["triplet"] = (losses * encoder.has_triplets(labels)).sum()
         return sums
 
@@ -281,27 +266,23 @@ class McclNetwork(Network):
         if last.proposals is None:
             grid = last.queries.shape[:2]
             everything = last.queries.new_ones(grid).nonzero(as_tuple=True)
-            described = self._describer(memory, last, batch)(*everything)
+            described = self._search(memory).best(self._found_subjects(last, *everything, batch))
             words, total = (part.unflatten(0, grid) for part in described)
             confidence = (total / (words != END).sum(dim=2)).exp()
             seconds = batch["segment_seconds"].tolist()
             chosen = [list(range(count)) for count in batch["segment_count"].tolist()]
         else:
             counts = decoding.event_counts(last.proposals, self._settings.min_events)
-            captions = self._best_captions(memory, last, counts, batch)
+            words, scores = self._best_captions(memory, last, counts, batch)
             shares = centre_length_to_start_end(last.proposals.spans).clamp(0, 1)
-            words, seconds = captions.words, (shares * batch["duration"][:, None, None]).tolist()
-            confidence = event_probability(last.proposals.confidence)
-            ranked = decoding.chosen_queries(captions.scores, counts)
-            chosen = [
-                sorted(best, key=s.__getitem__) for best, s in zip(ranked, seconds, strict=True)
-            ]
+            seconds = (shares * batch["duration"][:, None, None]).tolist()
+            confidence = loss.event_probability(last.proposals.confidence)
+            ranked = zip(decoding.chosen_queries(scores, counts), seconds, strict=True)
+            chosen = [sorted(best, key=spans.__getitem__) for best, spans in ranked]
         videos = zip(chosen, seconds, words.tolist(), confidence.tolist(), strict=True)
+        sentence = self._vocabulary.sentence
         return [
-            [
-                Event(spans[q][0], spans[q][1], self._vocabulary.sentence(ids[q]), sure[q])
-                for q in queries
-            ]
+            [Event(spans[q][0], spans[q][1], sentence(ids[q]), sure[q]) for q in queries]
             for queries, spans, ids, sure in videos
         ]
 
@@ -311,14 +292,8 @@ class McclNetwork(Network):
         assert last.proposals is not None
         votes = decoding.query_votes(last.proposals)
         video, query = votes.nonzero(as_tuple=True)
-        words, _ = decoding.sample(
-            self.descriptor,
-            self.descriptor.read(memory, self.generator.pyramid.levels),
-            self._found_subjects(last, video, query, batch),
-            self._prepare.max_words,
-            self._settings.decoding,
-            samples,
-        )
+        subjects = self._found_subjects(last, video, query, batch)
+        words, _ = self._search(memory).sample(subjects, samples)
         shares = centre_length_to_start_end(last.proposals.spans).clamp(0, 1)
         drawn: list[list[tuple[float, float, str, float]]] = [[] for _ in votes]
         columns = (video, shares[video, query], votes[video, query] / samples, words)
@@ -326,12 +301,21 @@ class McclNetwork(Network):
             drawn[row] += [(start, end, self._vocabulary.sentence(ids), vote) for ids in captions]
         return list(map(SampledCandidates.of, batch["duration"].tolist(), drawn))
 
+    def _search(self, memory: Tensor) -> decoding.CaptionSearch:
+        source = self.descriptor.read(memory, self.generator.pyramid.levels)
+        limit, settings = self._prepare.max_words, self._settings.decoding
+        return decoding.CaptionSearch(self.descriptor, source, limit, settings)
+
     def _best_captions(
         self, memory: Tensor, last: LayerOutput, counts: Tensor, batch: Batch
-    ) -> decoding.Captions:
+    ) -> tuple[Tensor, Tensor]:
         assert last.proposals is not None
-        describe, limit = self._describer(memory, last, batch), self._prepare.max_words
-        return decoding.describe_contenders(last.proposals.confidence, counts, describe, limit)
+        search, confidence = self._search(memory), last.proposals.confidence
+
+        def describe(video: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+            return search.best(self._found_subjects(last, video, query, batch))
+
+        return decoding.describe_contenders(confidence, counts, describe, search.max_words)
 
     def _found_subjects(
         self, last: LayerOutput, video: Tensor, query: Tensor, batch: Batch
@@ -340,48 +324,19 @@ class McclNetwork(Network):
         subjects = self._subjects(last).of(video * spans.shape[1] + query)
         return self._with_spans(subjects, spans, query, batch)
 
-    def _describer(self, memory: Tensor, last: LayerOutput, batch: Batch) -> decoding.Describe:
-        source = self.descriptor.read(memory, self.generator.pyramid.levels)
-        limit, settings = self._prepare.max_words, self._settings.decoding
 
-        def describe(video: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-            subjects = self._found_subjects(last, video, query, batch)
-            if settings.beams > 1:
-                return decoding.beam_search(self.descriptor, source, subjects, limit, settings)
-            words, totals = decoding.sample(self.descriptor, source, subjects, limit, settings)
-            return words[:, 0], totals[:, 0]
-
-        return describe
-
-
-_CONCEPTS_SHOWN = 8
-_NOTE = (
-    f"Each frame's probability of the video's {_CONCEPTS_SHOWN} likeliest concepts. "
-    "A tick marks those that occur in its true captions."
-)
-
-
+@torch.inference_mode()
 def explain(
-    settings: Preparation,
-    assets: Assets,
-    network: McclNetwork,
-    video: Video,
-    events: Sequence[Event],
+    preparer: McclPreparer, network: McclNetwork, video: Video, events: Sequence[Event]
 ) -> list[Panel]:
-    if network.detector is None:
+    batch = collate([preparer.inputs(video)], network.descriptor.output.weight.device)
+    _, detected = network.enriched_frames(batch)
+    if detected is None:
         return []
-    example = McclPreparer(settings, assets).inputs(video)
-    batch = collate([example], network.detector.embeddings.device)
-    # The network keeps only the video's probabilities, so the frames' are caught on the way.
-    outputs: list[tuple[Tensor, Tensor]] = []
-    hook = network.detector.register_forward_hook(lambda _, __, output: outputs.append(output))
-    with hook, torch.inference_mode():
-        network.enriched_frames(batch)
-    by_frame, by_video = (probabilities[0] for probabilities in outputs[0])
-
-    true = {word for event in events for word in assets.vocabulary.split_words(event.sentence)}
+    (by_frame,), (by_video,) = detected
+    is_true = preparer.concept_labels([event.sentence for event in events])
     rows: dict[str, Sequence[float]] = {}
     for index in by_video.argsort(descending=True, stable=True)[:_CONCEPTS_SHOWN].tolist():
-        concept = assets.concepts[index]
-        rows[f"✓ {concept}" if concept in true else concept] = by_frame[:, index].tolist()
-    return [HeatMap("Concepts", _NOTE, rows)]
+        concept = preparer.assets.concepts[index]
+        rows[f"✓ {concept}" if is_true[index] else concept] = by_frame[:, index].tolist()
+    return [HeatMap("Concepts", _CONCEPTS_NOTE, rows)]

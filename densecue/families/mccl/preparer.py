@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,11 @@ from densecue.retrieval.text_space import TextSpace
 from densecue.schema import Event, Video
 from densecue.words import split_words
 
+_WORDS = "words.json"
+_STATISTICS = "statistics.safetensors"
+# Enough for a mean and a deviation, and it spares large data sets a second pass of retrieval.
+_VIDEOS_FOR_STATISTICS = 2000
+
 # END pads and also starts a caption: the LSTM's zero state tells the two apart.
 END, UNKNOWN = 0, 1
 _SPECIAL = ("<end>", "<unknown>")
@@ -33,14 +38,14 @@ _AUXILIARIES = frozenset(
 _CONTRACTION = re.compile(r"n't$|'(re|ve|ll|d|m)$|^(he|she|it|that|there|here|who|what|let)'s$")
 
 
-def by_frequency(words: Iterable[str]) -> list[tuple[str, int]]:
+def _by_frequency(words: Iterable[str]) -> list[tuple[str, int]]:
     """Most frequent first. Ties go by spelling, so that the order of the data is irrelevant."""
     return sorted(Counter(words).items(), key=lambda item: (-item[1], item[0]))
 
 
 def choose_vocabulary(captions: Iterable[str], min_count: int) -> list[str]:
     """The pieces that occur so often, and the commonest form of each word that does in all."""
-    ranked = by_frequency(piece for caption in captions for piece in pieces(caption))
+    ranked = _by_frequency(piece for caption in captions for piece in pieces(caption))
     totals: Counter[str] = Counter()
     commonest: dict[str, str] = {}
     for piece, count in ranked:
@@ -121,7 +126,7 @@ def resample(features: np.ndarray, frames: int) -> np.ndarray:
     return features[rows].astype(np.float32)
 
 
-def video_frames(features: np.ndarray, settings: Prepare) -> np.ndarray:
+def _video_frames(features: np.ndarray, settings: Prepare) -> np.ndarray:
     return (average_into if settings.pooling == "mean" else resample)(features, settings.frames)
 
 
@@ -131,18 +136,12 @@ def chunk_means(frames: np.ndarray, chunks: int) -> np.ndarray:
     return np.add.reduceat(frames, edges[:-1]) / np.diff(edges)[:, None].astype(np.float32)
 
 
-def retrieve(
+def _retrieve(
     frames: np.ndarray, video_id: str, store: CaptionStore, settings: Retrieval
 ) -> np.ndarray:
     """Fs: for each chunk, the mean embedding of its nearest captions."""
     own = video_id if settings.store.exclude_own_captions else None
     return store.retrieve(chunk_means(frames, settings.chunks), settings.k, own)
-
-
-_WORDS = "words.json"
-_STATISTICS = "statistics.safetensors"
-# Enough for a mean and a deviation, and it spares large data sets a second pass of retrieval.
-_VIDEOS_FOR_STATISTICS = 2000
 
 
 class Assets:
@@ -153,8 +152,9 @@ class Assets:
         self.vocabulary = kind(words["vocabulary"])
         self.concepts: list[str] = words["concepts"]
         self.concept_priors: list[float] = words["concept_priors"]
-        self._statistics = read_arrays(folder / _STATISTICS)
-        self.feature_width = self._statistics["frames"].shape[1]
+        self.statistics = read_arrays(folder / _STATISTICS)
+        """Of `frames` and `retrieved`, to standardise them: Eq. 2 is uniform on unit vectors."""
+        self.feature_width = self.statistics["frames"].shape[1]
 
     @cached_property
     def store(self) -> CaptionStore:
@@ -164,13 +164,9 @@ class Assets:
     def text_space(self) -> TextSpace:
         return TextSpace.load(self._folder)
 
-    def standardise(self, kind: str, vectors: np.ndarray) -> np.ndarray:
-        """`frames` or `retrieved` vectors at unit variance: Eq. 2 is uniform on unit vectors."""
-        return standardise(vectors, self._statistics[kind])
-
 
 def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
-    write_json(folder / _WORDS, _fit_words(settings, corpus.captions))
+    write_json(folder / _WORDS, {**_fit_words(settings, corpus.captions), "as_written": True})
     if settings.embed_captions:
         corpus.text_space.save(folder)
     store = corpus.store(settings.retrieval.store) if settings.retrieval.enabled else None
@@ -180,10 +176,10 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
         moments["retrieved"] = Moments(corpus.feature_width)
     stride = math.ceil(corpus.videos / _VIDEOS_FOR_STATISTICS)
     for video, _ in islice(corpus.examples(), 0, None, stride):
-        frames = video_frames(video.features, settings)
+        frames = _video_frames(video.features, settings)
         moments["frames"].add(frames)
         if store is not None:
-            moments["retrieved"].add(retrieve(frames, video.id, store, settings.retrieval))
+            moments["retrieved"].add(_retrieve(frames, video.id, store, settings.retrieval))
     write_arrays(folder / _STATISTICS, {k: m.mean_and_deviation() for k, m in moments.items()})
 
 
@@ -197,43 +193,37 @@ def _fit_words(settings: Preparation, captions: dict[str, list[str]]) -> dict[st
         )
     concepts = []
     if settings.concepts.enabled:
-        ranked = by_frequency(word for text in texts for word in split_words(text))
+        ranked = _by_frequency(word for text in texts for word in split_words(text))
         concepts = choose_concepts((word for word, _ in ranked), settings.concepts.count)
         if not concepts:
             raise InputError(
                 "the training captions have no noun, verb or adjective; "
                 "set prepare.concepts.enabled=false"
             )
-    videos_with = Counter(
-        w for video in captions.values() for w in set(split_words(" ".join(video)))
-    )
+    words_of_videos = (set(split_words(" ".join(video))) for video in captions.values())
+    videos_with = Counter(chain.from_iterable(words_of_videos))
     # Smoothed, so that a concept in every video still has a finite logit.
     priors = [(videos_with[concept] + 0.5) / (len(captions) + 1) for concept in concepts]
-    return {
-        "vocabulary": vocabulary,
-        "concepts": concepts,
-        "concept_priors": priors,
-        "as_written": True,
-    }
+    return {"vocabulary": vocabulary, "concepts": concepts, "concept_priors": priors}
 
 
 class McclPreparer(Preparer):
     def __init__(self, settings: Preparation, assets: Assets) -> None:
         super().__init__()
-        self._settings, self._assets = settings, assets
+        self._settings, self.assets = settings, assets
 
     def caption_store(self) -> CaptionStore | None:
-        return self._assets.store if self._settings.retrieval.enabled else None
+        return self.assets.store if self._settings.retrieval.enabled else None
 
     def inputs(self, video: Video) -> dict[str, np.ndarray]:
-        frames = video_frames(video.features, self._settings)
+        frames = _video_frames(video.features, self._settings)
         example = {
-            "frames": self._assets.standardise("frames", frames),
+            "frames": standardise(frames, self.assets.statistics["frames"]),
             "duration": np.array(video.duration, np.float64),
         }
         if self._settings.retrieval.enabled:
-            retrieved = retrieve(frames, video.id, self._assets.store, self._settings.retrieval)
-            example["retrieved"] = self._assets.standardise("retrieved", retrieved)
+            retrieved = _retrieve(frames, video.id, self.assets.store, self._settings.retrieval)
+            example["retrieved"] = standardise(retrieved, self.assets.statistics["retrieved"])
         if self._settings.true_segments:
             if video.segments is None:
                 raise InputError("this model describes given segments, so it needs `segments`")
@@ -243,23 +233,26 @@ class McclPreparer(Preparer):
 
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
         start, end = np.array([(event.start, event.end) for event in events]).T / video.duration
-        sentences, vocabulary = [event.sentence for event in events], self._assets.vocabulary
+        sentences, vocabulary = [event.sentence for event in events], self.assets.vocabulary
         example: dict[str, np.ndarray] = {
             "event_count": np.array(len(events), np.int64),
             "spans": np.stack([(start + end) / 2, end - start], axis=1).astype(np.float32),
             **self._caption_arrays([*map(vocabulary.encode, sentences)]),
         }
         if self._settings.concepts.enabled:
-            present = {word for text in sentences for word in vocabulary.split_words(text)}
-            example["concepts"] = np.array([word in present for word in self._assets.concepts])
+            example["concepts"] = self.concept_labels(sentences)
         if self._settings.embed_captions:
-            example["caption_embeddings"] = self._assets.text_space.embed(sentences)
+            example["caption_embeddings"] = self.assets.text_space.embed(sentences)
         if not self._settings.true_segments:
             beyond = max(0, len(events) - self._settings.queries)
             self.tally["events unmatched for lack of model.queries"] += beyond
             capped = len(events) > self._settings.max_events
             self.tally["videos whose event count is capped at model.max_events"] += capped
         return example
+
+    def concept_labels(self, sentences: Sequence[str]) -> np.ndarray:
+        present = {word for text in sentences for word in self.assets.vocabulary.split_words(text)}
+        return np.array([concept in present for concept in self.assets.concepts])
 
     def _caption_arrays(self, captions: list[list[int]]) -> dict[str, np.ndarray]:
         limit = self._settings.max_words

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe
+from densecue.config.recipe import Recipe
 from densecue.config.settings import Count, NonNegative, Probability, Settings
 from densecue.retrieval import StoreSettings
 
@@ -148,12 +148,6 @@ class McclRecipe(Recipe):
             needed += [self.loss.giou_weight, self.loss.focal_weight, self.loss.count_weight]
         if not any(needed):
             raise ValueError("loss.caption_weight and the localisation weights are all 0")
-        return self
-
-    @model_validator(mode="after")
-    def _no_outside_checkpoint(self) -> Self:
-        if self.init_from and self.init_from.endswith(CHECKPOINT_SUFFIXES):
-            raise ValueError("init_from: MCCL starts from a bundle or a recipe, not a .pth file")
         return self
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from densecue import load
+from densecue import InputError, load
 from densecue.data.shards import Shards
 from densecue.families import load_recipe
 from densecue.families.mccl import decoding, loss
@@ -35,7 +35,7 @@ def gradients_of_trusted_spans(settings):
     batch = {"spans": 0.1 + 0.5 * torch.rand(1, 8, 2), "event_count": torch.tensor([8])}
     cosines = None if settings.matching == "location" else torch.rand(1, 100, 8)
     sums, trusted = layer_losses(proposals, cosines, batch, settings)
-    sum(loss.term_weights(settings)[name] * total for name, total in sums.items()).backward()
+    sum(loss.term_weight(settings, name) * total for name, total in sums.items()).backward()
     assert len(trusted) == 8
     return spans.grad[0, trusted].abs().sum(dim=1)
 
@@ -53,6 +53,13 @@ def test_every_shipped_recipe_trains_the_spans_that_it_returns(shared_output, na
 def test_the_loss_as_printed_does_not():
     printed = load_recipe("mccl-youcook2", {"loss.location_giou_weight": 0}).loss
     assert (gradients_of_trusted_spans(printed) > 0).float().mean() < 0.3
+
+
+@pytest.mark.parametrize("name", ["mccl-demo", "framewise-demo"])
+def test_only_a_family_that_imports_checkpoints_starts_from_one(tmp_path, name):
+    (tmp_path / "other.pth").touch()
+    with pytest.raises(InputError, match="starts from a bundle or a recipe"):
+        load_recipe(name, {"init_from": str(tmp_path / "other.pth")})
 
 
 def test_the_softened_counter_prefers_the_middle_to_the_commonest():
@@ -118,12 +125,10 @@ def test_one_beam_and_the_first_sample_are_the_greedy_caption(trained_mccl, reco
     with torch.inference_mode():
         memory, outputs = network._generate(network.enriched_frames(batch)[0], batch)
         subjects = network._subjects(outputs[-1])
-        given = network.descriptor.read(memory, network.generator.pyramid.levels), subjects, 8
-        words, totals = decoding.sample(network.descriptor, *given, Search())
-        torch.testing.assert_close(
-            decoding.beam_search(network.descriptor, *given, Search()), (words[:, 0], totals[:, 0])
-        )
-        drawn, _ = decoding.sample(network.descriptor, *given, Search(), 4)
+        search = network._search(memory)._replace(max_words=8, settings=Search())
+        words, totals = search.sample(subjects)
+        torch.testing.assert_close(search.beam_search(subjects), (words[:, 0], totals[:, 0]))
+        drawn, _ = search.sample(subjects, 4)
     assert torch.equal(drawn[:, :1], words)
 
 
@@ -138,9 +143,10 @@ def test_a_wider_beam_finds_the_likelier_caption_that_starts_with_a_less_likely_
     descriptor = Descriptor(5, Model(width=64, levels=1, descriptor_width=4))
     descriptor.advance = lambda _, __, word, state, cell: (chances[word].log(), state, cell)
     subjects = Subjects(torch.tensor([0]), torch.zeros(1, 64), torch.zeros(1), torch.ones(1, 1, 1))
-    given = descriptor, descriptor.read(torch.zeros(1, 2, 64), Levels([2], 4)), subjects, 3
+    source = descriptor.read(torch.zeros(1, 2, 64), Levels([2], 4))
     for beams, expected, chance in [(1, [2, END, END], 0.6), (3, [3, 4, END], 0.4)]:
-        words, total = decoding.beam_search(*given, Search(beams=beams))
+        search = decoding.CaptionSearch(descriptor, source, 3, Search(beams=beams))
+        words, total = search.beam_search(subjects)
         assert (words.tolist(), total.exp().item()) == ([expected], pytest.approx(chance))
 
 

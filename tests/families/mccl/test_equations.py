@@ -90,7 +90,7 @@ def test_focal_terms_and_location_cost():
     close(torch.cat(loss.focal_terms(torch.tensor([LN3]))), [positive, negative])
     spans, true = torch.tensor([[[0.2, 0.4]]]), torch.tensor([[[0.4, 0.4]]])
     proposals = Proposals(spans, torch.tensor([[LN3]]), torch.empty(0))
-    cost = loss.location_costs(*location_losses(proposals, true))
+    (cost,) = loss.matching_costs(location_losses(proposals, true), None)
     close(cost, [[[4 * (1 - 1 / 3) + 2 * (positive - negative)]]])
 
 

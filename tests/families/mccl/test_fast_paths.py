@@ -76,11 +76,11 @@ def test_the_bound_chooses_what_describing_every_query_would():
         rounds.append(set(zip(video.tolist(), query.tolist(), strict=True)))
         return words[video, query], log_probability[video, query]
 
-    captions = describe_contenders(confidence, counts, describe, max_words=5)
+    found, scores = describe_contenders(confidence, counts, describe, max_words=5)
     expected = chosen_queries(ranking_scores(confidence, words, log_probability), counts)
-    assert chosen_queries(captions.scores, counts) == expected
+    assert chosen_queries(scores, counts) == expected
     chosen = {(video, query) for video, queries in enumerate(expected) for query in queries}
-    assert all(torch.equal(captions.words[place], words[place]) for place in chosen)
+    assert all(torch.equal(found[place], words[place]) for place in chosen)
     first, second = rounds
     assert chosen & second, "this test needs winners of low confidence"
     assert not first & second

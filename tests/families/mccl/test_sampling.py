@@ -135,7 +135,7 @@ def test_descriptor(reference_size, keep_padding):
     assert_same_values_and_gradients(fast, torch.stack(slow), inputs)
 
     with torch.inference_mode():
-        found, totals = decoding.sample(descriptor, source, subjects, 5, Search())
+        found, totals = decoding.CaptionSearch(descriptor, source, 5, Search()).sample(subjects)
         for event in range(3):
             step, said, total = speaker(event), [], 0.0
             while len(said) < 5:
