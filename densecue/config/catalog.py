@@ -3,6 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +18,7 @@ from densecue.files import read_bytes, user_path
 Folder = Literal["datasets", "trainers", "tune_spaces"]
 _KINDS = {"datasets": "data set card", "trainers": "recipe", "tune_spaces": "search space"}
 _PACKAGE = Path(__file__).resolve().parent.parent
+_read_so_far: ContextVar[dict[Path, dict[str, Any]]] = ContextVar("read_so_far")
 
 
 class _Loader(yaml.SafeLoader):
@@ -86,7 +90,19 @@ def _places(folder: Folder) -> Iterator[Path]:
     yield from (package / folder for package in plugins.folders())
 
 
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """In this block each file is parsed once, so that editing it cannot change a running job."""
+    token = _read_so_far.set({})
+    try:
+        yield
+    finally:
+        _read_so_far.reset(token)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
+    if path in (known := _read_so_far.get({})):
+        return deepcopy(known[path])
     text = read_bytes(path)
     try:
         content = _load(text)
@@ -94,6 +110,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `setting: value` lines")
+    known[path] = deepcopy(content)
     return content
 
 

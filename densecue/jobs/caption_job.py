@@ -1,4 +1,4 @@
-"""Caption videos or feature files, and write the results without replacing a user's work."""
+"""`caption`: caption videos or feature files, and save the results without replacing any work."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from densecue import storage
 from densecue.config.card import Drafting, SpeechSource
 from densecue.data.video_files import VideoFile, Written
-from densecue.errors import InputError, raise_problems
+from densecue.errors import Allow, InputError, raise_problems
 from densecue.files import user_path
 from densecue.formats.predictions import (
     file_name,
@@ -26,9 +27,10 @@ from densecue.formats.predictions import (
     write_predictions,
     write_table,
 )
-from densecue.inference.inputs import Allow, Finder, Input, allowed, videos_only
-from densecue.jobs import batches
-from densecue.schema import Event
+from densecue.inference.inputs import Finder, Input, allowed, videos_only
+from densecue.jobs import Result, batches
+from densecue.jobs.texts import table
+from densecue.schema import Event, event_to_json
 from densecue.tracking.fetching import opened_bundle
 
 if TYPE_CHECKING:
@@ -41,17 +43,7 @@ Item = TypeVar("Item", bound=Input)
 _FOR_MANY_VIDEOS = ("json", "csv")
 _FORMATS = (*_FOR_MANY_VIDEOS, "vtt", "srt")
 _FEW_FEATURE_FILES = 500
-_NOTES_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Captions:
-    events: dict[str, list[Event]]
-    files: list[Path]
-    notes: dict[str, list[str]]
-    """For the videos that have any."""
-    labelled_by: str | None = None
-    """The describer, where there was no trained model."""
+_NOTES_SHOWN, _VIDEOS_SHOWN = 10, 10
 
 
 def caption(
@@ -59,9 +51,11 @@ def caption(
     model: str | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    describer: str | None = None,
+    prompt: str | None = None,
     to: str | None = None,
     form: str | None = None,
-    speech: Sequence[SpeechSource] | None = None,
+    speech: Sequence[SpeechSource | Literal["none"]] | None = None,
     fps: float | None = None,
     duration: float | None = None,
     windows: bool = True,
@@ -69,11 +63,15 @@ def caption(
     device: str | None = None,
     workers: int | None = None,
     output: str = "runs",
-) -> Captions:
+) -> Result:
     """`settings` change the model's decoding. With no model, they are those of the drafting."""
     for flag, value in {"--fps": fps, "--duration": duration}.items():
         if value is not None and not (0 < value < math.inf):
             raise InputError(f"{flag} {value:g} is not a positive number")
+    flags = {name: v for name, v in {"describer": describer, "prompt": prompt}.items() if v}
+    if flags and model:
+        raise InputError("--describer and --prompt are for captions with no --model")
+    sources = None if speech is None else [source for source in speech if source != "none"]
     storage.require_local(output, "captions")
     paths, allow, settings = [user_path(name) for name in inputs], allowed(allow), settings or {}
     usual = storage.output_path(output) / "captions"
@@ -82,7 +80,7 @@ def caption(
     if model is None:
         if fps or duration or not windows:
             raise InputError("--fps, --duration and --no-windows need a --model")
-        drafting = Drafting.parse(settings, "--set, with no --model")
+        drafting = Drafting.parse({**settings, **flags}, "--set, with no --model")
         videos = _without_copied_captions(videos_only(paths), usual)
         target = _Target(place, form, videos, drafting.describer, allow)
         logger.info(
@@ -93,11 +91,10 @@ def caption(
 
         # A describer takes gigabytes, so only the user asks for several.
         workers, shared = batches.chosen_workers(workers, True), storage.output_folder(output)
-        drafter = partial(Drafter, drafting, device, speech, allow)
-        drafts = _write(
-            batches.work_through(drafter, videos, workers, shared, use_gpus), target, []
-        )
-        return replace(drafts, labelled_by=drafting.describer)
+        drafter = partial(Drafter, drafting, device, sources, allow)
+        done = _write(batches.work_through(drafter, videos, workers, shared, use_gpus), target, [])
+        note = f"These captions are model-labelled, by {drafting.describer}: check them before use."
+        return Result(done.summary | {"labelled_by": drafting.describer}, f"{done.text}\n{note}")
 
     with ExitStack() as stack:
         bundle = stack.enter_context(opened_bundle(model, usual.parent))
@@ -113,7 +110,7 @@ def caption(
         from densecue.inference.captioner import FileCaptioner, extraction_of
 
         if count := sum(isinstance(item, VideoFile) for item in items):
-            extraction_of(bundle, speech)  # Fails now, not once for each video.
+            extraction_of(bundle, sources)  # Fails now, not once for each video.
         is_few = count <= batches.FEW_VIDEOS and len(items) <= _FEW_FEATURE_FILES
         workers, folder = batches.chosen_workers(workers, is_few), bundle.folder
         if workers != 0:
@@ -122,7 +119,7 @@ def caption(
                 dir=storage.output_folder(output), prefix=".model-"
             )
             folder = shutil.copytree(folder, Path(stack.enter_context(scratch), "bundle"))
-        captioner = partial(FileCaptioner, folder, device, speech, windows, settings, allow)
+        captioner = partial(FileCaptioner, folder, device, sources, windows, settings, allow)
         outcomes = batches.work_through(captioner, items, workers, folder.parent, use_gpus)
         return _write(outcomes, target, finder.problems)
 
@@ -138,7 +135,7 @@ def _without_copied_captions(items: Sequence[Item], usual: Path) -> list[Item]:
     ]
 
 
-def _write(outcomes: Iterator[Outcome], target: _Target, problems: list[str]) -> Captions:
+def _write(outcomes: Iterator[Outcome], target: _Target, problems: list[str]) -> Result:
     results, notes, counts = dict[str, list[Event]](), dict[str, list[str]](), Counter[str]()
     is_whole = False
     try:
@@ -167,7 +164,23 @@ def _write(outcomes: Iterator[Outcome], target: _Target, problems: list[str]) ->
     raise_problems(done if results else "nothing was captioned", problems)
     if len(results) > 2 and len({e.sentence for events in results.values() for e in events}) == 1:
         logger.warning("Warning: every video got the same sentence")
-    return Captions(results, list(dict.fromkeys(target.files.values())), notes)
+    return _result(results, list(dict.fromkeys(target.files.values())), notes)
+
+
+def _result(
+    results: dict[str, list[Event]], files: list[Path], notes: dict[str, list[str]]
+) -> Result:
+    rows = [
+        [video_id, f"{event.start:.1f}", f"{event.end:.1f}", event.sentence]
+        for video_id, events in islice(results.items(), _VIDEOS_SHOWN)
+        for event in events
+    ]
+    text = table(["video", "start", "end", "caption"], rows)
+    if len(results) > _VIDEOS_SHOWN:
+        text += f"\n... and {len(results) - _VIDEOS_SHOWN} more videos"
+    text += f"\n\nCaptions: {files[0] if len(files) == 1 else files[0].parent}"
+    as_json = {id_: list(map(event_to_json, events)) for id_, events in results.items()}
+    return Result({"results": as_json, "files": list(map(str, files)), "notes": notes}, text)
 
 
 class _Target:

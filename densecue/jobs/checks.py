@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from densecue.data.sources import require_files
 from densecue.errors import InputError
 from densecue.families import get_family, stages
 from densecue.families.corpus import TrainingCorpus, local_text_encoder
-from densecue.jobs import starts
+from densecue.jobs import AnyPath, starts
 from densecue.metrics import choose_tokenizer, require_objective, unavailable_metrics
 from densecue.retrieval import StoreSettings
 from densecue.schema import JAVA_METRICS, METRICS, ScoringTokenizer
@@ -52,7 +51,7 @@ class JobData:
 class Preflight:
     """Sizes and checks a command's recipes. It writes or verifies each card's shards once."""
 
-    def __init__(self, output: str | PathLike[str], name: str | None = None) -> None:
+    def __init__(self, output: AnyPath, name: str | None = None) -> None:
         check_name(name)
         self._output = storage.output_path(output)
         storage.require_claimable(self._output)

@@ -1,13 +1,10 @@
-"""Predict a split with a model, and score it beside the baselines."""
-
-from __future__ import annotations
+"""`evaluate`: predict a split with a model, and score it beside the baselines."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from os import PathLike
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from densecue import storage
 from densecue.config.card import TRAIN_SPLIT, Card, DataCheck, card_values
@@ -15,60 +12,26 @@ from densecue.config.file_format import AS_FOUND
 from densecue.config.recipe import PredictionPrecision, Recipe
 from densecue.config.settings import lookup, merge
 from densecue.data.prepare import prepare_shards
-from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
 from densecue.data.video_files import Written
-from densecue.errors import DensecueError, InputError, suggest
+from densecue.errors import Allow, DensecueError, InputError, suggest
 from densecue.files import fingerprint, fingerprint_path, user_path, write_json
 from densecue.formats.annotations import annotations_to_json, path_and_subset
 from densecue.formats.listings import read_video_list
 from densecue.formats.predictions import write_predictions
 from densecue.inference.bundle import Bundle
-from densecue.inference.inputs import Allow, allowed, require_same_features
+from densecue.inference.inputs import allowed, require_same_features
+from densecue.jobs import AnyPath, Result, texts
 from densecue.plugins import in_metric_order, metric_problem
 from densecue.report.repetition import repetition
+from densecue.runs.summary import baseline_scores
 from densecue.schema import METRICS, Annotation, ScoringProtocol, ScoringTokenizer
 from densecue.tracking.fetching import opened_bundle
 from densecue.tracking.location import Location
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-    from densecue.metrics import Scores
-
 logger = logging.getLogger(__name__)
 
 _HIDDEN_SPLIT = "test"
-
-
-@dataclass(frozen=True, repr=False)
-class Evaluation:
-    summary: dict[str, Any]
-    """The command's whole JSON."""
-    scored: Scores | None = None
-    """None for a hidden test set."""
-    heading: str = ""
-    """What was scored, and what a reader of the scores must know."""
-
-    @property
-    def predictions(self) -> str:
-        """The file."""
-        return str(self.summary["predictions"])
-
-    @property
-    def scores(self) -> dict[str, float]:
-        computed = next(iter(self.summary.get("by_video", {}).values()), ())
-        return {name: self.summary[name] for name in computed}
-
-    @property
-    def by_video(self) -> DataFrame:
-        from pandas import DataFrame
-
-        scores = self.summary.get("by_video", {})
-        return DataFrame.from_dict(scores, orient="index").rename_axis("video")
-
-    def __repr__(self) -> str:
-        return f"Evaluation(scores={self.scores}, predictions={self.predictions!r})"
 
 
 def evaluate(
@@ -76,11 +39,11 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     *,
     split: str | None = None,
-    videos: str | PathLike[str] | None = None,
+    videos: AnyPath | None = None,
     protocol: ScoringProtocol | None = None,
     metrics: Sequence[str] | None = None,
     tokenizer: ScoringTokenizer = "auto",
-    predictions: str | PathLike[str] | None = None,
+    predictions: AnyPath | None = None,
     swap_features: bool = False,
     diagnostics: bool = False,
     baselines: bool = True,
@@ -89,8 +52,8 @@ def evaluate(
     allow: Allow = (),
     device: str | None = None,
     precision: str | None = None,
-    output: str | PathLike[str] = "runs",
-) -> Evaluation:
+    output: AnyPath = "runs",
+) -> Result:
     """`settings` change the card or the decoding. `videos` lists a hidden test set."""
     given, allow = settings or {}, allowed(allow)
     overrides = {key: value for key, value in given.items() if key.partition(".")[0] == "dataset"}
@@ -117,9 +80,7 @@ def evaluate(
         recipe = captioner.bundle.recipe
         whole_card = changed_card(recipe.dataset, overrides, allow)
         split = _HIDDEN_SPLIT if videos else split or recipe.validation.split
-        card = (
-            hidden_card(whole_card, videos, home) if videos else split_card(whole_card, {}, split)
-        )
+        card = _hidden_card(whole_card, videos, home) if videos else split_card(whole_card, split)
         require_same_features(card.name, card.features.to_json(), bundle.features, allow)
         shards = prepare_shards(card, home)
         allow |= allowed_on_own_data(bundle, overrides)
@@ -148,7 +109,7 @@ def evaluate(
             "repetition": asdict(repetition(list(events.values()))),
         }
         if videos:
-            return Evaluation(summary | {"videos": len(events)})
+            return Result(summary | {"videos": len(events)}, texts.evaluation(summary, {}, home))
 
         with Scorer(references, protocol, metrics, tokenizer) as scorer:
             scores = scorer.score(events)
@@ -166,13 +127,19 @@ def evaluate(
     as_evaluated = recipe.model_copy(
         update={"dataset": card, "validation": recipe.validation.model_copy(update=changes)}
     )
-    rivals = baseline_scores(as_evaluated, whole_card, home, tokenizer) if baselines else {}
+    to_beat = _baseline_scores(as_evaluated, whole_card, home, tokenizer) if baselines else {}
     if log:
+        from densecue.tracking.tracker import log_evaluation
+
         tags = {"tokenizer": scores.tokenizer, "windows": str(windows).lower()}
         tags["trained_on"] = "unknown" if seen.trained_on is None else str(seen.trained_on)
-        summary |= _log(
-            home, model, as_evaluated, shards, {"reporting": values, **rivals}, path, tags
-        )
+        earned = {"reporting": values, **to_beat}
+        try:
+            location = Location.of(home)
+            summary |= log_evaluation(location, model, as_evaluated, shards, earned, path, tags)
+        except (DensecueError, OSError) as error:
+            logger.warning("Warning: the scores are not logged to MLflow: %s", error)
+            summary["run_id"] = None
     summary |= {
         "by_video": scores.by_video,
         "synthetic": card.synthetic,
@@ -180,13 +147,15 @@ def evaluate(
         "true_segments": recipe.needs_segments,
         "windows": windows,
         "decoding": {name: lookup(recipe.to_json(), name) for name in recipe.DECODING},
-        "baselines": rivals,
+        "baselines": to_beat,
         **asdict(seen),
     }
     segments = ", GIVEN THE TRUE SEGMENTS" if recipe.needs_segments else ""
     remark = f" The model {seen.remark}." if seen.remark else ""
     heading = f"{recipe.family} on {split} of {card.label}{segments}.{remark}"
-    return Evaluation(scores.to_json() | summary, scores, heading)
+    summary = scores.to_json() | summary
+    text = f"{heading}\n{scores.format()}\n\n{texts.evaluation(summary, values, home)}"
+    return Result(summary, text)
 
 
 def _check_request(
@@ -227,24 +196,6 @@ def allowed_on_own_data(bundle: Bundle, overrides: Mapping[str, Any]) -> set[str
     return checks | set(card.allow)
 
 
-def _log(
-    output: Path,
-    model: str,
-    recipe: Recipe,
-    shards: Shards,
-    scores: dict[str, dict[str, float]],
-    predictions: Path,
-    tags: dict[str, str],
-) -> Mapping[str, str | None]:
-    from densecue.tracking.tracker import log_evaluation
-
-    try:
-        return log_evaluation(Location.of(output), model, recipe, shards, scores, predictions, tags)
-    except (DensecueError, OSError) as error:
-        logger.warning("Warning: the scores are not logged to MLflow: %s", error)
-        return {"run_id": None}
-
-
 def changed_card(trained_on: Card, overrides: Mapping[str, Any], allow: Collection[str]) -> Card:
     name = overrides.get("dataset")
     values = card_values(name, {}) if isinstance(name, str) else trained_on.to_json()
@@ -254,17 +205,14 @@ def changed_card(trained_on: Card, overrides: Mapping[str, Any], allow: Collecti
     return card.model_copy(update={"allow": checks})
 
 
-def split_card(
-    trained_on: Card, overrides: Mapping[str, Any], split: str, allow: Collection[str] = ()
-) -> Card:
+def split_card(card: Card, split: str) -> Card:
     """The card with this split alone, so that the training data need not be at hand."""
-    card = changed_card(trained_on, overrides, allow)
     if split not in card.splits:
         raise InputError(f"there is no split {split}. {suggest(split, list(card.splits))}")
     return card.model_copy(update={"splits": {split: card.splits[split]}})
 
 
-def hidden_card(card: Card, video_list: str | PathLike[str], output: Path) -> Card:
+def _hidden_card(card: Card, video_list: AnyPath, output: Path) -> Card:
     """The card with one split, of the listed videos, which have no events."""
     videos = read_video_list(*path_and_subset(user_path(video_list)))
     content = annotations_to_json({id_: Annotation(d, ()) for id_, d in videos.items()})
@@ -274,7 +222,7 @@ def hidden_card(card: Card, video_list: str | PathLike[str], output: Path) -> Ca
     return card.model_copy(update={"splits": splits, "annotation_format": AS_FOUND})
 
 
-def baseline_scores(
+def _baseline_scores(
     recipe: Recipe, card: Card, output: Path, tokenizer: ScoringTokenizer
 ) -> dict[str, dict[str, float]]:
     """Of the blind guess and the linear probe on `validation.split`, if they can be fitted."""
@@ -292,6 +240,4 @@ def baseline_scores(
         return {}
     validation = recipe.validation.model_copy(update={"tuning_share": 0.0})
     recipe = recipe.model_copy(update={"dataset": card, "validation": validation})
-    found = baselines(shards, recipe, tokenizer)
-    probe = {"probe": found["probe"][split]} if found["probe"] else {}
-    return {"blind": found["scores"][split], **probe}
+    return baseline_scores(baselines(shards, recipe, tokenizer), split)

@@ -1,28 +1,43 @@
-"""What `train` and `tune` share: opening a job's data, state and MLflow runs, and ending them."""
+"""What `train` and `tune` share once Ray runs: open a job, score its models and register the best.
 
+Each step is safe to repeat. This module imports Ray, so import it only inside `ray_session`.
+"""
+
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
+from densecue import storage
 from densecue.config.recipe import Recipe
+from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
-from densecue.distributed.resources import Allocation, check_nodes
+from densecue.distributed.resources import Allocation, check_nodes, wait_until_free
+from densecue.distributed.tasks import run_task
 from densecue.distributed.trial import TrialContext
 from densecue.errors import HaltError, TransientError
+from densecue.inference.bundle import Bundle
+from densecue.inference.windows import cuts_any
 from densecue.jobs.checks import JobData, files_for_workers
-from densecue.runs import retries
+from densecue.runs import supervisor
 from densecue.runs.baseline import baselines
-from densecue.runs.identity import Request
-from densecue.runs.state import Entry, JobState, job_folder
-from densecue.runs.summary import job_summary
+from densecue.runs.champion import Verdict, Videos, challenge, objectives, split_scores
+from densecue.runs.state import TOP, Entry, JobState, Request, job_folder
+from densecue.runs.summary import SUMMARY, baseline_scores, job_summary
+from densecue.tracking.fetching import cached_bundle
 from densecue.tracking.location import Location
-from densecue.tracking.tracker import Tracker
+from densecue.tracking.registry import register
+from densecue.tracking.tracker import Run, Tracker, reporting_metrics, runs_url, save_view
 from densecue.tracking.uploader import Uploader, part_from_original
 from densecue.training.faults import naming_faults
 
 logger = logging.getLogger(__name__)
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -44,13 +59,78 @@ class OpenJob:
     def run_ids(self) -> dict[str, str]:
         return self.uploader.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
 
+    def score_for_reporting(self, entries: Sequence[Entry]) -> None:
+        validation, shards, waiting = self.recipe.validation, self.context.shards, []
+        # Validation has scored this split already, unless windows would change its events.
+        is_scored = not validation.tuning_share and not cuts_any(self.recipe, shards)
+        for entry in entries:
+            if is_scored:
+                entry.reporting = entry.best.scores if entry.best else None
+            elif entry.reporting is None and (bundle := self.state.bundle(entry)):
+                waiting.append((entry, bundle))
+        if waiting:
+            split, bundles = validation.split, [bundle for _, bundle in waiting]
+            logger.info("Scoring %s on %s", ", ".join(entry.name for entry, _ in waiting), split)
+            work = partial(split_scores, bundles, shards, split, None)
+            for (entry, _), scores in zip(waiting, self._on_worker(work, bundles), strict=True):
+                entry.reporting = scores
+        self.state.save()
+
+    def conclude(
+        self, best: Entry, summary: dict[str, Any], documents: Sequence[Path] = ()
+    ) -> dict[str, Any]:
+        """Register the best model and store the summary, which is returned with that model."""
+        tracker, bundle = self.uploader.tracker, self.state.open_bundle(best)
+        path = self.state.folder / SUMMARY
+
+        def score(bundles: Sequence[Path], shards: Shards, videos: Videos) -> list[float]:
+            logger.info("Comparing %s with the champion", best.name)
+            return self._on_worker(partial(objectives, bundles, shards, videos), bundles)
+
+        def judge(uri: str, label: str) -> Verdict:
+            holder = Bundle.open(cached_bundle(uri, self.context.output))
+            return challenge(bundle, holder, label, self.context.shards, score)
+
+        def finish(runs: dict[str, Run]) -> dict[str, Any]:
+            registration = register(tracker, runs[best.key], bundle, judge)
+            model = asdict(registration) | {"uri": registration.uri}
+            model["bundle"] = storage.address(bundle.folder)
+            experiment = tracker.experiment(bundle.recipe.dataset)
+            whole = {**summary, "model": model, "runs_url": runs_url(tracker.location, experiment)}
+            storage.write(path, json.dumps(whole, indent=1) + "\n")
+            top, reporting = runs[TOP], summary["reporting"]
+            scores = baseline_scores(summary["baseline"], reporting["split"])
+            if best.key != TOP:
+                top.tag("best_run_id", runs[best.key].id)
+                top.log_metrics({"best_objective": best.objective})
+                scores["reporting"] = reporting["scores"]
+            top.log_metrics(reporting_metrics(scores, best.recipe))
+            top.tag("tokenizer", reporting["tokenizer"])
+            save_view(tracker.client, experiment)
+            for document in (path, *documents):
+                top.log_file(document)
+            return whole
+
+        return self.uploader.when_delivered(finish)
+
+    def _on_worker(self, work: Callable[[str], Outcome], bundles: Sequence[Path]) -> Outcome:
+        """Run `work`, which takes a device, in one run's share of the cluster."""
+        allocation, needs = self.context.allocation, [self.context.shards.folder, *bundles]
+        wait_until_free(allocation, self.recipe.resources.start_timeout)
+        task = partial(_on_device, work, allocation)
+        return run_task(task, allocation, self.context.output, with_gpu=True, needs=needs)
+
+
+def _on_device(work: Callable[[str], Outcome], allocation: Allocation) -> Outcome:
+    import torch
+
+    torch.set_num_threads(max(1, int(allocation.cpus)))
+    return work("cuda" if allocation.gpus else "cpu")
+
 
 @contextmanager
 def open_job(
-    recipe: Recipe,
-    data: JobData,
-    allocation: Allocation,
-    request: Request,
+    recipe: Recipe, data: JobData, allocation: Allocation, request: Request
 ) -> Iterator[OpenJob]:
     """Begin or continue the job, once the tracking store and every node are known to work."""
     recipe, output, shards = data.located(recipe), data.output, data.shards
@@ -70,7 +150,7 @@ def open_job(
             if state.entries:
                 logger.info("Continuing %s", folder)
             part_from_original(state, location)
-            retries.reopen_damaged(state)
+            supervisor.reopen_damaged(state)
             with Uploader(tracker, state, shards) as uploader:
                 context = TrialContext(shards, output, folder, allocation)
                 yield OpenJob(recipe, context, state, uploader)

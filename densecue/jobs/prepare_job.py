@@ -1,40 +1,32 @@
-"""What `prepare` does: extract the videos that need it, check the data set and write its shards."""
-
-from __future__ import annotations
+"""`prepare`: extract the videos that need it, check the data set and write its shards."""
 
 import logging
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from densecue import storage
 from densecue.config import catalog
 from densecue.config.card import TRAIN_SPLIT, Card, load_card
 from densecue.config.settings import flatten, merge
+from densecue.data.extracted import AnnotationSets, Extraction, FeatureFolder, Footage
+from densecue.data.input_checks import detect_language
+from densecue.data.own_card import OwnCard, annotations_within
+from densecue.data.prepare import prepare_shards
+from densecue.data.profile import Profile
+from densecue.data.sources import first_few, lacking, require_files
+from densecue.data.splits import Splits
+from densecue.data.video_files import VideoFile, require_videos
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
 from densecue.identifiers import pair_ids
-from densecue.jobs import batches
-from densecue.storage.mirror import output_folder, require_local
-
-if TYPE_CHECKING:
-    from densecue.data.extracted import AnnotationSets
-    from densecue.data.video_files import VideoFile
+from densecue.jobs import AnyPath, Result, batches
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class PreparedData:
-    card: str | None
-    """The card that was written for a folder of videos."""
-    summary: dict[str, Any] = field(repr=False)
-    """The command's JSON."""
-    text: str = field(repr=False)
 
 
 def prepare(
@@ -42,21 +34,24 @@ def prepare(
     settings: Mapping[str, Any],
     *,
     annotations: Sequence[str] = (),
-    output: str | os.PathLike[str],
+    annotation_format: Mapping[str, Any] | None = None,
+    output: AnyPath,
     workers: int | None = None,
-) -> PreparedData:
+) -> Result:
     """`card` is a data set's name, a card's path or a folder of videos."""
+    if annotation_format:
+        settings = merge(settings, {"dataset.annotation_format": annotation_format})
     changes = {key.removeprefix("dataset."): value for key, value in flatten(settings).items()}
     if _names_folder(card):
-        require_local(output, "extracted features")
-        folder = output_folder(output)
+        storage.require_local(output, "extracted features")
+        folder = storage.output_folder(output)
         return _prepare_folder(user_path(card), merge({}, changes), annotations, folder, workers)
     if annotations:
         raise InputError(f"--annotations goes with a folder of videos, and {card} is none")
     loaded = load_card(card, changes)
     if loaded.videos:
         _extract_annotated(loaded, workers)
-    return PreparedData(None, *_shards(loaded, output_folder(output)))
+    return _shards(loaded, storage.output_folder(output))
 
 
 def _names_folder(name: str) -> bool:
@@ -79,9 +74,7 @@ def _prepare_folder(
     annotations: Sequence[str],
     output: Path,
     workers: int | None,
-) -> PreparedData:
-    from densecue.data.own_card import OwnCard, annotations_within
-    from densecue.data.video_files import require_videos
+) -> Result:
 
     own = OwnCard(folder, annotations or annotations_within(folder), changes, output)
     videos = require_videos(own.card.videos_folder)
@@ -92,19 +85,16 @@ def _prepare_folder(
         raise_problems(str(folder), problems)
         features = own.card.features_path
         text = f"Features of {len(videos)} videos: {features}\nTo train, add --annotations FILE."
-        return PreparedData(None, {"features_folder": str(features), "videos": len(videos)}, text)
+        return Result({"features_folder": str(features), "videos": len(videos)}, text)
     _extract_annotated(own.card, workers)
     # The card is written only now, so that a wrong setting does not replace a good card.
     own.write()
-    summary, text = _shards(own.card, output)
-    text += f"\nCard: {own.path}\nNext: densecue tune auto {shlex.quote(f'dataset={own.path}')}"
-    return PreparedData(str(own.path), {**summary, "card": str(own.path)}, text)
+    done, setting = _shards(own.card, output), shlex.quote(f"dataset={own.path}")
+    text = f"{done.text}\nCard: {own.path}\nNext: densecue tune auto {setting}"
+    return Result(done.summary | {"card": str(own.path)}, text)
 
 
-def _shards(card: Card, output: Path) -> tuple[dict[str, Any], str]:
-    """Write the shards, and describe them in JSON and in text."""
-    from densecue.data.prepare import prepare_shards
-    from densecue.data.profile import Profile
+def _shards(card: Card, output: Path) -> Result:
 
     shards = prepare_shards(card, output)
     for mismatch in card.mismatches(shards.feature_recipe["encoder"]):
@@ -115,16 +105,11 @@ def _shards(card: Card, output: Path) -> tuple[dict[str, Any], str]:
         profile = Profile.of(shards)
         summary["profile"] = asdict(profile)
         lines.append(profile.describe())
-    return summary, "\n".join([*lines, f"Shards: {summary['folder']}"])
+    return Result(summary, "\n".join([*lines, f"Shards: {summary['folder']}"]))
 
 
 def _extract_annotated(card: Card, workers: int | None) -> None:
     """What the annotations alone show to be wrong is refused first: extraction can take hours."""
-    from densecue.data.extracted import Footage
-    from densecue.data.sources import first_few, lacking, require_files
-    from densecue.data.speech_checks import detect_language
-    from densecue.data.splits import Splits
-    from densecue.data.video_files import require_videos
 
     require_files(card, before_extraction=True)
     splits, footage = Splits(card), Footage(card)
@@ -155,7 +140,6 @@ def _extract(
     workers: int | None,
 ) -> list[str]:
     """Extract what is not yet done. Returns what is wrong with each bad file."""
-    from densecue.data.extracted import Extraction, FeatureFolder
 
     folder = FeatureFolder(card.features_path, Extraction.of_card(card))
     folder.claim()

@@ -1,13 +1,10 @@
-"""Write the HTML page on a run or a search."""
-
-from __future__ import annotations
+"""`report`: write the HTML page on a run or a search."""
 
 import logging
 import os
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +13,17 @@ from densecue.config.card import Card
 from densecue.config.recipe import MODEL_URIS
 from densecue.data.prepare import prepare_shards
 from densecue.data.video_files import Written
-from densecue.errors import DensecueError, InputError
+from densecue.errors import Allow, DensecueError, InputError
 from densecue.files import user_path
 from densecue.inference.bundle import INDEX, Bundle
-from densecue.inference.inputs import Allow, allowed
-from densecue.jobs.evaluate_job import allowed_on_own_data, split_card
+from densecue.inference.inputs import allowed
+from densecue.jobs import Result
+from densecue.jobs.evaluate_job import allowed_on_own_data, changed_card, split_card
 from densecue.runs.summary import PAGE, Summary, find_job, learning_curves, model_of
 from densecue.tracking.fetching import opened_bundle
 from densecue.tracking.location import Location
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Report:
-    report: str
-    """The page's path or address."""
-    split: str
-    videos: int
-    logged: bool
 
 
 def report(
@@ -46,7 +35,7 @@ def report(
     videos: str | None = None,
     allow: Allow = (),
     output: str | None = None,
-) -> Report:
+) -> Result:
     """`output` is by default the folder that holds the run, or else `runs`."""
     settings, allow = settings or {}, allowed(allow)
     for key in settings:
@@ -67,7 +56,7 @@ def report(
         from densecue.inference.captioner import Captioner
         from densecue.inference.evaluation import require_suitable, require_unseen
         from densecue.report.page import write_page
-        from densecue.report.review import add_thumbnails, review_rival, review_split
+        from densecue.report.review import add_other_model, add_thumbnails, review_split
 
         is_in_output = (folder.parent / "shards").is_dir()
         home = storage.output_folder(output or (folder.parent if is_in_output else "runs"))
@@ -77,7 +66,8 @@ def report(
         split = split or (summary.reporting or recipe.validation).split
         began_in = storage.local_path(summary.folder).parent
         card = _moved_along(recipe.dataset, began_in, folder.parent)
-        shards = prepare_shards(card := split_card(card, settings, split, allow), home)
+        card = split_card(changed_card(card, settings, allow), split)
+        shards = prepare_shards(card, home)
         own_allow = allow | allowed_on_own_data(captioner.bundle, settings)
         require_suitable(captioner, shards, split, own_allow)
         remarks = {"This model": require_unseen(captioner, shards, split, own_allow, home).remark}
@@ -86,17 +76,21 @@ def report(
             require_suitable(other, shards, split, allow)
             remarks["The other model"] = require_unseen(other, shards, split, allow, home).remark
         review = review_split(captioner, shards, split)
-        rival = review_rival(review, against, other, shards) if against else None
+        if against:
+            add_other_model(review, against, other, shards)
     footage = user_path(videos) if videos else card.videos and card.path(card.videos.path)
     if footage and footage.is_dir():
         add_thumbnails([*review.best, *review.worst], footage)
     charts = learning_curves(state, summary.best_trial) if state else {}
     written = Written(folder)
     with written.writing(page := written.free_name(page)) as scratch:
-        write_page(scratch, summary, review, charts, rival, remarks)
+        write_page(scratch, summary, review, charts, remarks)
     storage.publish(page)
     is_logged = not summary.is_interim and _log(page, summary, home)
-    return Report(storage.address(page), split, len(review.videos), is_logged)
+    address = storage.address(page)
+    facts = {"report": address, "split": split, "videos": len(review.videos), "logged": is_logged}
+    also = "\nIt is also among the run's artifacts in MLflow." if is_logged else ""
+    return Result(facts, f"Report: {address}{also}")
 
 
 def _other_bundle(name: str, output: Path, stack: ExitStack) -> Bundle:
@@ -108,12 +102,10 @@ def _other_bundle(name: str, output: Path, stack: ExitStack) -> Bundle:
 def _moved_along(card: Card, old_output: Path, output: Path) -> Card:
     """Features extracted from videos lie in the output folder, and move with it."""
     root = Path(card.root)
-    if (
-        root.is_relative_to(old_output)
-        and (moved := output / root.relative_to(old_output)).is_dir()
-    ):
-        return card.model_copy(update={"root": str(moved)})
-    return card
+    if not root.is_relative_to(old_output):
+        return card
+    moved = output / root.relative_to(old_output)
+    return card.model_copy(update={"root": str(moved)}) if moved.is_dir() else card
 
 
 def _log(page: Path, summary: Summary, output: Path) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from densecue.config.file_format import AS_FOUND, FileFormat
-from densecue.errors import InputError, suggest
+from densecue.errors import Allow, InputError, allowed, refuse
 from densecue.formats.annotations import (
     OPEN_END,
     path_and_subset,
@@ -15,15 +15,16 @@ from densecue.formats.annotations import (
     with_duration,
 )
 from densecue.formats.predictions import read_predictions
+from densecue.jobs import Result
 from densecue.metrics import Scorer, Scores
 from densecue.metrics.mistakes import (
     Check,
     EventsByVideo,
     match_ids,
-    refuse,
     require_fitting_predictions,
     require_real_references,
 )
+from densecue.metrics.scores import compare
 from densecue.schema import METRICS, Annotation, Event, ScoringProtocol, ScoringTokenizer
 
 Source = str | PathLike[str] | EventsByVideo
@@ -36,7 +37,7 @@ def score(
     *,
     metrics: Collection[str] = METRICS,
     tokenizer: ScoringTokenizer = "auto",
-    allow: Collection[str] = (),
+    allow: Allow = (),
 ) -> Scores:
     """Score predictions against one set of references or several.
 
@@ -49,28 +50,44 @@ def score(
     """
     if isinstance(references, str) or not isinstance(references, Sequence):
         references = [references]
-    metrics, allow = ([names] if isinstance(names, str) else names for names in (metrics, allow))
-    return score_each([predictions], references, protocol, metrics, tokenizer, allow)[0]
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    return _score_each([predictions], references, protocol, metrics, tokenizer, allow)[0]
 
 
-def score_each(
+def score_files(
+    predictions: str,
+    other: str | None,
+    reference_format: Mapping[str, Any],
+    prediction_format: Mapping[str, Any],
+    **options: Any,
+) -> Result:
+    """The command, whose `options` are those of `score`. `other` has predictions to compare."""
+    results = _score_each(
+        [predictions, other] if other else [predictions],
+        prediction_format=FileFormat.parse(prediction_format, "the command line"),
+        reference_format=FileFormat.parse(reference_format, "the command line"),
+        **options,
+    )
+    outcome = compare(*results) if other else results[0]
+    return Result(outcome.to_json(), outcome.format())
+
+
+def _score_each(
     predictions: Sequence[Source],
     references: Sequence[Source],
     protocol: ScoringProtocol,
     metrics: Collection[str],
     tokenizer: ScoringTokenizer,
-    allow: Collection[str],
+    allow: Allow,
     prediction_format: FileFormat = AS_FOUND,
     reference_format: FileFormat = AS_FOUND,
 ) -> list[Scores]:
     """The scores of each set of predictions, by one scorer, so that they can be compared."""
-    for check in allow:
-        if check not in (checks := get_args(Check)):
-            raise InputError(f"allow: unknown check {check!r}. {suggest(str(check), checks)}")
+    allow = allowed(allow, get_args(Check))
     predicted = [
-        _require_events("predictions", source)
-        if not isinstance(source, str | PathLike)
-        else read_predictions(Path(source), prediction_format)
+        read_predictions(Path(source), prediction_format)
+        if isinstance(source, str | PathLike)
+        else _require_events("predictions", source)
         for source in predictions
     ]
     sets: list[EventsByVideo] = []

@@ -1,14 +1,14 @@
-"""Make a model: train one recipe and register it, or import another project's checkpoint."""
+"""`train` and `import`: make a model from a recipe, or from another project's checkpoint."""
 
 import logging
+import shlex
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from densecue import storage
+from densecue.config import catalog
 from densecue.config.card import TRAIN_SPLIT
 from densecue.config.recipe import Recipe
 from densecue.distributed.cluster import ray_session
@@ -16,29 +16,28 @@ from densecue.errors import DensecueError, InputError
 from densecue.families import get_family, load_recipe, stages
 from densecue.files import user_path
 from densecue.inference.bundle import Bundle
+from densecue.jobs import AnyPath, Result, texts
 from densecue.jobs.checks import JobData, Preflight
-from densecue.runs.identity import Request, given_settings, run_identity
-from densecue.runs.state import TOP, Entry, JobState
+from densecue.runs.state import TOP, Entry, JobState, Request, given_settings, run_identity
+from densecue.runs.summary import run_summary
+from densecue.runs.supervisor import tidy
 from densecue.training.examples import steps_per_epoch
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Training:
-    summary: dict[str, Any]
-    """The run's summary, or its plan after a dry run."""
-    output: Path
+_VID2SEQ_RECIPE = "sali4vid-youcook2-stage1"
+_AS_RELEASED = {"model.mask_padding": False}
 
 
+@catalog.reading_once()
 def train(
     recipe: str,
     settings: Mapping[str, Any],
-    output: str | PathLike[str],
+    output: AnyPath,
     name: str | None = None,
     verbose: bool = False,
     dry_run: bool = False,
-) -> Training:
+) -> Result:
     """Train a recipe, given by name or path, or continue its run."""
     # A search in a bucket leaves its winner's recipes there.
     if storage.is_remote(path := storage.local_path(recipe)):
@@ -47,17 +46,17 @@ def train(
         recipe = str(path)
     loaded, data = checked_recipe(recipe, settings, output, name)
     if dry_run:
-        return Training(planned(loaded, data), data.output)
+        plan = planned(loaded, data)
+        return Result(plan, texts.dry_run(plan))
     identity = run_identity(data.located(loaded), data.whole)
-    request = Request(
-        name, Path(recipe).stem, identity, given_settings("trainers", recipe, settings)
-    )
+    given = given_settings("trainers", recipe, settings)
     with ray_session(verbose):
-        return Training(_run(loaded, data, request), data.output)
+        summary = _run(loaded, data, Request(name, Path(recipe).stem, identity, given))
+    return Result(summary, texts.training(summary, data.output))
 
 
 def checked_recipe(
-    recipe: str, settings: Mapping[str, Any], output: str | PathLike[str], name: str | None = None
+    recipe: str, settings: Mapping[str, Any], output: AnyPath, name: str | None = None
 ) -> tuple[Recipe, JobData]:
     """Load and size the recipe, prepare its data, and make every check that needs no Ray."""
     preflight = Preflight(output, name)
@@ -96,28 +95,23 @@ def _run(recipe: Recipe, data: JobData, request: Request) -> dict[str, Any]:
     # These import Ray, which must first be imported inside `ray_session`.
     from densecue.distributed.resources import allocate, live_nodes
     from densecue.distributed.tuner import run_trials
-    from densecue.jobs.conclusion import conclude, score_for_reporting
     from densecue.jobs.lifecycle import ending, open_job
-    from densecue.runs.recorder import tidy
-    from densecue.runs.summary import run_summary
 
     allocation = allocate(recipe.resources, live_nodes())
     with open_job(recipe, data, allocation, request) as job:
         state = job.state
         entry = state.entries.get(TOP)
         if entry is None or entry.status != "finished":
-            settings = job.recipe.to_json()
-            entry = state.begin(
-                Entry(key=TOP, name=state.folder.name, kind="run", settings=settings)
-            )
+            name, settings = state.folder.name, job.recipe.to_json()
+            entry = state.begin(Entry(key=TOP, name=name, kind="run", settings=settings))
         with ending(state, entry):
             if entry.status == "running":
                 logger.info("Training %s on %s", entry.name, allocation)
                 run_trials(_SingleRun(job.recipe, entry, state), job.context, state)
             tidy(state, [entry])
-            score_for_reporting([entry], job)
+            job.score_for_reporting([entry])
             summary = job.summary(entry) | run_summary(state, entry, job.run_ids())
-            return conclude(job, entry, summary, documents=[])
+            return job.conclude(entry, summary)
 
 
 class _SingleRun:
@@ -147,20 +141,14 @@ class _SingleRun:
         pass
 
 
-_RECIPE = "sali4vid-youcook2-stage1"
-_AS_RELEASED = {"model.mask_padding": False}
-
-
-def import_checkpoint(
-    checkpoint: str | PathLike[str], settings: Mapping[str, Any], to: str | PathLike[str]
-) -> Bundle:
+def import_checkpoint(checkpoint: AnyPath, settings: Mapping[str, Any], to: AnyPath) -> Result:
     """`settings` change the recipe, whose card says only what features the checkpoint takes."""
     file, folder = user_path(checkpoint), user_path(to).absolute()
     if not file.is_file():
         raise InputError(f"the checkpoint {file} does not exist")
     if folder.exists():
         raise InputError(f"{folder} exists already. Give --to a new folder.")
-    recipe = load_recipe(_RECIPE, _AS_RELEASED, settings)
+    recipe = load_recipe(_VID2SEQ_RECIPE, _AS_RELEASED, settings)
     family, described = get_family(recipe.family), recipe.dataset.features
     if described.width is None:
         raise InputError("give the width of the checkpoint's features as dataset.features.width")
@@ -176,6 +164,10 @@ def import_checkpoint(
         family.assets_without_data(recipe.preparation(), described.width, assets)
         network = family.network(recipe, assets, pretrained=False)
         network.import_checkpoint(file)
-        bundle = Bundle(folder, recipe, features, training)
-        bundle.save(network.weights(), assets)
-    return bundle
+        Bundle(folder, recipe, features, training).save(network.weights(), assets)
+    lines = [
+        f"Bundle: {folder}",
+        f"It takes features of {features['encoder']} at {features['fps']} fps, and speech.",
+        f"Next: densecue caption VIDEO --model {shlex.quote(str(folder))}",
+    ]
+    return Result({"bundle": str(folder), "features": features}, "\n".join(lines))

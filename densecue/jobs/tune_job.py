@@ -1,22 +1,21 @@
-"""Run a search, and register its winner."""
+"""`tune`: run a search, and register its winner."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from os import PathLike
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from densecue import storage
+from densecue.config import catalog
 from densecue.distributed.cluster import ray_session
 from densecue.errors import DensecueError
+from densecue.jobs import AnyPath, Result, texts
 from densecue.jobs.checks import JobData, Preflight
 from densecue.jobs.train_job import planned
-from densecue.runs import retries
-from densecue.runs.identity import Request, given_settings
-from densecue.runs.recorder import tidy
-from densecue.runs.state import TOP, Entry
+from densecue.runs import supervisor
+from densecue.runs.state import TOP, Entry, Request, given_settings
 from densecue.runs.summary import trial_summaries
 from densecue.search.plan import SPACE, SearchPlan, as_begun, plan_search, search_identity
 from densecue.search.ranking import Ranking, rerun_summary, space_summaries
@@ -30,21 +29,16 @@ logger = logging.getLogger(__name__)
 _DEMO_SPACES = ("mccl-demo", "sali4vid-demo")
 
 
-@dataclass(frozen=True)
-class Searches:
-    searches: list[dict[str, Any]]
-    """The summary of each search, or its plan after a dry run."""
-
-
+@catalog.reading_once()
 def tune(
     space: str | None,
     settings: Mapping[str, Any],
-    output: str | PathLike[str],
+    output: AnyPath,
     name: str | None = None,
     retry_failed: bool = False,
     verbose: bool = False,
     dry_run: bool = False,
-) -> Searches:
+) -> Result:
     """Search a space, given by name or path, or continue its search. None means the demo's two."""
     preflight, checked = Preflight(output, name), []
     for each in [space] if space else _DEMO_SPACES:
@@ -57,9 +51,11 @@ def tune(
         request = Request(own_name, plan.name, search_identity(plan, data.whole), given)
         checked.append((plan, data, request))
     if dry_run:
-        return Searches([_planned(plan, data) for plan, data, _ in checked])
+        plans = {"searches": [_planned(plan, data) for plan, data, _ in checked]}
+        return Result(plans, texts.dry_run(plans))
     with ray_session(verbose):
-        return Searches([_run(*each, retry_failed) for each in checked])
+        summaries = [_run(*each, retry_failed) for each in checked]
+    return Result({"searches": summaries}, texts.searches(summaries, preflight.output))
 
 
 def _planned(plan: SearchPlan, data: JobData) -> dict[str, Any]:
@@ -73,7 +69,6 @@ def _planned(plan: SearchPlan, data: JobData) -> dict[str, Any]:
 def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) -> dict[str, Any]:
     # These import Ray, which must first be imported inside `ray_session`, or MLflow or Optuna.
     from densecue.distributed.resources import allocate, live_nodes
-    from densecue.jobs.conclusion import conclude
     from densecue.jobs.lifecycle import ending, open_job
     from densecue.search.documents import write_documents
     from densecue.search.trial_queue import STUDY_FILE, TrialQueue
@@ -81,18 +76,12 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
     with open_job(plan.recipe, data, allocation, request) as job:
         plan, state = as_begun(plan, job.state), job.state
-        top = state.begin(
-            Entry(
-                key=TOP,
-                name=state.folder.name,
-                kind="search",
-                settings=plan.recipe.to_json(),
-                space=plan.space.model_dump(mode="json", exclude_none=True),
-            )
-        )
+        name, settings = state.folder.name, plan.recipe.to_json()
+        space = plan.space.model_dump(mode="json", exclude_none=True)
+        top = state.begin(Entry(key=TOP, name=name, kind="search", settings=settings, space=space))
         with ending(state, top):
             if retry_failed:
-                retries.reopen_failed(state)
+                supervisor.reopen_failed(state)
             queue = TrialQueue(plan, state)
             if not queue.is_done:
                 _search(plan, queue, job)
@@ -105,10 +94,10 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
                 "reruns": None if plan.rows else rerun_summary(state, plan, winner),
                 "importances": queue.study and queue.study.importances(winner.sample.get(SPACE)),
                 "spaces": space_summaries(plan, state) or None,
-                "failed": retries.failed_runs(state),
+                "failed": supervisor.failed_runs(state),
             }
             additions, documents = write_documents(plan, state, winner, summary)
-            summary = conclude(job, winner, summary | additions, documents)
+            summary = job.conclude(winner, summary | additions, documents)
             top.end("finished")
             state.save()
             return job.uploader.when_delivered(lambda _: summary)
@@ -119,22 +108,17 @@ def _search(plan: SearchPlan, queue: TrialQueue, job: OpenJob) -> None:
 
     space, room = plan.space, job.context.allocation.concurrent_runs
     concurrent = min(space.max_concurrent or room, room)
-    budget = [f"{space.trials} trials"] * bool(space.trials)
-    budget += [f"{space.hours:g} hours"] if space.hours else []
-    logger.info(
-        "Searching %s: %s, up to %d at a time, each on %s",
-        plan.name,
-        f"{len(space.rows)} rows" if space.rows else " or ".join(budget),
-        *(concurrent, job.context.allocation),
-    )
+    limits = {"trials": space.trials, "hours": space.hours}
+    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit)
+    budget = f"{len(space.rows)} rows" if space.rows else budget
+    line = "Searching %s: %s, up to %d at a time, each on %s"
+    logger.info(line, plan.name, budget, concurrent, job.context.allocation)
     queue.show_progress()
     run_trials(queue, job.context, job.state, concurrent, Pruner(plan, job.state))
 
 
 def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
     """The winner. Only once it is known is anything scored on the reporting split."""
-    from densecue.jobs.conclusion import score_for_reporting
-
     state, ranking = job.state, Ranking(job.state, plan.space)
     if not (winner := ranking.winner):
         reason = next((t.error for t in state.trials if t.error), "all were stopped early")
@@ -142,15 +126,12 @@ def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
     storage.require_undamaged(job.context.shards.folder)
     state.stored.winner = winner.number
     reruns = [entry for trial in ranking.candidates for entry in ranking.reruns(trial)]
-    trials = (
-        ranking.candidates
-        if plan.rows
-        else [winner, *(t for t in ranking.firsts if t is not winner)]
-    )
-    score_for_reporting([*trials, *reruns], job)
+    firsts = [trial for trial in ranking.firsts if trial is not winner]
+    trials = ranking.candidates if plan.rows else [winner, *firsts]
+    job.score_for_reporting([*trials, *reruns])
     for trial in state.trials:
         # Its workers may have saved another epoch in the moments before they were stopped.
         if trial.status == "pruned":
             trial.is_tidy = False
-    tidy(state, ranking.wanted)
+    supervisor.tidy(state, ranking.wanted)
     return winner

@@ -21,10 +21,13 @@ from densecue.errors import DensecueError, InputError, raise_problems, suggest
 from densecue.files import read_versioned
 from densecue.metrics import choose_tokenizer
 from densecue.runs.state import STATE, TOP, Entry, JobState, StoredState, read_state
-from densecue.training.faults import bundle_damage
+from densecue.training.job import bundle_damage
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
+PAGE = "report.html"
+BASELINES = {"blind": "blind guess", "probe": "linear probe"}
+_TRIES = 5
 
 Score = Annotated[
     float | None, AfterValidator(lambda v: v if v is not None and math.isfinite(v) else None)
@@ -135,7 +138,7 @@ def read_summary(folder: Path) -> Summary:
         raise
 
 
-def job_facts(state: JobState, best: Entry) -> dict[str, Any]:
+def _job_facts(state: JobState, best: Entry) -> dict[str, Any]:
     """What is known before the job ends."""
     recipe, validation = best.recipe, best.recipe.validation
     return {
@@ -161,7 +164,7 @@ def job_summary(
 ) -> dict[str, Any]:
     validation = recipe.validation
     fitted = state.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
-    return job_facts(state, best) | {
+    return _job_facts(state, best) | {
         "data_fingerprint": shards.fingerprint,
         "run_id": run_ids.get(TOP),
         "reporting": {
@@ -175,20 +178,22 @@ def job_summary(
     }
 
 
+def baseline_scores(baseline: dict[str, Any], split: str) -> dict[str, dict[str, float]]:
+    """The scores on a split of those of `BASELINES` that a job has fitted."""
+    fitted = {"blind": baseline.get("scores"), "probe": baseline.get("probe")}
+    return {name: by_split[split] for name, by_split in fitted.items() if by_split}
+
+
 def _losses(
     scores: dict[str, float], baseline: dict[str, Any], validation: Validation
 ) -> dict[str, list[str]]:
     """For each baseline, those of CIDEr, F1 and the objective's metrics that it does as well in."""
-    baselines = {"blind guess": baseline.get("scores"), "linear probe": baseline.get("probe")}
     metrics = dict.fromkeys(["cider", "f1", *objective_weights(validation.objective)])
-    losses = {
-        name: [
-            m for m in metrics if m in scores and scores[m] <= theirs[validation.split].get(m, -1)
-        ]
-        for name, theirs in baselines.items()
-        if theirs
-    }
-    return {name: lost for name, lost in losses.items() if lost}
+    losses = {}
+    for name, theirs in baseline_scores(baseline, validation.split).items():
+        if lost := [m for m in metrics if m in scores and scores[m] <= theirs.get(m, -1)]:
+            losses[BASELINES[name]] = lost
+    return losses
 
 
 def trial_summaries(state: JobState, run_ids: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -263,28 +268,24 @@ def learning_curves(stored: StoredState, chosen_trial: int | None) -> Charts:
     }
 
 
-def interim_summary(folder: Path, stored: StoredState) -> Summary:
+def _interim_summary(folder: Path, stored: StoredState) -> Summary:
     """What a report needs of a job that has not ended, with the best model so far."""
     if (best := leader(stored)) is None:
         raise InputError(f"{folder} has not finished an epoch of a model yet")
     state = JobState(folder, stored, lambda: None)
-    values = job_facts(state, best) | run_summary(state, best, {})
+    values = _job_facts(state, best) | run_summary(state, best, {})
     if state.trials:
         values |= {"best_trial": best.number, "trials": trial_summaries(state, {})}
     return Summary.model_validate(values | {"run_id": "", "is_interim": True})
 
 
-PAGE = "report.html"
-_TRIES = 5
-
-
-def summary_and_state(folder: Path) -> tuple[Summary, StoredState | None]:
+def _summary_and_state(folder: Path) -> tuple[Summary, StoredState | None]:
     stored = current_state(folder)
     top = stored and stored.entries.get(TOP)
     has_summary = storage.fetch(folder / SUMMARY)
     # A search that is given more trials still has the summary of its earlier end.
     if stored and (not has_summary or (top and top.status != "finished")):
-        return interim_summary(folder, stored), stored
+        return _interim_summary(folder, stored), stored
     return read_summary(folder), stored
 
 
@@ -292,7 +293,7 @@ def summary_and_state(folder: Path) -> tuple[Summary, StoredState | None]:
 def model_of(folder: Path) -> Iterator[tuple[Summary, StoredState | None, Path]]:
     """A running job deletes its best bundle when it has a better one, so that one is copied."""
     for _ in range(_TRIES):
-        summary, stored = summary_and_state(folder)
+        summary, stored = _summary_and_state(folder)
         if not summary.is_interim:
             yield summary, stored, summary.bundle_in(folder)
             return

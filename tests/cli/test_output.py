@@ -15,9 +15,9 @@ from types import SimpleNamespace
 import pytest
 
 from densecue import progress
-from densecue.cli import main
-from densecue.cli.terminal import showing_log, table
+from densecue.cli import main, showing_log
 from densecue.files import atomic_file
+from densecue.jobs.texts import table
 from tests.data.commands import CASES, run
 
 INSPECT = ["inspect", CASES / "plain.ass", "--json"]
@@ -61,11 +61,17 @@ def fill_a_database(folder):
     ("work", "cause"), [(write_to_full_disk, "result.json"), (fill_a_database, "is full")]
 )
 def test_a_full_disk_gets_one_line(tmp_path, capsys, monkeypatch, work, cause):
-    monkeypatch.setattr("densecue.cli.inspect.run", lambda args: work(tmp_path))
+    monkeypatch.setattr("densecue.jobs.inspect_job.inspect", lambda **_: work(tmp_path))
     code, _, error = run(capsys, *INSPECT)
     (line,) = error.splitlines()
     assert code == 1
     assert cause in line
+
+
+def test_a_full_disk_gets_one_line_though_report_has_no_output(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("densecue.jobs.report_job.report", lambda **_: fill_a_database(tmp_path))
+    code, _, error = run(capsys, "report", "first")
+    assert (code, len(error.splitlines())) == (1, 1)
 
 
 def test_flags_are_not_abbreviated(capsys):

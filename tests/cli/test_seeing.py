@@ -1,5 +1,7 @@
 """`status`, a running job's report, `list`, `--dry-run` and help."""
 
+import inspect
+import pkgutil
 import re
 import shlex
 import shutil
@@ -10,16 +12,18 @@ import pytest
 
 import densecue
 from densecue import InputError
-from densecue.cli import COMMANDS, _module, _parse, main
+from densecue.cli import _parse, main
+from densecue.cli.commands import COMMANDS, job_arguments
+from densecue.config import catalog
 from densecue.data.prepare import prepare_shards
 from densecue.families import load_recipe
 from densecue.files import read_json, write_json
 from densecue.formats.annotations import annotations_to_json
-from densecue.runs.messages import Activity
-from densecue.runs.recorder import Recorder
 from densecue.runs.state import TOP, Driver, Entry, JobState
 from densecue.runs.summary import model_of
+from densecue.runs.supervisor import Recorder
 from densecue.schema import Annotation
+from densecue.training.job import Activity
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, densecue_json, make_job
 from tests.report.pages import Page
@@ -105,6 +109,17 @@ def test_a_dry_run_shows_the_plan_and_starts_no_job(tmp_path, capsys):
     assert {path.name for path in tmp_path.iterdir()} == {"cache", "shards"}
 
 
+def test_a_job_reads_an_earlier_stages_recipe_once(shared_output, capsys, monkeypatch):
+    read = []
+    monkeypatch.setattr(catalog, "read_bytes", lambda path: read.append(path) or path.read_bytes())
+    small = [f"{name}={value}" for name, value in SMALL_DEMO.items()]
+    densecue_json(capsys, "train", "sali4vid-demo", *small, "--dry-run", "--output", shared_output)
+    assert [path.name for path in read].count("sali4vid-demo-stage1.yaml") == 1
+    # A later command sees the file as it then is.
+    load_recipe("sali4vid-demo-stage1")
+    assert [path.name for path in read].count("sali4vid-demo-stage1.yaml") == 2
+
+
 def test_list_names_the_users_files_too(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trainers").mkdir()
@@ -121,9 +136,13 @@ def test_help_has_examples_that_parse(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     shown = capsys.readouterr().out
-    examples = _module(command).EXAMPLES.strip().splitlines()
+    add_flags, job = COMMANDS[command]
+    examples = inspect.getdoc(add_flags).splitlines()[2:]
     assert all(example in shown for example in examples)
-    assert command in [_parse(shlex.split(example)[1:])[0] for example in examples]
+    parsed = dict(_parse(shlex.split(example)[1:]) for example in examples)
+    assert command in parsed
+    # This raises unless the flags are the job's arguments.
+    inspect.signature(pkgutil.resolve_name(job)).bind(**job_arguments(parsed[command]))
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_the_platform_folder_hands_back_the_standard_module():
 
 def test_checking_settings_imports_nothing_heavy():
     code = (
-        "import sys, densecue.cli.tune, densecue.jobs.checks as p;"
+        "import sys, densecue.cli, densecue.jobs.tune_job, densecue.jobs.checks as p;"
         "from densecue.families import NAMES, load_recipe;"
         "[p.check_recipe(load_recipe(f'{name}-demo')) for name in NAMES];"
         f"print(sorted({HEAVY} & set(sys.modules)))"

@@ -9,7 +9,7 @@ from densecue.config.recipe import Resources
 from densecue.distributed.resources import Allocation, Node, allocate
 from densecue.distributed.tasks import plan_actors
 from densecue.errors import CrashError, TransientError
-from densecue.runs.retries import Restarts
+from densecue.runs.supervisor import Restarts
 from densecue.training.faults import GpuMemoryError
 
 HEAD, LAPTOP, SERVER = Node(0, 0), Node(2, 0), Node(24, 4)

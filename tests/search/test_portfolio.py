@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from densecue import InputError
-from densecue.runs.recorder import tidy
+from densecue.runs.supervisor import tidy
 from densecue.search.plan import plan_search
 from densecue.search.ranking import Ranking, space_summaries
 from tests.local import SMALL_DEMO, profiler

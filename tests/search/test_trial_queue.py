@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from densecue import InputError
-from densecue.runs.recorder import tidy
 from densecue.runs.state import JobState
+from densecue.runs.supervisor import tidy
 from densecue.search.plan import plan_search
 from densecue.search.ranking import Ranking, difference_interval, rerun_summary, verdict
 from densecue.training.job import CHECKPOINT, bundle_folder

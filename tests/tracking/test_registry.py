@@ -17,9 +17,9 @@ from packaging.utils import canonicalize_name
 
 import densecue
 from densecue import InputError
-from densecue.cli import summaries
 from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
+from densecue.jobs import texts
 from densecue.jobs.checks import check_name
 from densecue.runs.champion import Verdict
 from densecue.runs.summary import read_summary
@@ -133,7 +133,7 @@ def test_any_data_sets_name_registers_and_its_champion_loads_from_a_moved_store(
 
 def test_the_closing_line_says_why_the_alias_stayed_and_how_to_move_it():
     model = {"uri": "models:/mccl-my clips/2", "is_champion": False, "reason": "it is below"}
-    assert summaries.registration({"model": model, "folder": "/data/runs/job"}).splitlines() == [
+    assert texts.registration({"model": model, "folder": "/data/runs/job"}).splitlines() == [
         "Registered models:/mccl-my clips/2. It is not the champion: it is below.",
         "To make it the champion: densecue promote 'models:/mccl-my clips/2' --output /data/runs",
     ]

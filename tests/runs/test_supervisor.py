@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from densecue.errors import CrashError, DensecueError, HaltError
-from densecue.runs import retries
-from densecue.runs.recorder import tidy
+from densecue.runs import supervisor
+from densecue.runs.supervisor import tidy
 from densecue.search.plan import plan_search
 from densecue.search.ranking import Ranking
 from tests.search.made_up import advance, opened, report
@@ -29,7 +29,7 @@ def end_trials(search, outcomes):
         entry.end("failed" if error else "finished", error and str(error))
         tidy(search.state, Ranking(search.state, search.plan.space).wanted)
         if error:
-            retries.halt_if_failing_alike(search.state, outcomes[:count])
+            supervisor.halt_if_failing_alike(search.state, outcomes[:count])
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_failed_trial_is_tried_again_on_request_and_can_win(tmp_path):
         sample = search.state.trials[1].sample
     with opened(tmp_path / "search", plan) as search:
         assert search.queue.is_done
-        assert retries.failed_runs(search.state) == {"trial 1": str(BUG).splitlines()[0]}
-        retries.reopen_failed(search.state)
+        assert supervisor.failed_runs(search.state) == {"trial 1": str(BUG).splitlines()[0]}
+        supervisor.reopen_failed(search.state)
     with opened(tmp_path / "search", plan) as search:
         advance(search, lambda entry: entry.number)
         winner = Ranking(search.state, plan.space).winner
@@ -93,7 +93,7 @@ def test_a_trial_that_crashed_beside_another_is_tried_alone_and_can_win(tmp_path
         turns = run_all(search, outcome)
     assert turns[2:] == [["trial 2"], ["trial 3"]]
     assert Ranking(search.state, search.plan.space).winner.number == 3
-    assert list(retries.failed_runs(search.state)) == ["trial 1", "trial 2"]
+    assert list(supervisor.failed_runs(search.state)) == ["trial 1", "trial 2"]
 
 
 def test_a_rerun_that_crashed_once_does_not_cost_its_trial_the_win(tmp_path):
@@ -113,7 +113,7 @@ def test_a_trial_whose_kept_model_is_damaged_is_trained_again(tmp_path):
         advance(search, lambda entry: entry.number)
         sound, damaged = (shutil.copytree(BUNDLE, state.bundle(t)) for t in state.trials)
         (damaged / "assets/words.json").write_text('{"wor')
-        retries.reopen_damaged(state)
+        supervisor.reopen_damaged(state)
     assert [(t.status, len(t.reports)) for t in state.trials] == [
         ("finished", 1),
         ("interrupted", 0),

@@ -19,7 +19,7 @@ from densecue.families import load_recipe, stages
 from densecue.inference.bundle import Bundle
 from densecue.jobs.checks import Preflight
 from densecue.jobs.train_job import checked_recipe
-from densecue.runs.identity import run_identity
+from densecue.runs.state import run_identity
 from densecue.search.plan import plan_search
 from densecue.training.loop import build_network
 from tests.data.folders import write_generated_features
@@ -185,7 +185,7 @@ def test_a_bundle_of_the_last_release_says_what_chose_its_epoch(start, tmp_path,
 
 
 def test_an_objective_that_means_nothing_for_the_captions_is_refused(shared_output, monkeypatch):
-    monkeypatch.setattr("densecue.metrics.scorer.why_unavailable", lambda: None)
+    monkeypatch.setattr("densecue.metrics.meteor.why_unavailable", lambda: None)
     card = {"dataset": str(Path(__file__).parents[1] / "cases/hindi/card.yaml")}
     for setting, value in (("validation.objective", "meteor"), ("validation.metrics", ["meteor"])):
         recipe = load_recipe("framewise-demo", card, {setting: value})

@@ -24,7 +24,8 @@ from logging.handlers import QueueHandler
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from densecue import storage
-from densecue.errors import DensecueError, InputError, without_secrets
+from densecue.errors import Allow, DensecueError, InputError, without_secrets
+from densecue.jobs import AnyPath
 from densecue.progress import printable
 from densecue.schema import ScoringProtocol, ScoringTokenizer
 from densecue.tracking import keep_mlflow_quiet
@@ -34,20 +35,214 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from densecue.inference.captioner import Captioner
-    from densecue.inference.inputs import Allow
-    from densecue.jobs.evaluate_job import Evaluation
-    from densecue.jobs.prepare_job import PreparedData
 
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
+_Settings = Mapping[str, Any] | None
 
 _LAST_LINES = 30
 
 
+@dataclass(frozen=True, repr=False)
+class _Summarised:
+    summary: dict[str, Any]
+    """The command's whole JSON."""
+
+
+class PreparedData(_Summarised):
+    @property
+    def card(self) -> str | None:
+        """The card that was written for a folder of videos."""
+        return self.summary.get("card")
+
+    def __repr__(self) -> str:
+        return f"PreparedData(card={self.card!r})"
+
+
+class Evaluation(_Summarised):
+    @property
+    def predictions(self) -> str:
+        """The file."""
+        return str(self.summary["predictions"])
+
+    @property
+    def scores(self) -> dict[str, float]:
+        computed = next(iter(self.summary.get("by_video", {}).values()), ())
+        return {name: self.summary[name] for name in computed}
+
+    @property
+    def by_video(self) -> DataFrame:
+        from pandas import DataFrame
+
+        scores = self.summary.get("by_video", {})
+        return DataFrame.from_dict(scores, orient="index").rename_axis("video")
+
+    def __repr__(self) -> str:
+        return f"Evaluation(scores={self.scores}, predictions={self.predictions!r})"
+
+
+class TrainingResult(_Summarised):
+    @property
+    def model_uri(self) -> str:
+        return str(self.summary["model"]["uri"])
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """On the reporting split."""
+        return dict(self.summary["reporting"]["scores"])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(model_uri={self.model_uri!r}, scores={self.scores})"
+
+
+class SearchResult(TrainingResult):
+    @property
+    def trials(self) -> DataFrame:
+        """A row for each trial, with its settings and its scores on the split that selects."""
+        from pandas import DataFrame
+
+        plain = ("number", "status", "chosen_by", "epochs", "objective")
+        rows = [
+            {name: trial[name] for name in plain} | trial["settings"] | (trial["scores"] or {})
+            for trial in self.summary["trials"]
+        ]
+        return DataFrame(rows).set_index("number")
+
+
+def prepare(
+    card: AnyPath,
+    settings: _Settings = None,
+    *,
+    annotations: AnyPath | Sequence[AnyPath] = (),
+    output: AnyPath = "runs",
+    workers: int | None = None,
+) -> PreparedData:
+    """Check a data set and write its shards. `card` may be a folder of videos."""
+    from densecue.jobs import prepare_job
+
+    files = [annotations] if isinstance(annotations, str | os.PathLike) else annotations
+    names = [os.fspath(file) for file in files]
+    job, given = prepare_job.prepare, _plain(settings)
+    done = call(job, os.fspath(card), given, annotations=names, output=output, workers=workers)
+    return PreparedData(done.summary)
+
+
+def train(
+    recipe: AnyPath,
+    settings: _Settings = None,
+    *,
+    output: AnyPath = "runs",
+    name: str | None = None,
+) -> TrainingResult:
+    """Train one model and register it. The same call continues a run that was interrupted."""
+    from densecue.jobs import train_job
+
+    done = call(train_job.train, os.fspath(recipe), _plain(settings), output, name)
+    return TrainingResult(done.summary)
+
+
+def tune(
+    space: AnyPath,
+    settings: _Settings = None,
+    *,
+    output: AnyPath = "runs",
+    name: str | None = None,
+    retry_failed: bool = False,
+) -> SearchResult:
+    """Search settings, and register the best model. The same call continues a search."""
+    from densecue.jobs import tune_job
+
+    done = call(tune_job.tune, os.fspath(space), _plain(settings), output, name, retry_failed)
+    return SearchResult(done.summary["searches"][0])
+
+
+def evaluate(
+    model: AnyPath,
+    settings: _Settings = None,
+    *,
+    split: str | None = None,
+    videos: AnyPath | None = None,
+    protocol: ScoringProtocol | None = None,
+    metrics: Sequence[str] | None = None,
+    tokenizer: ScoringTokenizer = "auto",
+    predictions: AnyPath | None = None,
+    baselines: bool = True,
+    log: bool = True,
+    windows: bool = True,
+    allow: Allow = (),
+    device: str | None = None,
+    precision: str | None = None,
+    output: AnyPath = "runs",
+) -> Evaluation:
+    """Predict a split and score it. `videos` lists a hidden test set, which is only predicted."""
+    from densecue.jobs import evaluate_job
+
+    done = call(
+        evaluate_job.evaluate,
+        os.fspath(model),
+        _plain(settings),
+        split=split,
+        videos=videos,
+        protocol=protocol,
+        metrics=[metrics] if isinstance(metrics, str) else metrics,
+        tokenizer=tokenizer,
+        predictions=predictions,
+        baselines=baselines,
+        log=log,
+        windows=windows,
+        allow=allow,
+        device=device,
+        precision=precision,
+        output=output,
+    )
+    return Evaluation(done.summary)
+
+
+def load(
+    model: AnyPath,
+    *,
+    output: AnyPath = "runs",
+    device: str | None = None,
+    settings: _Settings = None,
+    precision: str | None = None,
+) -> Captioner:
+    """Load a bundle folder, or an MLflow URI such as `models:/mccl-youcook2@champion`.
+
+    A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
+    `settings` change the decoding, as in `{"decoding.method": "consensus"}`.
+    `precision` is `fp32`, `bf16` or `auto`, which is bf16 on a GPU that has it and else fp32. By
+    default it is the one that the model was validated with.
+    """
+    from densecue.inference.captioner import Captioner
+    from densecue.tracking.fetching import opened_bundle
+
+    with ExitStack() as stack:
+        bundle = stack.enter_context(opened_bundle(model, storage.local_path(output)))
+        captioner = Captioner(bundle.with_decoding(_plain(settings)), device, precision)
+        # Assets are read on first use, so the files must last as long as the captioner.
+        weakref.finalize(captioner, stack.pop_all().close)
+    return captioner
+
+
+def _plain(settings: _Settings) -> dict[str, Any]:
+    """With paths, tuples and NumPy's values as a YAML file would give them."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise InputError(f"a setting cannot be {value!r}")
+
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"settings must be a dict of dotted names and values, not {settings!r}")
+    return dict(json.loads(json.dumps(dict(settings or {}), default=convert)))
+
+
 def call(
-    job: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> Result:
+    job: Callable[Arguments, Outcome], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Outcome:
     """The job's result. Its log goes to the caller's `densecue` loggers."""
     request, outcome = pickle.dumps(partial(job, *args, **kwargs)), None
     with (
@@ -69,9 +264,8 @@ def call(
                 process.stdin.write(request)
                 process.stdin.flush()
                 while isinstance(message := pickle.load(process.stdout), logging.LogRecord):
-                    logging.getLogger(message.name).log(
-                        message.levelno, "%s", printable(message.msg)
-                    )
+                    logger = logging.getLogger(message.name)
+                    logger.log(message.levelno, "%s", printable(message.msg))
                 outcome = message
             process.wait()
         finally:
@@ -83,8 +277,7 @@ def call(
         raise DensecueError("\n".join([heading, *last_lines]))
     if isinstance(outcome, DensecueError):
         raise outcome
-    result: Result = outcome
-    return result
+    return cast(Outcome, outcome)
 
 
 def _environment() -> dict[str, str]:
@@ -130,168 +323,3 @@ def answer() -> None:
     except (DensecueError, OSError) as error:
         kind = InputError if isinstance(error, InputError) else DensecueError
         channel.put_nowait(kind(without_secrets(str(error))))
-
-
-_Name = str | os.PathLike[str]
-_Settings = Mapping[str, Any] | None
-
-
-@dataclass(frozen=True, repr=False)
-class TrainingResult:
-    summary: dict[str, Any]
-    """The command's whole JSON."""
-
-    @property
-    def model_uri(self) -> str:
-        return str(self.summary["model"]["uri"])
-
-    @property
-    def scores(self) -> dict[str, float]:
-        """On the reporting split."""
-        return dict(self.summary["reporting"]["scores"])
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(model_uri={self.model_uri!r}, scores={self.scores})"
-
-
-class SearchResult(TrainingResult):
-    @property
-    def trials(self) -> DataFrame:
-        """A row for each trial, with its settings and its scores on the split that selects."""
-        from pandas import DataFrame
-
-        plain = ("number", "status", "chosen_by", "epochs", "objective")
-        rows = [
-            {name: trial[name] for name in plain} | trial["settings"] | (trial["scores"] or {})
-            for trial in self.summary["trials"]
-        ]
-        return DataFrame(rows).set_index("number")
-
-
-def prepare(
-    card: _Name,
-    settings: _Settings = None,
-    *,
-    annotations: _Name | Sequence[_Name] = (),
-    output: _Name = "runs",
-    workers: int | None = None,
-) -> PreparedData:
-    """Check a data set and write its shards. `card` may be a folder of videos."""
-    from densecue.jobs import prepare_job
-
-    files = [annotations] if isinstance(annotations, str | os.PathLike) else annotations
-    return call(
-        prepare_job.prepare,
-        os.fspath(card),
-        _plain(settings),
-        annotations=[os.fspath(file) for file in files],
-        output=output,
-        workers=workers,
-    )
-
-
-def train(
-    recipe: _Name, settings: _Settings = None, *, output: _Name = "runs", name: str | None = None
-) -> TrainingResult:
-    """Train one model and register it. The same call continues a run that was interrupted."""
-    from densecue.jobs import train_job
-
-    done = call(train_job.train, os.fspath(recipe), _plain(settings), output, name)
-    return TrainingResult(done.summary)
-
-
-def tune(
-    space: _Name,
-    settings: _Settings = None,
-    *,
-    output: _Name = "runs",
-    name: str | None = None,
-    retry_failed: bool = False,
-) -> SearchResult:
-    """Search settings, and register the best model. The same call continues a search."""
-    from densecue.jobs import tune_job
-
-    done = call(tune_job.tune, os.fspath(space), _plain(settings), output, name, retry_failed)
-    return SearchResult(done.searches[0])
-
-
-def evaluate(
-    model: _Name,
-    settings: _Settings = None,
-    *,
-    split: str | None = None,
-    videos: _Name | None = None,
-    protocol: ScoringProtocol | None = None,
-    metrics: Sequence[str] | None = None,
-    tokenizer: ScoringTokenizer = "auto",
-    predictions: _Name | None = None,
-    baselines: bool = True,
-    log: bool = True,
-    windows: bool = True,
-    allow: Allow = (),
-    device: str | None = None,
-    precision: str | None = None,
-    output: _Name = "runs",
-) -> Evaluation:
-    """Predict a split and score it. `videos` lists a hidden test set, which is only predicted."""
-    from densecue.jobs import evaluate_job
-
-    return call(
-        evaluate_job.evaluate,
-        os.fspath(model),
-        _plain(settings),
-        split=split,
-        videos=videos,
-        protocol=protocol,
-        metrics=[metrics] if isinstance(metrics, str) else metrics,
-        tokenizer=tokenizer,
-        predictions=predictions,
-        baselines=baselines,
-        log=log,
-        windows=windows,
-        allow=allow,
-        device=device,
-        precision=precision,
-        output=output,
-    )
-
-
-def load(
-    model: _Name,
-    *,
-    output: _Name = "runs",
-    device: str | None = None,
-    settings: _Settings = None,
-    precision: str | None = None,
-) -> Captioner:
-    """Load a bundle folder, or an MLflow URI such as `models:/mccl-youcook2@champion`.
-
-    A URI is looked up at `MLFLOW_TRACKING_URI`, or else in the store of the `output` folder.
-    `settings` change the decoding, as in `{"decoding.method": "consensus"}`.
-    `precision` is `fp32`, `bf16` or `auto`, which is bf16 on a GPU that has it and else fp32. By
-    default it is the one that the model was validated with.
-    """
-    from densecue.inference.captioner import Captioner
-    from densecue.tracking.fetching import opened_bundle
-
-    with ExitStack() as stack:
-        bundle = stack.enter_context(opened_bundle(model, storage.local_path(output)))
-        captioner = Captioner(bundle.with_decoding(_plain(settings)), device, precision)
-        # Assets are read on first use, so the files must last as long as the captioner.
-        weakref.finalize(captioner, stack.pop_all().close)
-    return captioner
-
-
-def _plain(settings: _Settings) -> dict[str, Any]:
-    """With paths, tuples and NumPy's values as a YAML file would give them."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if hasattr(value, "tolist"):
-            return value.tolist()
-        raise InputError(f"a setting cannot be {value!r}")
-
-    if not isinstance(settings, Mapping | None):
-        raise InputError(f"settings must be a dict of dotted names and values, not {settings!r}")
-    return dict(json.loads(json.dumps(dict(settings or {}), default=convert)))

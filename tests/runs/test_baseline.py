@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-from densecue.cli.summaries import reported_scores
 from densecue.data.prepare import prepare_shards
 from densecue.data.profile import training_labels
 from densecue.families import load_recipe
 from densecue.inference.evaluation import swap_features
+from densecue.jobs.texts import reported_scores
 from densecue.metrics import Scorer
 from densecue.runs.baseline import Probe, baselines
 from densecue.runs.state import Entry
