@@ -41,7 +41,7 @@ SEARCH = {"search.trials": 2, "search.reruns.seeds": 0, "search.reruns.trials": 
 
 
 def settings_of(family):
-    return DATA | SMALL[family] | {"train.epochs": 2}
+    return DATA | SMALL[family] | {"train.epochs": 2, "train.seed": 0}
 
 
 def captions(search, shards):
