@@ -87,8 +87,9 @@ def test_no_import_changes_the_environment():
         "names = [m.name for m in pkgutil.walk_packages(densecue.__path__, 'densecue.')];"
         "[importlib.import_module(name) for name in names if '__main__' not in name];"
         "new = {name for name, _ in os.environ.items() - before.items()};"
-        "print(len(names) > 200, [n for n in new if n.startswith(('RAY', 'MLFLOW', 'TUNE'))])"
+        "print(len(names), [n for n in new if n.startswith(('RAY', 'MLFLOW', 'TUNE'))])"
     )
     unset = [n for n in os.environ if n.startswith(("RAY_", "MLFLOW_")) and "TELEMETRY" not in n]
     clear = f"import os; [os.environ.pop(name) for name in {unset}];"
-    assert python("-c", clear + code).stdout.strip() == "True []"
+    modules = len(list(ROOT.glob("densecue/**/*.py"))) - 1  # All but the package itself.
+    assert python("-c", clear + code).stdout.strip() == f"{modules} []"
