@@ -150,7 +150,8 @@ def collate(examples: _Examples, device: torch.device) -> Batch:
         shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
         stacked = np.zeros((len(arrays), *shape), first.dtype)
         for row, array in enumerate(arrays):
-            stacked[row, *map(slice, array.shape)] = array
+            corner: list[int | slice] = [row, *(slice(size) for size in array.shape)]
+            stacked[tuple(corner)] = array
         batch[name] = stacked
     return to_device(batch, device)
 

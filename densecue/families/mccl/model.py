@@ -265,8 +265,8 @@ class McclNetwork(Network):
         last = outputs[-1]
         if last.proposals is None:
             grid = last.queries.shape[:2]
-            everything = last.queries.new_ones(grid).nonzero(as_tuple=True)
-            described = self._search(memory).best(self._found_subjects(last, *everything, batch))
+            video, query = last.queries.new_ones(grid).nonzero(as_tuple=True)
+            described = self._search(memory).best(self._found_subjects(last, video, query, batch))
             words, total = (part.unflatten(0, grid) for part in described)
             confidence = (total / (words != END).sum(dim=2)).exp()
             seconds = batch["segment_seconds"].tolist()
