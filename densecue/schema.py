@@ -36,7 +36,7 @@ class Event:
     end: float
     sentence: str
     confidence: float | None = field(default=None, compare=False)
-    """From 0 to 1, in a model's events. It ranks the events of one model, and is not calibrated."""
+    """From 0 to 1, in a model's events. With fitted decoding, the chance that it is right."""
 
 
 def event_to_json(event: Event) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A letter keeps its marks, and scripts without spaces are split by character.
 """
 
 import unicodedata
+from collections.abc import Iterable
 
 import regex
 
@@ -11,6 +12,8 @@ import regex
 _BOUNDARY = regex.compile(r"\b|(?=[\p{Katakana}ーｰ])", regex.WORD | regex.VERSION1)
 # Unicode counts these signs as punctuation, though they carry meaning: C#, 50%.
 _NO_WORD = regex.compile(r"[[\s\p{P}\p{Cc}\p{Cf}]--[#%‰&@]]+", regex.VERSION1)
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}ーｰ]"
+_SPACE_WITHIN_UNSPACED = regex.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})")
 _SIGNS_OF_NUMBERS = ("-", "/")
 
 
@@ -31,3 +34,8 @@ def split_words(text: str) -> list[str]:
         for part, following in zip(parts, [*parts[1:], ""], strict=False)
         if not _NO_WORD.fullmatch(part) or (part in _SIGNS_OF_NUMBERS and following[:1].isdigit())
     ]
+
+
+def join_words(words: Iterable[str]) -> str:
+    """With spaces between them, except within a script that has none."""
+    return _SPACE_WITHIN_UNSPACED.sub("", " ".join(words))

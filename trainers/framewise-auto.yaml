@@ -2,8 +2,14 @@
 # The quick model, for any data set. docs/auto.md has the rule for each auto.
 family: framewise
 dataset: own
-prepare: {seconds_per_frame: auto, min_frames: auto, max_frames: auto}
-model: {width: auto, layers: auto, feature_dropout: 0.5}
+prepare: {seconds_per_frame: auto, min_frames: auto, max_frames: auto, speech_encoder: auto}
+model:
+  width: auto
+  layers: auto
+  feature_dropout: 0.5
+  position: auto
+  likeness: auto
+  length_weight: auto
 train:
   epochs: auto
   batch_size: auto
@@ -19,6 +25,7 @@ decoding:
   precision_weight: auto
   caption_prior: auto
   temperature: auto
+  context_weight: auto
   repeat_penalty: 0.5
 validation:
   tuning_share: 0.15

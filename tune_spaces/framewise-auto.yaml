@@ -4,8 +4,9 @@ recipe: framewise-auto
 trials: 12
 random_trials: 4
 pruning: {enabled: false}  # The decoding is fitted in the last epoch.
+fewest_videos: 5
+refit: {model.members: 4}
 parameters:
-  model.members: {choices: [1, 2]}
   model.dropout: {low: 0.05, high: 0.5}
   model.feature_dropout: {low: 0.2, high: 0.7}
   loss.boundary_weight: {low: 0.5, high: 4, log: true}

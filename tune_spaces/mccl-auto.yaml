@@ -4,6 +4,8 @@ recipe: mccl-auto
 trials: 12
 random_trials: 4
 pruning: {enabled: false}  # The decoding is fitted in the last epoch.
+fewest_videos: 5
+refit: {}
 parameters:
   prepare.retrieval.k: {choices: [3, 5, 10]}
   model.feature_dropout: {low: 0.1, high: 0.5}

@@ -4,6 +4,8 @@ recipe: sali4vid-auto
 trials: 8
 random_trials: 4
 pruning: {enabled: false}  # The decoding is fitted in the last epoch.
+fewest_videos: 5
+refit: {}
 parameters:
   prepare.saliency.enabled: {choices: [false, true]}
   model.learned_saliency: {choices: [false, true]}

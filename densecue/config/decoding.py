@@ -16,6 +16,10 @@ class Decoding(Settings):
     fit: bool = False
     """Choose these settings on the tuning split after the last epoch, which is then kept."""
     min_confidence: Share = 0.0
+    calibration: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """The slope and intercept that make a confidence the chance of being right. `fit` sets it."""
+    drop_unfamiliar: bool = True
+    """Give no event for a span unlike all training events. Only a calibrated model can tell."""
     drop_repeats: bool | None = None
     """Never give one sentence twice over overlapping spans. Null means under `consensus` alone."""
     version: Literal[1, 2] = 2
@@ -37,6 +41,8 @@ class Decoding(Settings):
     captions: Literal["consensus", "likeliest"] = "consensus"
     temperature: Positive = 1.0
     """Above 1, the model's belief about a span's caption is flattened."""
+    context_weight: NonNegative = 0.0
+    """How much a span favours the captions of the training videos that this video resembles."""
     repeat_penalty: Share = 0.0
     """The share of its worth that a caption loses each time that the video uses it."""
 
@@ -55,7 +61,10 @@ class Decoding(Settings):
         return Decoding(version=self.version)
 
 
-_UNDER_ANY_METHOD = {"method", "fit", "min_confidence", "drop_repeats", "version"}
+_UNDER_ANY_METHOD = {
+    *("method", "fit", "min_confidence", "calibration"),
+    *("drop_unfamiliar", "drop_repeats", "version"),
+}
 CONSENSUS_ONLY = {f"decoding.{name}" for name in Decoding.model_fields.keys() - _UNDER_ANY_METHOD}
 
 

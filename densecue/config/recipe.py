@@ -27,6 +27,7 @@ from densecue.plugins import in_metric_order, metric_problem
 from densecue.schema import METRICS, ScoringProtocol
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt")
+RECIPE_SUFFIXES = (".yaml", ".yml")
 MODEL_URIS = ("models:/", "runs:/")
 TUNING_SPLIT = "tuning"
 TUNING_SHARE = 0.15
@@ -54,6 +55,8 @@ class Train(Settings):
     """Stop early once this many validations in a row have not beaten the best."""
     log_every: Count = 10
     """Steps between two looks at the loss, each of which waits for the device."""
+    save_minutes: NonNegative = 10.0
+    """An epoch that lasts longer is saved this often, at a look at the loss."""
     batch_size: Count = 8
     """Videos in one optimiser step, over all workers."""
     accumulation: Count = 1
@@ -261,7 +264,7 @@ class Recipe(Settings):
 
     @property
     def starts_from_recipe(self) -> bool:
-        return self.init_from is not None and self.init_from.endswith((".yaml", ".yml"))
+        return self.init_from is not None and self.init_from.endswith(RECIPE_SUFFIXES)
 
     @property
     def needs_segments(self) -> bool:
@@ -331,7 +334,7 @@ def _locate_start(start: str, beside: Path | None) -> str:
     if path.is_dir() or (path.is_file() and path.suffix in CHECKPOINT_SUFFIXES):
         return str(path.resolve())
     is_path = "/" in start or path.suffix in CHECKPOINT_SUFFIXES
-    if is_path and path.suffix not in (".yaml", ".yml"):
+    if is_path and path.suffix not in RECIPE_SUFFIXES:
         raise InputError(
             f"init_from={start}: there is no such bundle folder or .pth checkpoint file"
         )

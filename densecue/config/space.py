@@ -69,7 +69,8 @@ class Pruning(Settings):
 class Reruns(Settings):
     """The best `trials`, and the first, are trained again on `seeds` other seeds."""
 
-    trials: Count = 3
+    trials: Annotated[int, Field(ge=0)] = 3
+    """Only these can win, so with 0 the first trial does."""
     seeds: Annotated[int, Field(ge=0)] = 3
 
 
@@ -94,12 +95,17 @@ class Space(Settings):
     max_concurrent: Count | None = None
     pruning: Pruning = Pruning()
     reruns: Reruns = Reruns()
+    refit: dict[str, Any] | None = None
+    """Train the winner again on all training videos, with these changes, and register that."""
+    fewest_videos: Count = 1
+    """A smaller tuning split decides nothing: only the recipes train, and the first wins."""
     seed: Seed = 0
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:
         if self.spaces:
-            if own := {"recipe", "parameters", "rows", "files", "pruning"} & self.model_fields_set:
+            of_a_part = {"recipe", "parameters", "rows", "files", "pruning", "refit"}
+            if own := of_a_part & self.model_fields_set:
                 raise ValueError(f"a search over several spaces takes no {min(own)} of its own")
         elif not self.recipe:
             raise ValueError("give a recipe")
@@ -109,6 +115,8 @@ class Space(Settings):
             raise ValueError("trials=null needs hours, or the search would never end")
         if self.rows and {"trials", "hours", "random_trials", "pruning"} & self.model_fields_set:
             raise ValueError("every row is trained in full: a grid takes no budget or pruning")
+        if self.rows and self.refit is not None:
+            raise ValueError("a grid has no winner to refit")
         return self
 
 

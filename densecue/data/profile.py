@@ -38,6 +38,9 @@ class Profile:
     overlapping_events: int
     """Those that start before the one before them ends."""
     videos_with_speech: int
+    speech_languages: Sequence[str]
+    caption_characters: Mapping[str, int]
+    """The number of events in whose caption each occurs."""
     has_features: bool
     seconds: Quantiles
     feature_rows: Quantiles
@@ -66,6 +69,8 @@ class Profile:
             distinct_words=len({word for text in captions for word in split_words(text)}),
             overlapping_events=sum(b.start < a.end for _, own in labels for a, b in pairwise(own)),
             videos_with_speech=sum(map(bool, speech)),
+            speech_languages=shards.feature_recipe.get("speech_languages", ()),
+            caption_characters=Counter(c for event, _ in events for c in set(event.sentence)),
             has_features=shards.feature_recipe["encoder"] != NO_FEATURES,
             seconds=Quantiles.of([duration for duration, _ in labels]),
             feature_rows=Quantiles.of(rows),
@@ -96,6 +101,18 @@ class Profile:
                 cells = (f"{x:.0f}" if x >= 10 else f"{x:.2g}" for x in vars(value).values())
                 lines.append(f"  {name.replace('_', ' '):<24}" + "".join(f"{c:>9}" for c in cells))
         return "\n".join(lines)
+
+
+class NewSentences:
+    """Gives the share of predicted events whose words are those of no training caption."""
+
+    def __init__(self, training: Labels) -> None:
+        captions = {event.sentence for _, events in training.values() for event in events}
+        self._known = {tuple(split_words(caption)) for caption in captions}
+
+    def __call__(self, predictions: Mapping[str, Sequence[Event]]) -> float:
+        found = [tuple(split_words(e.sentence)) for events in predictions.values() for e in events]
+        return sum(words not in self._known for words in found) / max(len(found), 1)
 
 
 def pieces(text: str) -> list[str]:

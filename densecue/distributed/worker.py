@@ -18,9 +18,11 @@ from densecue.distributed.resources import Allocation, cuda_failure
 from densecue.distributed.tasks import as_worker
 from densecue.errors import HaltError
 from densecue.training import ranks
+from densecue.training.checkpoints import Snapshot
 from densecue.training.examples import Examples
 from densecue.training.job import (
     CHECKPOINT,
+    PART_CHECKPOINT,
     Activity,
     EpochReport,
     Job,
@@ -31,7 +33,7 @@ from densecue.training.job import (
     Tell,
     fetch_bundles,
 )
-from densecue.training.loop import Loop, Reader, Snapshot
+from densecue.training.loop import Loop, Reader
 
 _SECONDS_BETWEEN_MESSAGES = 2
 
@@ -65,6 +67,7 @@ def _fetch(job: Job) -> None:
         storage.require(path)
     if storage.fetch(job.folder / CHECKPOINT):
         fetch_bundles(job.folder)
+    storage.fetch(job.folder / PART_CHECKPOINT)
     # The trial has checked a shared folder. A mirror is this node's alone.
     if storage.is_remote(job.examples):
         Examples(job.examples).require_undamaged()

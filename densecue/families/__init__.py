@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -10,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from densecue import plugins
 from densecue.config.card import Card
-from densecue.config.recipe import CHECKPOINT_SUFFIXES, Recipe, recipe_values
-from densecue.config.settings import lookup, merge
+from densecue.config.recipe import CHECKPOINT_SUFFIXES, RECIPE_SUFFIXES, Recipe, recipe_values
+from densecue.config.settings import flatten, lookup, merge
 from densecue.errors import InputError, suggest
 from densecue.families.interface import Family, Sizes, auto_settings
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-NAMES = ("framewise", "mccl", "sali4vid")
+NAMES = ("framewise", "mccl", "sali4vid", "spanwise")
 
 
 def get_family(name: Any) -> Family[Any, Any]:
@@ -66,18 +67,36 @@ def load_recipe(
 
 
 def sized_values(values: Mapping[str, Any], source: str, profile_of: Profiler | None) -> Any:
-    """A recipe's unchecked settings, with a number in place of each `auto`."""
-    names = auto_settings(values)
-    if not names or profile_of is None:
+    """A recipe's unchecked settings, with a value in place of each `auto`.
+
+    The values for an earlier stage's own `auto` settings go to `init_settings`.
+    """
+    if profile_of is None:
         return values
+    values = merge(values, _sizes(values, source, profile_of))
+    if str(start := values.get("init_from")).endswith(RECIPE_SUFFIXES):
+        groups = tuple(
+            f"{name}." for name in get_family(values.get("family")).recipe_type.INHERITED
+        )
+        inherited = {k: v for k, v in flatten(values).items() if f"{k}.".startswith(groups)}
+        earlier = recipe_values(str(start), inherited, values.get("init_settings", {}))
+        earlier["dataset"] = values.get("dataset", {})
+        if chosen := _sizes(earlier, f"the first stage of {source}", profile_of):
+            values = merge(values, {"init_settings": chosen})
+    return values
+
+
+def _sizes(values: Mapping[str, Any], source: str, profile_of: Profiler) -> dict[str, Any]:
+    if not (names := auto_settings(values)):
+        return {}
     family, sizes = get_family(values.get("family")), Sizes(values)
     family.size(profile_of(Card.parse(values.get("dataset", {}), source, "dataset.")), sizes)
     for name in names:
         if name not in sizes.chosen:
             raise InputError(f"{source}: {name} has no rule for auto. Give it a value.")
-    chosen = " ".join(f"{name}={value:g}" for name, value in sizes.chosen.items())
+    chosen = " ".join(f"{name}={json.dumps(value)}" for name, value in sizes.chosen.items())
     logger.info("Sized %s from the training split: %s", source, chosen)
-    return merge(values, sizes.chosen)
+    return sizes.chosen
 
 
 def stages(recipe: Recipe) -> list[Recipe]:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.special import softmax
 
 from densecue.config.decoding import Decoding
 from densecue.data.profile import Labels
@@ -33,11 +35,16 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "count_scale": (0.85, 1.0, 1.2),
     "temperature": (0.5, 1.0, 2.0, 4.0, 10.0),
     "caption_prior": (0.0, 0.5, 0.8, 0.95),
+    "context_weight": (0.0, 1.5),
     "captions": ("consensus", "likeliest"),
     "repeat_penalty": (0.0, 0.5),
 }
 # Each choice decodes the videos again, and a gain that this many cannot show is very small.
 _MOST_VIDEOS = 400
+# On fewer, a gain is more often luck than not.
+_FEWEST_VIDEOS = 5
+# A video may have an event that no training video like it has.
+_UNEXPECTED = 0.02
 
 Judge = Callable[[Decoding], np.ndarray]
 """Each held-out video's objective under some settings, by a `Scorer` made `for_fitting`."""
@@ -61,6 +68,11 @@ class Candidates(ABC):
     votes: np.ndarray
     """(K,): how many true events are expected at each span. Their sum is the expected count."""
     table: CaptionTable
+
+    @property
+    def training_videos(self) -> sparse.csr_array | None:
+        """(videos, C): 1 for each caption of each training video, if the table holds those."""
+        return None
 
     @abstractmethod
     def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:
@@ -155,10 +167,11 @@ def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -
     wanted = max(settings.min_events, round(settings.count_scale * count))
     rows, hits = _best_spans(spans, shares, count, wanted, settings)
     seconds = (spans[rows] * candidates.duration).tolist()
-    captions = _best_captions(candidates, spans[rows], settings, prior)
+    captions, worths = _best_captions(candidates, spans[rows], settings, prior)
+    confidences = np.minimum(1, count * np.array(hits)) * (worths if settings.version > 1 else 1)
     events = [
-        Event(start, end, caption, min(1.0, count * hit))
-        for (start, end), caption, hit in zip(seconds, captions, hits, strict=True)
+        Event(*span, caption, confidence)
+        for span, caption, confidence in zip(seconds, captions, confidences.tolist(), strict=True)
     ]
     return sorted(events, key=lambda event: (event.start, event.end))
 
@@ -204,9 +217,12 @@ def _best_spans(
 
 def _best_captions(
     candidates: Candidates, spans: np.ndarray, settings: Decoding, prior: Prior | None
-) -> list[str]:
+) -> tuple[list[str], np.ndarray]:
+    """Each span's caption, and its worth from 0 to 1: its probability, or its expected overlap."""
     table = candidates.table
     worth_NC = candidates.caption_probabilities(spans, settings.temperature)
+    if settings.context_weight and (videos := candidates.training_videos) is not None:
+        worth_NC = _in_context(worth_NC, videos, settings.context_weight)
     if prior and settings.caption_prior:
         table, usual = table.extended(tuple(prior.captions))
         added = len(table.captions) - worth_NC.shape[1]
@@ -215,14 +231,22 @@ def _best_captions(
     places = np.arange(len(table.captions))
     if settings.captions == "consensus":
         places, worth_NC = table.expected_overlap(worth_NC, settings.version)
-    columns = np.zeros(len(spans), int)
+    columns, worths = np.zeros(len(spans), int), np.zeros(len(spans))
     # The surest span has the first pick, which matters only under a repeat penalty.
     for _ in spans:
         row, column = np.unravel_index(worth_NC.argmax(), worth_NC.shape)
-        columns[row] = column
+        columns[row], worths[row] = column, worth_NC[row, column]
         worth_NC[:, column] *= np.where(worth_NC[:, column] < 0, 1, 1 - settings.repeat_penalty)
         worth_NC[row] = -1
-    return [table.captions[place] for place in places[columns]]
+    return [table.captions[place] for place in places[columns]], worths.clip(0, 1)
+
+
+def _in_context(worth_NC: np.ndarray, videos_VC: sparse.csr_array, weight: float) -> np.ndarray:
+    """All spans together say which training videos this one is like, and those favour their own."""
+    evidence_V = np.log(_UNEXPECTED + videos_VC @ worth_NC.T).sum(axis=1)
+    expected_C = softmax(evidence_V) @ videos_VC
+    worth_NC = worth_NC * (_UNEXPECTED + expected_C) ** weight
+    return np.asarray(worth_NC / worth_NC.sum(axis=1, keepdims=True))
 
 
 def videos_to_judge(held_out: Sequence[str]) -> set[str]:
@@ -233,12 +257,14 @@ def videos_to_judge(held_out: Sequence[str]) -> set[str]:
 def fit_decoding(start: Decoding, judge: Judge) -> Decoding:
     """A change is kept if its mean gain over the videos exceeds the gain's standard error.
 
-    The result then meets the family's own search, and the higher mean wins.
+    The result then meets the family's own search, and the higher mean wins. Too few videos decide
+    nothing, and leave the recipe's settings as they are.
     """
     # Whichever method wins, a reader is spared repeats unless the recipe asks for them.
     start = start.model_copy(update={"fit": False, "drop_repeats": start.drop_repeats is not False})
     best = start.model_copy(update={"method": "consensus"})
-    values = judge(best)
+    if len(values := judge(best)) < _FEWEST_VIDEOS:
+        return start
     for name, choices in _CHOICES.items():
         before, baseline, lead = best, values, 0.0
         for choice in choices:

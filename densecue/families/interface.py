@@ -183,11 +183,12 @@ Explainer = Callable[[Video, Sequence[Event]], list[Panel]]
 
 
 def auto_settings(values: Mapping[str, Any]) -> list[str]:
-    # An `auto` precision depends on the device, and a card resolves its own settings.
+    # An `auto` precision depends on the device. A card and an earlier stage have their own rules.
+    others = ("dataset.", "init_settings.")
     return [
         name
         for name, value in flatten(values).items()
-        if value == AUTO and not name.endswith(".precision") and not name.startswith("dataset.")
+        if value == AUTO and not name.endswith(".precision") and not name.startswith(others)
     ]
 
 
@@ -195,18 +196,22 @@ class Sizes:
     """Collects a family's rules. A rule that builds on another gets the user's value, if any."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._given = flatten(values)
-        self.chosen: dict[str, int | float] = {}
+        self.given = flatten(values)
+        self.chosen: dict[str, Any] = {}
+
+    def choose(self, name: str, rule: Any) -> None:
+        """For a setting that is no number, and on which no other rule builds."""
+        if self.given.get(name) == AUTO:
+            self.chosen[name] = rule
 
     def set(self, name: str, rule: NumberT) -> NumberT:
-        given = self._given.get(name)
-        if given == AUTO:
-            self.chosen[name] = rule
+        self.choose(name, rule)
+        given = self.given.get(name)
         is_usable = isinstance(given, int | float) and 0 < given < math.inf
         return given if is_usable else rule  # type: ignore[return-value]
 
     def epochs(self, profile: Profile, steps: tuple[int, int], fewest: int, most: int) -> None:
-        """As many as make `steps`: the first if no caption recurs, up to the second if all do.
+        """As many as make `steps`: the first if no caption recurs, and the second if all do.
 
         Captions that occur once are soon learned by heart. Set the batch size first.
         """

@@ -62,6 +62,10 @@ class Network(nn.Module, ABC):
         """Each video's possible events, for consensus decoding. The same in any batch."""
         raise InputError("this family has no consensus decoding: set decoding.method=native")
 
+    def reword(self, batch: Batch, found: list[list[Event]]) -> list[list[Event]]:
+        """Give decoded events their final captions. Decoding is fitted without this step."""
+        return found
+
     def after_step(self) -> None:
         """Called after each optimiser step."""
 
@@ -79,9 +83,14 @@ class Network(nn.Module, ABC):
         """Means that explain the model, for `evaluate --diagnostics`. The batch has targets."""
         return {}
 
+    def pretrained_weights(self) -> set[str]:
+        """The names of weights that never change, and that every new network loads by itself."""
+        return set()
+
     def weights(self) -> dict[str, Tensor]:
-        """The state on the CPU, with each tied tensor under its first name only."""
-        state = self.state_dict(keep_vars=True)
+        """The state to store, on the CPU, with each tied tensor under its first name only."""
+        unstored = self.pretrained_weights()
+        state = {k: v for k, v in self.state_dict(keep_vars=True).items() if k not in unstored}
         first_names = {id(tensor): name for name, tensor in reversed(state.items())}
         return {name: state[name].detach().cpu().contiguous() for name in first_names.values()}
 

@@ -25,6 +25,8 @@ from densecue.version import __version__
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from densecue.inference.confidence import Familiarity
+
 FORMAT_VERSION = 1
 INDEX = "bundle.json"
 _WEIGHTS = "model.safetensors"
@@ -43,6 +45,8 @@ class Bundle:
     """The epoch of these weights, their scores, the data's fingerprints and its usual events."""
     videos: SeenVideos | None = field(default=None, compare=False)
     """None in an imported model, and in one from before version 0.2."""
+    familiarity: Familiarity | None = field(default=None, compare=False)
+    """For `save` to write. Whoever predicts reads it from the folder."""
 
     @classmethod
     def open(cls, folder: Path) -> Bundle:
@@ -137,6 +141,8 @@ class Bundle:
             write_json(scratch / INDEX, index)
             if self.videos:
                 (scratch / _VIDEOS).write_text(json.dumps(self.videos.to_json()), encoding="utf-8")
+            if self.familiarity:
+                self.familiarity.save(scratch)
             save_file(dict(weights), scratch / _WEIGHTS)
             # safetensors makes its files private, and a bundle is for sharing.
             shutil.copymode(scratch / INDEX, scratch / _WEIGHTS)

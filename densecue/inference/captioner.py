@@ -38,6 +38,7 @@ from densecue.files import user_path
 from densecue.formats.text import MAX_VIDEO_SECONDS
 from densecue.inference import inputs
 from densecue.inference.bundle import Bundle
+from densecue.inference.confidence import Familiarity
 from densecue.inference.decoder import decode, finished
 from densecue.inference.inputs import Input, StoredFeatures, knows_speech, needs_speech
 from densecue.inference.windows import IMPORTED_SECONDS, Window, WindowSize, join
@@ -52,6 +53,7 @@ logger = logging.getLogger(__name__)
 Allowed = Collection[str]
 """The names of the checks that may not refuse, once they are known to be valid."""
 Notes = list[str]
+_MUCH_OF_A_VIDEO = 0.25
 _SPEECH_CHECKS = ("late_speech", "speech_language")
 
 
@@ -163,6 +165,7 @@ class Captioner:
         self.network.load_weights(bundle.weights(), str(bundle.folder))
         self.network.to(self.device).eval()
         self._prior = Prior(**bundle.training["prior"]) if "prior" in bundle.training else None
+        self._familiarity = Familiarity.load(bundle.folder)
         self.reader = Reader(bundle, self.device)
         assumed = {"long_duration": IMPORTED_SECONDS} if "imported_from" in bundle.training else {}
         self._window_size = WindowSize.of(assumed | bundle.features)
@@ -239,7 +242,7 @@ class Captioner:
         results = []
         for (_, events), video in zip(self.events(ready, windows), again, strict=True):
             results.append(events)
-            notes.update(self._repetition(video, events, windows))
+            notes.update(self._remarks(video, events, windows))
         for note, count in notes.items():
             logger.warning("Warning: for %d of %d videos, %s", count, len(results), note)
         return results
@@ -269,7 +272,7 @@ class Captioner:
         """The events of a video of any length, and notes for whoever reads them."""
         video, notes = self._checked(given, windows, allow)
         ((_, events),) = self.events([video], windows)
-        return events, notes + self._repetition(video, events, windows)
+        return events, notes + self._remarks(video, events, windows)
 
     def _checked(self, given: Given, windows: bool, allow: Allowed) -> tuple[Video, Notes]:
         """The video as the model takes it, and the mismatches that are allowed."""
@@ -297,7 +300,12 @@ class Captioner:
             found |= checks.speech_mismatches(video, shares, trained)
         return found
 
-    def _repetition(self, video: Video, events: Sequence[Event], windows: bool) -> Notes:
+    def _remarks(self, video: Video, events: Sequence[Event], windows: bool) -> Notes:
+        if self._familiarity and self._familiarity.unfamiliar_share(video) > _MUCH_OF_A_VIDEO:
+            return [
+                "much of the video is unlike all that the model trained on. Such spans get no "
+                "event, or with decoding.drop_unfamiliar=false one of confidence 0."
+            ]
         # Joining windows makes one event of a sentence that each of them repeats.
         is_long = any(event.end - event.start > video.duration / 2 for event in events)
         is_repeated = len(events) > 1 or (is_long and self._cuts(video, windows))
@@ -377,11 +385,15 @@ class Captioner:
     def predict(self, videos: Iterable[Video]) -> Iterator[tuple[str, list[Event]]]:
         """Each video seen whole, in batches."""
         videos, size = iter(videos), self.bundle.recipe.validation.batch_size_on(self.device.type)
+        settings = self.bundle.recipe.decoding
         while group := list(islice(videos, size)):
             batch = collate([self.preparer.inputs(video) for video in group], self.device)
             with predicting(self.device, self.dtype):
-                events = decode(self.network, batch, self.bundle.recipe.decoding, self._prior)
-            yield from zip((video.id for video in group), events, strict=True)
+                found = decode(self.network, batch, settings, self._prior)
+            for video, events in zip(group, found, strict=True):
+                if self._familiarity:
+                    events = self._familiarity.judged(video, events, settings)
+                yield video.id, events
 
 
 def _are_times(*values: Any) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from densecue.config.decoding import Decoding
 from densecue.families.consensus import Prior, consensus
 from densecue.families.network import Batch, Network
+from densecue.inference.confidence import calibrated
 from densecue.schema import Event
 from densecue.words import split_words
 
@@ -20,7 +21,8 @@ def decode(
     else:
         candidates = network.candidates(batch, settings.samples)
         found = [consensus(video, settings, prior) for video in candidates]
-    return [finished(events, settings) for events in found]
+    found = network.reword(batch, found)
+    return [finished(calibrated(events, settings), settings) for events in found]
 
 
 def finished(events: list[Event], settings: Decoding) -> list[Event]:

@@ -12,6 +12,8 @@ from densecue.config.file_format import AS_FOUND
 from densecue.config.recipe import PredictionPrecision, Recipe
 from densecue.config.settings import lookup, merge
 from densecue.data.prepare import prepare_shards
+from densecue.data.profile import NewSentences, training_labels
+from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
 from densecue.data.video_files import Written
 from densecue.errors import Allow, DensecueError, InputError, suggest
@@ -71,6 +73,7 @@ def evaluate(
 
     from densecue.inference import evaluation
     from densecue.inference.captioner import Captioner
+    from densecue.inference.confidence import calibration_error
     from densecue.metrics import Scorer
     from densecue.metrics.mistakes import require_real_references
 
@@ -119,6 +122,8 @@ def evaluate(
                 summary["swapped"] = scorer.score(found).to_json()
                 loss = evaluation.caption_loss_gap(captioner, shards, split)
                 summary["caption_loss"] = asdict(loss)
+        if recipe.decoding.calibration:
+            summary["calibration_error"] = calibration_error(events, references)
         if diagnostics:
             summary["diagnostics"] = evaluation.diagnostics(captioner, shards.records(split))
 
@@ -127,7 +132,10 @@ def evaluate(
     as_evaluated = recipe.model_copy(
         update={"dataset": card, "validation": recipe.validation.model_copy(update=changes)}
     )
-    to_beat = _baseline_scores(as_evaluated, whole_card, home, tokenizer) if baselines else {}
+    to_beat = {}
+    if baselines and (training := _training_shards(recipe, whole_card, home)):
+        to_beat = _baseline_scores(as_evaluated, whole_card, training, tokenizer)
+        summary["new_sentences"] = NewSentences(training_labels(training))(events)
     if log:
         from densecue.tracking.tracker import log_evaluation
 
@@ -222,22 +230,24 @@ def _hidden_card(card: Card, video_list: AnyPath, output: Path) -> Card:
     return card.model_copy(update={"splits": splits, "annotation_format": AS_FOUND})
 
 
-def _baseline_scores(
-    recipe: Recipe, card: Card, output: Path, tokenizer: ScoringTokenizer
-) -> dict[str, dict[str, float]]:
-    """Of the blind guess and the linear probe on `validation.split`, if they can be fitted."""
-    from densecue.runs.baseline import baselines
-
-    split, share = recipe.validation.split, recipe.validation.tuning_share
+def _training_shards(recipe: Recipe, card: Card, output: Path) -> Shards | None:
+    """With the training split that the model had, if the card's is at hand."""
     try:
         if TRAIN_SPLIT not in card.splits:
             raise InputError(f"{card.name} has no split {TRAIN_SPLIT}")
-        # On the videos that the model was trained on, as in its own summary.
-        shards = hold_out(prepare_shards(card, output), share)
+        return hold_out(prepare_shards(card, output), recipe.validation.tuning_share)
     except InputError as error:
         reason = str(error).partition("\n")[0]
         logger.info("There are no baselines without the training split: %s", reason)
-        return {}
+        return None
+
+
+def _baseline_scores(
+    recipe: Recipe, card: Card, shards: Shards, tokenizer: ScoringTokenizer
+) -> dict[str, dict[str, float]]:
+    """Of the blind guess and the linear probe on `validation.split`."""
+    from densecue.runs.baseline import baselines
+
     validation = recipe.validation.model_copy(update={"tuning_share": 0.0})
     recipe = recipe.model_copy(update={"dataset": card, "validation": validation})
-    return baseline_scores(baselines(shards, recipe, tokenizer), split)
+    return baseline_scores(baselines(shards, recipe, tokenizer), validation.split)

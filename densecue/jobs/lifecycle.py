@@ -48,23 +48,23 @@ class OpenJob:
     state: JobState
     uploader: Uploader
 
-    def summary(self, best: Entry) -> dict[str, Any]:
+    def summary(self, best: Entry, refit: Entry | None = None) -> dict[str, Any]:
         """The part of the summary that runs and searches share."""
         stored, shards = self.state.stored, self.context.shards
         if "probe" not in (stored.baseline or {}):
             stored.baseline = baselines(shards, self.recipe)
         self.state.save()
-        return job_summary(self.state, self.recipe, shards, best, self.run_ids())
+        return job_summary(self.state, self.recipe, shards, best, refit, self.run_ids())
 
     def run_ids(self) -> dict[str, str]:
         return self.uploader.when_delivered(lambda runs: {key: r.id for key, r in runs.items()})
 
     def score_for_reporting(self, entries: Sequence[Entry]) -> None:
         validation, shards, waiting = self.recipe.validation, self.context.shards, []
-        # Validation has scored this split already, unless windows would change its events.
-        is_scored = not validation.tuning_share and not cuts_any(self.recipe, shards)
         for entry in entries:
-            if is_scored:
+            # Validation has scored this split already, unless the served model differs from it.
+            decoding, share = entry.recipe.decoding, entry.recipe.validation.tuning_share
+            if not (share or decoding.calibration or cuts_any(self.recipe, shards)):
                 entry.reporting = entry.best.scores if entry.best else None
             elif entry.reporting is None and (bundle := self.state.bundle(entry)):
                 waiting.append((entry, bundle))
@@ -102,7 +102,8 @@ class OpenJob:
             scores = baseline_scores(summary["baseline"], reporting["split"])
             if best.key != TOP:
                 top.tag("best_run_id", runs[best.key].id)
-                top.log_metrics({"best_objective": best.objective})
+                chosen = self.state.trials[best.number]
+                top.log_metrics({"best_objective": chosen.objective})
                 scores["reporting"] = reporting["scores"]
             top.log_metrics(reporting_metrics(scores, best.recipe))
             top.tag("tokenizer", reporting["tokenizer"])

@@ -70,6 +70,10 @@ def evaluation(summary: dict[str, Any], scores: dict[str, float], output: Path) 
         f"{repeats['events_per_video']:.1f} events a video, with {repeats['distinct']} different "
         f"captions. {repeats['rate']:.0%} of the events repeat a caption of their video."
     )
+    if summary.get("new_sentences") is not None:
+        parts[-1] += f" {summary['new_sentences']:.0%} are sentences that no training video has."
+    if summary.get("calibration_error") is not None:
+        parts[-1] += f" The confidence's calibration error is {summary['calibration_error']:.3f}."
     if "swapped" in summary:
         parts.append(_swapped(summary, scores))
     if "diagnostics" in summary:
@@ -175,9 +179,11 @@ def _search(summary: dict[str, Any]) -> str:
     elif not summary["table"]:
         parts.append("No trial was rerun, so the winner's lead may be noise: see search.reruns.")
     parts += _decoding(summary)
-    parts.append(reported_scores(summary, f"trial {summary['best_trial']}"))
+    label = f"trial {summary['best_trial']}" + (", on all videos" if summary["refit"] else "")
+    parts.append(reported_scores(summary, label))
     retrain = f"To train it on all of the training data: {summary['winner']['command']}"
-    return "\n\n".join([*parts, f"{registration(summary)}\n{retrain}"])
+    ending = registration(summary) if summary["refit"] else f"{registration(summary)}\n{retrain}"
+    return "\n\n".join([*parts, ending])
 
 
 def _grid(summary: dict[str, Any]) -> str:
@@ -196,6 +202,7 @@ def _spaces(summary: dict[str, Any]) -> str:
     rows = [
         [row["space"], str(row["trials"]), number(row["best_objective"])]
         + [number((row["first_trial_reporting"] or {}).get(name)) for name in shown]
+        + ["-" if row["new_sentences"] is None else f"{row['new_sentences']:.0%}"]
         for row in summary["spaces"]
     ]
     winner = f"The best model is {summary['family']}, from trial {summary['best_trial']}."
@@ -204,7 +211,9 @@ def _spaces(summary: dict[str, Any]) -> str:
         for row in summary["spaces"]
         if row["bundle"]
     ]
-    return "\n".join([table(["space", "trials", best, *firsts], rows), winner, *kept])
+    return "\n".join(
+        [table(["space", "trials", best, *firsts, "new sentences"], rows), winner, *kept]
+    )
 
 
 def _reruns(summary: dict[str, Any]) -> str:

@@ -107,14 +107,14 @@ def _run(recipe: Recipe, data: JobData, request: Request) -> dict[str, Any]:
         with ending(state, entry):
             if entry.status == "running":
                 logger.info("Training %s on %s", entry.name, allocation)
-                run_trials(_SingleRun(job.recipe, entry, state), job.context, state)
+                run_trials(SingleRun(job.recipe, entry, state), job.context, state)
             tidy(state, [entry])
             job.score_for_reporting([entry])
             summary = job.summary(entry) | run_summary(state, entry, job.run_ids())
             return job.conclude(entry, summary)
 
 
-class _SingleRun:
+class SingleRun:
     """The run as Tune's only trial, so that its reports take the same path as a search's."""
 
     def __init__(self, recipe: Recipe, entry: Entry, state: JobState) -> None:

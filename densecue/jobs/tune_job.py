@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from densecue import storage
 from densecue.config import catalog
+from densecue.data.shards import Shards
 from densecue.distributed.cluster import ray_session
 from densecue.errors import DensecueError
 from densecue.jobs import AnyPath, Result, texts
 from densecue.jobs.checks import JobData, Preflight
-from densecue.jobs.train_job import planned
+from densecue.jobs.train_job import SingleRun, planned
 from densecue.runs import supervisor
 from densecue.runs.state import TOP, Entry, Request, given_settings
-from densecue.runs.summary import trial_summaries
+from densecue.runs.summary import run_summary, trial_summaries
 from densecue.search.plan import SPACE, SearchPlan, as_begun, plan_search, search_identity
 from densecue.search.ranking import Ranking, rerun_summary, space_summaries
 
@@ -75,7 +76,11 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
     with open_job(plan.recipe, data, allocation, request) as job:
-        plan, state = as_begun(plan, job.state), job.state
+        state, selecting = (
+            job.state,
+            job.context.shards.split(plan.recipe.validation.selection_split),
+        )
+        plan = as_begun(plan, state).for_tuning_split(selecting["videos"])
         name, settings = state.folder.name, plan.recipe.to_json()
         space = plan.space.model_dump(mode="json", exclude_none=True)
         top = state.begin(Entry(key=TOP, name=name, kind="search", settings=settings, space=space))
@@ -88,7 +93,9 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
             winner = _decide(plan, job)
             if queue.study:
                 storage.publish(state.folder / STUDY_FILE)
-            summary = job.summary(winner) | {
+            refit = _refit(plan, job, winner, data.whole)
+            summary = job.summary(winner, refit) | {
+                "refit": refit and run_summary(state, refit, job.run_ids()),
                 "trials": trial_summaries(state, job.run_ids()),
                 "best_trial": winner.number,
                 "reruns": None if plan.rows else rerun_summary(state, plan, winner),
@@ -97,7 +104,7 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
                 "failed": supervisor.failed_runs(state),
             }
             additions, documents = write_documents(plan, state, winner, summary)
-            summary = job.conclude(winner, summary | additions, documents)
+            summary = job.conclude(refit or winner, summary | additions, documents)
             top.end("finished")
             state.save()
             return job.uploader.when_delivered(lambda _: summary)
@@ -135,3 +142,24 @@ def _decide(plan: SearchPlan, job: OpenJob) -> Entry:
             trial.is_tidy = False
     supervisor.tidy(state, ranking.wanted)
     return winner
+
+
+def _refit(plan: SearchPlan, job: OpenJob, winner: Entry, whole: Shards) -> Entry | None:
+    """The winner trained on the tuning videos too, if its space asks for that."""
+    from densecue.distributed.tuner import run_trials
+
+    state = job.state
+    if not (recipe := plan.refit_recipe(winner.sample, state.open_bundle(winner))):
+        return None
+    key, name, settings = f"{winner.key}-refit", f"{winner.name} refit", recipe.to_json()
+    fresh = Entry(key=key, name=name, kind="refit", settings=settings, number=winner.number)
+    entry = state.entries.get(key, fresh)
+    if entry.status != "finished" or not entry.has_bundle:
+        if not entry.has_bundle:
+            supervisor.start_over(state, entry)
+        logger.info("Training %s again, on all training videos", winner.name)
+        entry = state.begin(entry)
+        run_trials(SingleRun(recipe, entry, state), replace(job.context, shards=whole), state)
+    job.score_for_reporting([entry])
+    supervisor.tidy(state, Ranking(state, plan.space).wanted)
+    return entry

@@ -1,4 +1,4 @@
-"""Pretrained text encoders. Each takes captions and gives one float32 row for each."""
+"""Pretrained text encoders. Each takes captions or words, and gives one float32 row for each."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from densecue.errors import InputError
+from densecue.pretrained import Pretrained
 from densecue.retrieval.store import unit_length
 
 Encoder = Callable[[Sequence[str]], np.ndarray]
 
 _BATCH = 128
 _MOST_TOKENS = 256
+_WORDS_IN_A_RUN = 40
 
 
 def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Encoder:
@@ -45,21 +47,14 @@ def open_clip_encoder(model_name: str, weights: str, device: str = "cpu") -> Enc
     return _batched(lambda captions: model.encode_text(tokenizer(captions).to(device)))
 
 
-def _load_pretrained(name: str, what: str) -> tuple[Any, Any]:
-    """A tokenizer and a model. The code that a model's repository may hold is never run."""
+def _tokenizer_and_model(source: Pretrained) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        return tokenizer, AutoModel.from_pretrained(name, trust_remote_code=False).eval()
-    except Exception as error:  # Network, hub and checkpoint errors share no base class.
-        raise InputError(f"cannot load {what}: {error}") from None
+    return source.load(AutoTokenizer), source.load(AutoModel).eval()
 
 
 def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
-    tokenizer, model = _load_pretrained(model_name, f"the text tower of {model_name}")
+    tokenizer, model = _tokenizer_and_model(Pretrained(model_name))
     if not hasattr(model, "text_model"):
         raise InputError(f"cannot load the text tower of {model_name}: it has none")
     tower = model.text_model.to(device)
@@ -78,8 +73,7 @@ def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
 
 def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
     """The mean of a transformer's token states, as sentence-transformers' models are trained."""
-    setting = f"dataset.text_encoder.sentence_model={model_name}"
-    tokenizer, model = _load_pretrained(model_name, setting)
+    tokenizer, model = _tokenizer_and_model(Pretrained(model_name))
     model.to(device)
 
     def encode(captions: list[str]) -> torch.Tensor:
@@ -90,6 +84,33 @@ def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:
         return (model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)
 
     return _batched(encode)
+
+
+def word_encoder(source: Pretrained) -> Encoder:
+    """For a transcript's words: the sum of each one's token states, read among its neighbours."""
+    tokenizer, model = _tokenizer_and_model(source)
+
+    @torch.inference_mode()
+    def encode(words: Sequence[str]) -> np.ndarray:
+        states = np.zeros((len(words), model.config.hidden_size), np.float32)
+        firsts = range(0, len(words), _WORDS_IN_A_RUN)
+        for group in (firsts[at : at + _BATCH] for at in range(0, len(firsts), _BATCH)):
+            tokens = tokenizer(
+                [words[first : first + _WORDS_IN_A_RUN] for first in group],
+                is_split_into_words=True,
+                padding=True,
+                truncation=True,
+                max_length=_MOST_TOKENS,
+                return_tensors="pt",
+            )
+            found = model(**tokens).last_hidden_state.float().numpy()
+            for run, first in enumerate(group):
+                for place, word in enumerate(tokens.word_ids(run)):
+                    if word is not None:
+                        states[first + word] += found[run, place]
+        return states
+
+    return encode
 
 
 def _batched(encode: Callable[[list[str]], torch.Tensor]) -> Encoder:

@@ -164,7 +164,7 @@ class Entry(BaseModel):
     key: str
     """Also its folder within the job's, except for an earlier stage, which lies in the cache."""
     name: str
-    kind: Literal["run", "search", "trial", "rerun", "stage"]
+    kind: Literal["run", "search", "trial", "rerun", "refit", "stage"]
     settings: dict[str, Any]
     """The resolved recipe."""
     status: Status = "running"
@@ -173,7 +173,7 @@ class Entry(BaseModel):
     started: float = Field(default_factory=time.time)
     ended: float | None = None
     number: int = 0
-    """A trial's, and so that of its reruns."""
+    """A trial's, and so that of its reruns and its refit."""
     origin: str = ""
     """How the trial was chosen."""
     sample: dict[str, Any] = Field(default_factory=dict)

@@ -160,20 +160,26 @@ def _job_facts(state: JobState, best: Entry) -> dict[str, Any]:
 
 
 def job_summary(
-    state: JobState, recipe: Recipe, shards: Shards, best: Entry, run_ids: Mapping[str, str]
+    state: JobState,
+    recipe: Recipe,
+    shards: Shards,
+    best: Entry,
+    refit: Entry | None,
+    run_ids: Mapping[str, str],
 ) -> dict[str, Any]:
-    validation = recipe.validation
+    """The reported scores are those of the model that is registered: the refit, if there is one."""
+    validation, reported = recipe.validation, (refit or best).reporting
     fitted = state.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
     return _job_facts(state, best) | {
         "data_fingerprint": shards.fingerprint,
         "run_id": run_ids.get(TOP),
         "reporting": {
             "split": validation.split,
-            "scores": best.reporting,
+            "scores": reported,
             "tokenizer": choose_tokenizer(shards.references(validation.split)),
             "is_selection_split": validation.select_on_report,
         },
-        "loses_to": _losses(best.reporting or {}, state.stored.baseline or {}, validation),
+        "loses_to": _losses(reported or {}, state.stored.baseline or {}, validation),
         "fitted_decoding": fitted and fitted.model_dump(exclude={"fit"}),
     }
 
@@ -213,6 +219,7 @@ def run_summary(state: JobState, entry: Entry, run_ids: Mapping[str, str]) -> di
         "best_epoch": best and best.epoch,
         "objective": best and best.objective,
         "scores": best and best.scores,
+        "new_sentences": best and best.new_sentences,
         "bundle": bundle and storage.address(bundle),
         "error": entry.error,
     }

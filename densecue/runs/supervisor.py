@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 # So that `densecue status` sees a long epoch move.
 _SECONDS_BETWEEN_SAVES = 15
 _FAILURES_ALIKE = 3
-_WITH_FOLDERS = ("run", "trial", "rerun")
+_WITH_FOLDERS = ("run", "trial", "rerun", "refit")
 
 
 class Recorder:
@@ -147,7 +147,7 @@ def reopen_failed(state: JobState) -> None:
         if entry.kind in ("trial", "rerun") and entry.status == "failed":
             logger.info("%s: failed before, and is tried again", entry.name)
             entry.second_try = None
-            _start_over(state, entry)
+            start_over(state, entry)
 
 
 def note_crash(entry: Entry, error: DensecueError | None) -> None:
@@ -163,7 +163,7 @@ def next_second_try(state: JobState) -> Entry | None:
 def reopen_crashed(state: JobState, entry: Entry) -> None:
     logger.info("%s: crashed, and is tried once more, alone", entry.name)
     entry.second_try = "begun"
-    _start_over(state, entry)
+    start_over(state, entry)
 
 
 def reopen_damaged(state: JobState) -> None:
@@ -176,10 +176,10 @@ def reopen_damaged(state: JobState) -> None:
             logger.warning(
                 "%s: its model is damaged (%s), and is trained again", entry.name, damage
             )
-            _start_over(state, entry)
+            start_over(state, entry)
 
 
-def _start_over(state: JobState, entry: Entry) -> None:
+def start_over(state: JobState, entry: Entry) -> None:
     entry.end("interrupted")
     entry.reports, entry.reporting = [], None
     entry.has_bundle, entry.is_tidy = True, False

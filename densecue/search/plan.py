@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from densecue.config.card import Card
 from densecue.config.recipe import TUNING_SHARE, Recipe, recipe_values
 from densecue.config.settings import flatten, lookup, merge
-from densecue.config.space import Parameter, Pruning, Space, SpaceFile, load_space
+from densecue.config.space import Parameter, Pruning, Reruns, Space, SpaceFile, load_space
 from densecue.data.shards import Shards
 from densecue.errors import InputError, suggest
 from densecue.families import get_family, parse_recipe, sized_values, stages
 from densecue.files import fingerprint_path, user_path
+from densecue.inference.bundle import Bundle
 from densecue.runs.state import SUPPLIED, TOP, JobState, run_identity
 
 if TYPE_CHECKING:
@@ -75,6 +76,29 @@ class SearchPlan:
             source = f"search space {self.name} at {described}"
             self._recipes[key] = parse_recipe(merge(self.recipe.to_json(), sample), source)
         return self._recipes[key]
+
+    def refit_recipe(self, sample: Mapping[str, Any], trained: Bundle) -> Recipe | None:
+        """The winner's recipe on all training videos, if its space asks for that."""
+        space = self.parts[sample[SPACE]].space if self.parts else self.space
+        recipe = self.trial_recipe(sample)
+        if space.refit is None or not recipe.validation.tuning_share:
+            return None
+        # With the epoch and the decoding fixed, the reporting split chooses nothing.
+        changes = {"validation.tuning_share": 0.0, "validation.every": recipe.train.epochs}
+        changes |= {"train.stop_after": trained.training["epoch"], "train.patience": None}
+        values = recipe.to_json() | {"decoding": trained.recipe.decoding.to_json()}
+        return parse_recipe(merge(merge(values, changes), space.refit), f"{self.name}'s refit")
+
+    def for_tuning_split(self, videos: int) -> "SearchPlan":
+        if videos >= self.space.fewest_videos:
+            return self
+        logger.info(
+            "%d tuning videos cannot tell one trial from another (search.fewest_videos), so only "
+            "the recipes are trained, and the first of them wins",
+            videos,
+        )
+        budget = {"trials": 1, "reruns": Reruns(trials=0, seeds=0)}
+        return replace(self, space=self.space.model_copy(update=budget))
 
     @property
     def most_epochs(self) -> int:
@@ -158,7 +182,7 @@ def _with_parts(file: SpaceFile, recipe_of: Callable[[SpaceFile], Recipe]) -> Se
 
 def _comparable(recipe: Recipe) -> dict[str, Any]:
     settings = recipe.model_dump(include={"dataset", "validation", "resources"})
-    del settings["validation"]["batch_size"]
+    del settings["validation"]["batch_size"], settings["validation"]["every"]
     return flatten(settings)
 
 
@@ -170,6 +194,7 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
     if space.rows:
         return _with_rows(plan)
+    plan.trial_recipe(space.refit or {})
     corners: list[Recipe] = []
     for setting, parameter in space.parameters.items():
         for value in parameter.extremes:

@@ -98,7 +98,9 @@ class Ranking:
         candidates = self.candidates
         reruns = (entry for trial in candidates for entry in self.reruns(trial))
         unscored = (entry for entry in (*reruns, *self.firsts) if entry.reporting is None)
-        return [*candidates, *self.leaders.values(), *unscored]
+        winner, entries = self._state.stored.winner, self._state.entries.values()
+        refits = (entry for entry in entries if (entry.kind, entry.number) == ("refit", winner))
+        return [*candidates, *self.leaders.values(), *unscored, *refits]
 
     @property
     def leaders(self) -> dict[str, Entry]:
@@ -142,6 +144,7 @@ def space_summaries(plan: SearchPlan, state: JobState) -> list[dict[str, Any]]:
     ranking = Ranking(state, plan.space)
     kept = ranking.leaders | ({w.sample[SPACE]: w} if plan.parts and (w := ranking.winner) else {})
     folders = {space: state.bundle(trial) for space, trial in kept.items()}
+    reports = {space: trial.best for space, trial in kept.items()}
     return [
         {
             "space": space,
@@ -150,6 +153,7 @@ def space_summaries(plan: SearchPlan, state: JobState) -> list[dict[str, Any]]:
             "best_objective": _best_objective(trials),
             "kept_trial": kept[space].number if space in kept else None,
             "bundle": (folder := folders.get(space)) and storage.address(folder),
+            "new_sentences": (report := reports.get(space)) and report.new_sentences,
             "first_trial": trials[0].number,
             "first_trial_reporting": trials[0].reporting,
         }

@@ -18,6 +18,8 @@ from densecue.files import fingerprint_path, read_json
 logger = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.pt"
+PART_CHECKPOINT = "checkpoint-part.pt"
+"""Of a long epoch that is not finished."""
 RAY_TRAIN_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
 """What Ray Train writes in a run's folder. No later start reads them."""
 _FINISHED = "finished.json"
@@ -49,6 +51,8 @@ class EpochReport:
     validation_seconds: float
     ended: float
     """Seconds since 1970. MLflow takes a metric with the same time for the same point."""
+    new_sentences: float | None = None
+    """The share of validation's predicted captions that no training video has."""
 
 
 def is_complete(recipe: Recipe, reports: Sequence[EpochReport]) -> bool:
@@ -139,8 +143,9 @@ def fetch_bundles(job_folder: Path) -> list[Path]:
 
 
 def clear_run(job_folder: Path, keep: Path | None) -> None:
-    """Remove the checkpoint, the bundles but `keep`, and whatever a killed writer left."""
-    patterns = (CHECKPOINT, bundle_folder(job_folder, "*").name, ".*.partial", *RAY_TRAIN_FILES)
+    """Remove the checkpoints, the bundles but `keep`, and whatever a killed writer left."""
+    bundles = bundle_folder(job_folder, "*").name
+    patterns = (CHECKPOINT, PART_CHECKPOINT, bundles, ".*.partial", *RAY_TRAIN_FILES)
     for name in storage.names(job_folder):
         if job_folder / name != keep and any(fnmatch.fnmatch(name, each) for each in patterns):
             storage.remove(job_folder / name)

@@ -2,28 +2,29 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 import torch
 
-from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.data.seen import SeenVideos, VideoSet
 from densecue.data.shards import Shards
-from densecue.errors import DensecueError, HaltError
+from densecue.errors import DensecueError
 from densecue.families import get_family
+from densecue.families.corpus import TrainingCorpus
 from densecue.families.network import Network, prefetched
-from densecue.files import atomic_file
 from densecue.inference.bundle import ASSETS, Bundle, seen_by
+from densecue.inference.confidence import Familiarity
 from densecue.training import ranks
+from densecue.training.checkpoints import EpochParts, Snapshot, copied_to_host, read_checkpoint
 from densecue.training.examples import (
     Examples,
     Share,
@@ -46,64 +47,10 @@ from densecue.training.job import (
 from densecue.training.step import Stepper, rate_factor
 from densecue.training.validation import Broadcast, Stream, Validator
 
-_FORMAT_VERSION = 1
 _DROPOUT_SEEDS, _VIDEO_SEEDS = 1, 2
 
 Reader = Callable[[range], Stream]
 """Gives this rank's examples for some epochs, in the order of `epoch_rows`."""
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """It shares no memory with the network, so training may go on while it is saved."""
-
-    folder: Path
-    state: dict[str, Any]
-    history: list[EpochReport]
-    bundle: Bundle | None
-    """None unless this epoch is the one to keep so far."""
-    assets: Path
-
-    def save(self) -> None:
-        """Write the bundle before the checkpoint that names it, and delete the old bundle last.
-
-        A kill at any moment then leaves a whole pair.
-        """
-        if self.bundle:
-            # An epoch that was cut short may have left this folder.
-            storage.remove(self.bundle.folder)
-            self.bundle.save(self.state["network"], self.assets)
-            storage.publish(self.bundle.folder)
-        history = [asdict(report) for report in self.history]
-        # torch's own writer does not say why a write failed, so it is given a Python file.
-        with atomic_file(self.folder / CHECKPOINT) as scratch, scratch.open("wb") as stream:
-            torch.save(
-                {"format_version": _FORMAT_VERSION, **self.state, "history": history}, stream
-            )
-        storage.publish(self.folder / CHECKPOINT)
-        if self.bundle and len(self.history) > 1:
-            storage.remove(bundle_folder(self.folder, self.history[-2].best_epoch))
-
-
-def _copied_to_host(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {name: _copied_to_host(part) for name, part in state.items()}
-    if isinstance(state, list):
-        return [_copied_to_host(part) for part in state]
-    return state.to("cpu", copy=True) if isinstance(state, torch.Tensor) else state
-
-
-def _read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        state = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
-        raise HaltError(
-            f"{path} is damaged ({str(error).partition('.')[0]}). "
-            "Delete it to train that run from its start."
-        ) from None
-    if state["format_version"] > _FORMAT_VERSION:
-        raise HaltError(f"{path} is from a newer densecue. Upgrade densecue.")
-    return state
 
 
 def build_network(job: Job, say: Callable[[str], None] = lambda text: None) -> Network:
@@ -141,12 +88,13 @@ class Loop:
         self.notes: list[str] = []
         network = build_network(job, self.notes.append)
         self.stepper = Stepper(network.to(device), self._settings, device)
+        self._parts = EpochParts(job.folder, self._examples.assets, self.stepper, device)
         self.history: list[EpochReport] = []
         if (job.folder / CHECKPOINT).exists():
             self._resume(job.folder / CHECKPOINT)
 
     def _resume(self, checkpoint: Path) -> None:
-        state = _read_checkpoint(checkpoint)
+        state = read_checkpoint(checkpoint)
         history = [EpochReport(**report) for report in state["history"]]
         # Another release may fit another vocabulary, in which the saved rows mean other words.
         bundle = bundle_folder(self._job.folder, history[-1].best_epoch)
@@ -182,11 +130,11 @@ class Loop:
         losses = self._train(epoch, stream)
         trained = time.perf_counter()
         if self._job.recipe.validates(epoch):
-            scores = self._validate(epoch, stream)
+            scores, new_sentences = self._validate(epoch, stream)
             objective = objective_value(self._job.recipe.validation.objective, scores)
         else:
             self._validator.skip(stream)
-            scores, objective = {}, self.history[-1].objective
+            scores, new_sentences, objective = {}, None, self.history[-1].objective
         best_epoch, best_objective = epoch, objective
         last = self.history[-1] if self.history else None
         if self._job.recipe.keeps_best_epoch and last and last.best_objective >= objective:
@@ -203,16 +151,18 @@ class Loop:
             training_seconds=trained - started,
             validation_seconds=time.perf_counter() - trained,
             ended=time.time(),
+            new_sentences=new_sentences,
         )
 
-    def _validate(self, epoch: int, stream: Stream) -> dict[str, float]:
+    def _validate(self, epoch: int, stream: Stream) -> tuple[dict[str, float], float]:
+        """The scores, and the share of new sentences."""
         fit = self._job.recipe.decoding.fit and epoch == self._settings.last_epoch
         predictions = self._validator.predict(self.stepper.network, stream, self._device, fit)
         # The last step can ruin the weights after the last loss was taken.
         times = sum(e.start + e.end for events in predictions.values() for e in events)
         _require_finite("the predicted times", times, f"epoch {epoch}")
         self._monitor.validated(Samples(epoch, self._validator.sample_captions(predictions)))
-        return self._validator.score(predictions)
+        return self._validator.score(predictions), self._validator.new_sentences(predictions)
 
     def _train(self, epoch: int, stream: Stream) -> dict[str, float]:
         seed = self._settings.seed
@@ -220,10 +170,14 @@ class Loop:
         self.stepper.network.train()
         count, lengths = len(self._examples.training_rows), self._examples.lengths
         shares = epoch_shares(count, self._settings, epoch, ranks.rank(), ranks.count(), lengths)
+        done, saved_at = self._parts.restore(epoch), time.monotonic()
+        deque(islice(stream, sum(len(share.rows) for share in shares[:done])), maxlen=0)
+        shares = shares[done:]
         examples = (self._seeded_examples(share, epoch, stream) for share in shares)
         batches = prefetched(examples, self._settings.accumulation, self._device)
-        before, logged_videos, logged_at = (epoch - 1) * self._steps, 0, time.perf_counter()
-        for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True), 1):
+        before, logged_at = (epoch - 1) * self._steps, time.perf_counter()
+        logged_videos = done * self._settings.batch_size
+        for step, (share, micro_batches) in enumerate(zip(shares, batches, strict=True), done + 1):
             self.stepper.backward(micro_batches, share.is_filler)
             factor = rate_factor(self._settings, before + step - 1, self._steps)
             self.stepper.update(factor)
@@ -242,6 +196,11 @@ class Loop:
                 }
                 logged_videos, logged_at = videos, now
                 report = StepReport(before + step, values, time.time())
+                # The ranks' clocks differ, so the first one's decides.
+                is_due = time.monotonic() - saved_at > 60 * self._settings.save_minutes
+                if step < self._steps and ranks.from_rank_zero(is_due):
+                    self._parts.save(epoch, step)
+                    saved_at = time.monotonic()
             self._monitor.stepped(before + step, self._settings.last_epoch * self._steps, report)
         return self.stepper.take_losses()
 
@@ -256,7 +215,7 @@ class Loop:
         """The state after the epoch that `epochs` has just reported."""
         report = self.history[-1]
         bundle = self._bundle(report) if report.best_epoch == report.epoch else None
-        state = _copied_to_host(self.stepper.state())
+        state = copied_to_host(self.stepper.state())
         return Snapshot(self._job.folder, state, list(self.history), bundle, self._examples.assets)
 
     def _bundle(self, report: EpochReport) -> Bundle:
@@ -272,7 +231,16 @@ class Loop:
         }
         recipe = self._job.recipe.model_copy(update={"decoding": self._validator.decoding})
         folder = bundle_folder(self._job.folder, report.epoch)
-        return Bundle(folder, recipe, self._shards.feature_recipe, training, self._seen_videos)
+        features, videos = self._shards.feature_recipe, self._seen_videos
+        is_judged = recipe.decoding.calibration and recipe.dataset.has_features
+        familiarity = self._familiarity if is_judged else None
+        return Bundle(folder, recipe, features, training, videos, familiarity)
+
+    @cached_property
+    def _familiarity(self) -> Familiarity:
+        corpus = TrainingCorpus(self._job.recipe.dataset, self._shards, self._examples.cache)
+        earlier = Familiarity.load(self._job.start) if self._job.start else None
+        return Familiarity.fit(corpus.examples(), earlier)
 
     @cached_property
     def _seen_videos(self) -> SeenVideos:

@@ -149,6 +149,18 @@ class Stepper:
         self._totals, self._counts, self._read_before = {}, {}, 0.0
         return means
 
+    def losses_so_far(self) -> dict[str, list[float]]:
+        """Each term's total and count over all ranks, and its weight."""
+        terms = zip(self._totals, *self._sums().tolist(), strict=True)
+        return {name: [total, count, self._weights[name]] for name, total, count in terms}
+
+    def restore_losses(self, losses: Mapping[str, Sequence[float]]) -> None:
+        for name, (total, count, weight) in losses.items():
+            own = torch.tensor(total / ranks.count(), dtype=torch.float64, device=self._device)
+            self._totals[name], self._counts[name] = own, count / ranks.count()
+            self._weights[name] = weight
+        self._read_before = self._sums()
+
     def _sums(self) -> Tensor:
         """A row of the terms' totals and a row of their counts, over all ranks."""
         totals = torch.stack(list(self._totals.values()))

@@ -16,12 +16,13 @@ import torch
 from densecue.config.decoding import Decoding
 from densecue.config.objective import objective_weights
 from densecue.config.recipe import Recipe
-from densecue.data.profile import training_labels
+from densecue.data.profile import NewSentences, training_labels
 from densecue.data.shards import Shards
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import DensecueError
-from densecue.families.consensus import Candidates, Prior, consensus, fit_decoding, videos_to_judge
+from densecue.families.consensus import Prior, consensus, fit_decoding, videos_to_judge
 from densecue.families.network import Batch, Network, collate
+from densecue.inference.confidence import calibrated, fit_calibration
 from densecue.inference.decoder import decode, finished
 from densecue.metrics import Scorer
 from densecue.schema import Event
@@ -45,7 +46,8 @@ class Validator:
     ) -> None:
         self._settings, self._broadcast = recipe.validation, broadcast
         self.decoding = recipe.decoding
-        self.prior = Prior.fit(training_labels(shards))
+        labels = training_labels(shards)
+        self.prior, self.new_sentences = Prior.fit(labels), NewSentences(labels)
         self.rows = validation_rows(examples, ranks.rank(), ranks.count())
         self._own_ids = [examples.ids[row] for row in self.rows]
         self._all_ids = [examples.ids[row] for row in examples.validation_rows]
@@ -62,13 +64,13 @@ class Validator:
     ) -> dict[str, list[Event]]:
         """All videos' events, on every rank. `stream` gives this rank's `rows` next.
 
-        With `fit`, `decoding` is first chosen on these videos.
+        With `fit`, `decoding` is first chosen on these videos, and the confidence calibrated.
         """
         network.eval()
         batches = self._batches(stream, device)
         with predicting(device, prediction_dtype(self._settings.precision, device)):
             if fit:
-                return self._fit_and_predict(network, batches)
+                return self._fit_and_predict(network, list(batches))
             found = (decode(network, batch, self.decoding, self.prior) for batch in batches)
             return self._gathered([events for videos in found for events in videos])
 
@@ -77,26 +79,36 @@ class Validator:
         while group := list(islice(examples, self._settings.batch_size_on(device.type))):
             yield collate(group, device)
 
-    def _fit_and_predict(
-        self, network: Network, batches: Iterator[Batch]
-    ) -> dict[str, list[Event]]:
-        native: list[list[Event]] = []
-        candidates: list[Candidates] = []
+    def _fit_and_predict(self, network: Network, batches: list[Batch]) -> dict[str, list[Event]]:
+        native = [events for batch in batches for events in network.predict(batch)]
+        samples = self.decoding.samples
+        candidates = [video for batch in batches for video in network.candidates(batch, samples)]
+
+        def decoded(settings: Decoding, place: int) -> list[Event]:
+            if settings.method == "native":
+                return native[place]
+            return consensus(candidates[place], settings, self.prior)
+
+        self.decoding = self._fitted(decoded)
+        found: list[list[Event]] = []
         for batch in batches:
-            native += network.predict(batch)
-            candidates += network.candidates(batch, self.decoding.samples)
+            places = range(len(found), len(found) + len(next(iter(batch.values()))))
+            found += network.reword(batch, [decoded(self.decoding, place) for place in places])
+        predictions = self._gathered(found)
 
+        line = None
+        if ranks.rank() == 0:
+            uncut = self.decoding.model_copy(update={"min_confidence": 0.0})
+            kept = {video: finished(events, uncut) for video, events in predictions.items()}
+            line = fit_calibration(kept, self._references)
+        settings = self.decoding = self.decoding.model_copy(
+            update={"calibration": self._broadcast(line)}
+        )
+        return {id_: finished(calibrated(e, settings), settings) for id_, e in predictions.items()}
+
+    def _fitted(self, decoded: Callable[[Decoding, int], list[Event]]) -> Decoding:
+        """`decoded` gives the events of this rank's nth video."""
         judged = videos_to_judge(self._all_ids)
-
-        def predictions(settings: Decoding, videos: set[str]) -> dict[str, list[Event]]:
-            found: list[list[Event]] = [[] for _ in self.rows]
-            for place, video in enumerate(self._own_ids):
-                if video in videos and settings.method == "native":
-                    found[place] = native[place]
-                elif video in videos:
-                    found[place] = consensus(candidates[place], settings, self.prior)
-            return self._gathered([finished(events, settings) for events in found])
-
         weights = objective_weights(self._settings.objective)
         with ExitStack() as stack:
             scorer = self._scorer and stack.enter_context(
@@ -104,12 +116,18 @@ class Validator:
             )
 
             def judge(settings: Decoding) -> np.ndarray:
-                found = predictions(settings, judged)
+                # The limit is meant for calibrated confidences, which these are not yet.
+                uncut = settings.model_copy(update={"min_confidence": 0.0})
+                found = self._gathered(
+                    [
+                        finished(decoded(settings, place), uncut) if video in judged else []
+                        for place, video in enumerate(self._own_ids)
+                    ]
+                )
                 objectives = scorer and scorer.score(found).objective_by_video(weights)
                 return np.asarray(self._broadcast(objectives))
 
-            self.decoding = fit_decoding(self.decoding, judge)
-        return predictions(self.decoding, set(self._all_ids))
+            return fit_decoding(self.decoding, judge)
 
     def _gathered(self, own: list[list[Event]]) -> dict[str, list[Event]]:
         parts = ranks.gathered(list(zip(self._own_ids, own, strict=True)))

@@ -52,13 +52,16 @@ def test_its_command_continues_a_search_that_the_last_release_began(tmp_path):
 
 @pytest.mark.slow
 def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
-    settings = {"dataset": "demo", **SMALL_DEMO, "train.epochs": 1, "search.trials": 3}
-    settings |= {"search.reruns.seeds": 0, "search.max_concurrent": 1, "decoding.samples": 2}
-    settings |= {"sali4vid-auto.prepare.text.t5": None}
+    settings = {"dataset": "demo", **SMALL_DEMO, "train.epochs": 1, "search.trials": 4}
+    settings |= {"search.fewest_videos": 3, "search.max_concurrent": 1, "decoding.samples": 2}
+    settings |= {"sali4vid-auto.prepare.text.t5": None, "spanwise-auto.prepare.writer": None}
+    settings |= {f"{f}-auto.prepare.speech_encoder": None for f in ("framewise", "spanwise")}
+    settings |= {"spanwise-auto.init_settings.train.epochs": 1}
     result, progress = run_json(["tune", "auto", *as_arguments(settings)], tmp_path)
     (summary,) = result["searches"]
     rows = summary["spaces"]
-    assert [row["family"] for row in rows] == ["framewise", "mccl", "sali4vid"]
+    assert [row["family"] for row in rows] == ["framewise", "spanwise", "mccl", "sali4vid"]
+    assert rows[0]["new_sentences"] == 0
     assert all("cider" in row["first_trial_reporting"] for row in rows)
     assert [Bundle.open(Path(row["bundle"])).recipe.family for row in rows] == [
         row["family"] for row in rows
@@ -67,7 +70,14 @@ def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
     assert (summary["family"], summary["model"]["name"]) == (best, f"{best}-demo")
     assert "Sized recipe mccl-auto from the training split" in progress
 
-    (winner,) = stages(load_recipe(summary["winner"]["recipe"]))
+    registered = Bundle.open(Path(summary["model"]["bundle"]))
+    assert str(registered.folder) == summary["refit"]["bundle"]
+    assert len(registered.videos.trained_on.marks) == SMALL_DEMO["dataset.generator.train_videos"]
+    assert not registered.videos.chosen_on.marks
+    assert registered.recipe.decoding.model_dump() == {**summary["fitted_decoding"], "fit": False}
+    assert summary["reporting"]["scores"].keys() == summary["refit"]["scores"].keys()
+
+    winner = stages(load_recipe(summary["winner"]["recipe"]))[-1]
     assert winner.decoding.model_dump() == {**summary["fitted_decoding"], "fit": False}
     probe = summary["baseline"]["probe"]["val"]
     logged = mlflow_client(tmp_path / "runs").get_run(summary["run_id"]).data.metrics

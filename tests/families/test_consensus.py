@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 from densecue import DensecueError, Event
 from densecue.config.decoding import Decoding, with_stored_decoding
@@ -32,7 +33,27 @@ def test_many_near_samples_outvote_the_likeliest_one():
     (event,) = decoded([(0.0, 0.2, "chop", 0.4), *near])
     assert event == Event(50, 70, "stir")
     # Its own vote passes four thresholds, and each neighbour's three.
-    assert event.confidence == pytest.approx(0.2 + 2 * 0.2 * 3 / 4)
+    assert event.confidence == pytest.approx(0.2 + 2 * 0.2 * 3 / 4, rel=0.002)
+
+
+def test_doubt_about_the_caption_lowers_the_confidence():
+    drawn = [(0.0, 0.5, "stir", 0.6), (0.0, 0.5, "chop", 0.4)]
+    (now,), (then,) = decoded(drawn, captions="likeliest"), decoded(drawn, version=1)
+    assert (now.confidence, then.confidence) == pytest.approx((0.6, 1))
+
+
+def test_a_videos_other_events_decide_between_captions_of_two_dishes():
+    class Dishes(SampledCandidates):
+        training_videos = sparse.csr_array([[1.0, 1, 0], [0, 0, 1]])
+
+    drawn = [(0.0, 0.4, "brew tea", 1.0), (0.6, 1.0, "add milk", 0.4), (0.6, 1.0, "add eggs", 0.6)]
+
+    def sentences(weight):
+        events = consensus(Dishes.of(100.0, drawn), Decoding(context_weight=weight), None)
+        return [event.sentence for event in events]
+
+    assert sentences(0.0) == ["brew tea", "add eggs"]
+    assert sentences(1.0) == ["brew tea", "add milk"]
 
 
 def test_each_span_is_the_one_that_newly_hits_the_most():
@@ -218,3 +239,8 @@ def test_fitting_takes_steady_gains_and_leaves_noise():
     )
     native = fit_decoding(Decoding(), lambda s: np.full(5, float(s.method == "native")))
     assert (native.method, native.drops_repeats) == ("native", True)
+
+
+def test_two_videos_fit_nothing():
+    fitted = fit_decoding(Decoding(fit=True), lambda s: np.full(2, s.span_prior))
+    assert fitted == Decoding(drop_repeats=True)

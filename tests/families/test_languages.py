@@ -76,7 +76,8 @@ def assert_targets_spell_the_captions(job):
         assert spelled == [event.sentence for event in events]
 
 
-@pytest.mark.parametrize("family", NAMES)
+# Spanwise's tokens are its writer's, and are tested with it.
+@pytest.mark.parametrize("family", [name for name in NAMES if name != "spanwise"])
 @pytest.mark.parametrize("name", SETS)
 def test_toy_sets(tmp_path, t5, family, name):
     card = write(tmp_path / "toy", SETS[name])

@@ -134,3 +134,16 @@ def test_two_drivers_cannot_write_to_one_search(tmp_path):
     refused = pytest.raises(InputError, match="another process is writing")
     with JobState.open(tmp_path / "search", {}), refused, JobState.open(tmp_path / "search", {}):
         pass
+
+
+def test_too_few_tuning_videos_leave_the_first_trial_the_winner(tmp_path):
+    plan = plan_of(search__fewest_videos=5)
+    assert plan.for_tuning_split(5) is plan
+    with opened(tmp_path, plan.for_tuning_split(2)) as search:
+        advance(search, by_rate)
+    assert [entry.key for entry in search.state.trials] == ["trial-000"]
+    # Nor does a better trial win that an earlier start has left.
+    with opened(tmp_path / "longer", plan) as longer:
+        advance(longer, lambda entry: entry.number)
+    spaces = plan.space, plan.for_tuning_split(2).space
+    assert [Ranking(longer.state, space).winner.number > 0 for space in spaces] == [True, False]

@@ -9,6 +9,7 @@ from densecue import DensecueError, InputError
 from densecue.config.recipe import Train
 from densecue.inference.bundle import Bundle
 from densecue.training.examples import epoch_shares
+from densecue.training.job import Monitor
 from densecue.training.loop import Loop
 from densecue.training.step import rate_factor
 from densecue.training.validation import Validator
@@ -151,3 +152,29 @@ def test_a_later_stage_tells_of_a_changed_vocabulary_but_not_of_its_start(shared
     assert job.recipe.starts_from_recipe
     (note,) = Loop(job, CPU).notes
     assert "vocabulary has changed" in note
+
+
+@pytest.mark.parametrize("stopped_at", [3, 7])
+def test_a_long_epoch_goes_on_from_the_step_at_which_it_was_saved(shared_output, stopped_at):
+    class Steps(Monitor):
+        def __init__(self, last=None):
+            self.last, self.taken = last, []
+
+        def stepped(self, done, total, report):
+            self.taken.append(done)
+            if done == self.last:
+                raise KeyboardInterrupt
+
+    settings = {**SHORT, "model.dropout": 0.1, "train.save_minutes": 0, "train.log_every": 2}
+    whole = Loop(make_job("mccl-demo", shared_output, settings, f"all-{stopped_at}"), CPU)
+    expected = list(whole.epochs())
+    job = make_job("mccl-demo", shared_output, settings, f"part-{stopped_at}")
+    with pytest.raises(KeyboardInterrupt):
+        list(Loop(job, CPU, monitor=Steps(stopped_at)).epochs())
+    resumed = Loop(job, CPU, monitor=(steps := Steps()))
+    list(resumed.epochs())
+    # An epoch has five steps, and is saved after its second and its fourth.
+    assert steps.taken == list(range({3: 3, 7: 8}[stopped_at], 16))
+    assert curve(resumed.history) == pytest.approx(curve(expected), rel=1e-12)
+    weights = (loop.stepper.network.weights() for loop in (resumed, whole))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)

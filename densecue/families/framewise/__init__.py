@@ -10,6 +10,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from densecue.errors import InputError
 from densecue.families.framewise.settings import FramewiseRecipe, Preparation
 from densecue.families.interface import Family, Limit, Preparer, Rows, Sizes, is_small, within
 
@@ -17,10 +18,21 @@ if TYPE_CHECKING:
     from densecue.data.profile import Profile
     from densecue.families.corpus import TrainingCorpus
     from densecue.families.network import Network
+    from densecue.pretrained import Pretrained
+
+_FEW_VIDEOS = 30
+_ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def require_same_model(setting: str, name: str | None, earlier: Pretrained | None) -> None:
+    """Two models of one shape would load each other's weights, and learn nonsense from them."""
+    if name and earlier and name != earlier.name:
+        raise InputError(f"init_from was trained with {setting}={earlier.name}, and not {name}")
 
 
 class Framewise(Family[FramewiseRecipe, Preparation]):
-    recipe_type = FramewiseRecipe
+    recipe_type: type[FramewiseRecipe] = FramewiseRecipe
     runs_per_gpu = 4
     limits: ClassVar[dict[str, Limit]] = {
         "events shorter than half a frame": Limit(
@@ -29,14 +41,19 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
     }
 
     def size(self, profile: Profile, sizes: Sizes) -> None:
+        is_english = set(profile.speech_languages) <= {"en"}
+        encoder = _ENGLISH_ENCODER if is_english else _MULTILINGUAL_ENCODER
+        sizes.choose("prepare.speech_encoder", encoder if profile.videos_with_speech else None)
         seconds, events = profile.seconds, profile.event_seconds
-        fine_enough = min(events.p10 / 2, events.median / 8)
+        # Words are too sparse to fill frames as short as features can.
+        fine_enough = min(events.p10 / (4 if profile.has_features else 2), events.median / 8)
         # Frames finer than the features tell nothing more. Speech alone has no rate of its own.
         of_features = seconds.median / profile.feature_rows.median if profile.has_features else 0
-        step = float(f"{max(fine_enough, of_features, seconds.median / 256):.2g}")
+        step = float(f"{max(fine_enough, of_features, seconds.median / 512):.2g}")
         step = sizes.set("prepare.seconds_per_frame", step)
         most = sizes.set("prepare.max_frames", within(seconds.p90 / step, 32, 512, 8))
-        sizes.set("prepare.min_frames", min(32, most))
+        rows = int(profile.feature_rows.p10) if profile.has_features else most
+        sizes.set("prepare.min_frames", min(within(rows, 8, 32), most))
         sizes.set("model.layers", within(math.log2(max(events.median / step, 1)) + 0.5, 3, 6))
         sizes.set("model.width", 128 if is_small(profile) else 192)
         sizes.set("train.batch_size", within(48 * profile.videos / profile.events, 4, 32, 4))
@@ -44,6 +61,15 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
         # The model is too sure of captions that it has seen once.
         sizes.set("decoding.temperature", round(2 - profile.recurring_share, 1))
         sizes.priors(profile, caption_prior=0.5)
+        sizes.set("decoding.context_weight", 1.5 if profile.recurring_share > 0.5 else 0.0)
+        sizes.choose("model.likeness", profile.has_features)
+        # A few videos teach neither where events usually lie nor how many there usually are.
+        is_few = profile.videos < _FEW_VIDEOS and profile.has_features
+        sizes.choose("model.position", not is_few)
+        follow_each_other = profile.overlapping_events < 0.1 * profile.events
+        sizes.choose("model.length_weight", 1.0 if is_few and follow_each_other else 0.0)
+        for name in ("decoding.span_prior", "decoding.precision_weight") if is_few else ():
+            sizes.choose(name, 0.0)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:
         from densecue.families.framewise.preparer import fit_assets
@@ -65,6 +91,16 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
         from densecue.families.framewise.preparer import Assets
 
         return {"words": Rows(Assets(assets).words, ("words.weight", "from_speech.weight"))}
+
+    def check_start(self, settings: Preparation, earlier_assets: Path) -> None:
+        from densecue.families.framewise.preparer import Assets
+
+        earlier = Assets(earlier_assets).speech_encoder
+        require_same_model("prepare.speech_encoder", settings.speech_encoder, earlier)
+
+    def outside_files(self, settings: Preparation) -> list[Path]:
+        encoder = Path(settings.speech_encoder or "")
+        return [encoder] if encoder.is_absolute() else []
 
 
 FAMILY = Framewise()

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import sparse
 from torch import Tensor, nn
 
 from densecue.families.consensus import Candidates
@@ -159,6 +160,10 @@ class FrameCandidates(Candidates):
     """A batch of one."""
     members: list[tuple[WordScorer, Tensor]]
     """Each with its encoding of the video (1, T, 2 D)."""
+
+    @property
+    def training_videos(self) -> sparse.csr_array | None:
+        return self.assets.videos
 
     @torch.inference_mode()
     def caption_probabilities(self, spans: np.ndarray, temperature: float) -> np.ndarray:

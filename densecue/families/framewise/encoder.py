@@ -25,6 +25,8 @@ from densecue.families.network import Batch, length_mask, to_device
 
 _DISTANCE_KNOTS = 10
 _AFFINITY_WIDTH = 32
+# Adam moves a weight by about its learning rate a step, too little for a lone factor.
+_LIKENESS_GAIN = 10.0
 _NEVER = -1e4
 # In frames. It shares a boundary between the two edges that it lies between.
 _LEAST_BLUR = 0.4
@@ -48,6 +50,9 @@ class Encoder(nn.Module):
             DilatedBlock(width, layer, settings.dropout) for layer in range(settings.layers)
         )
         self.norm = nn.LayerNorm(width)
+        self.from_encoded_speech = None
+        if assets.speech_encoder:
+            self.from_encoded_speech = nn.Linear(assets.speech_width + 1, width)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each frame's own content joined with its state (B, T, 2 D), and that state alone."""
@@ -55,7 +60,12 @@ class Encoder(nn.Module):
         content_BTD = self.from_features(drop_channels(batch["frames"].float(), rate))
         if self.from_speech is not None:
             content_BTD = content_BTD + self._speech(self.from_speech, batch, rate)
-        states_BTD = content_BTD + self.from_position(_position_code(batch))
+        if self.from_encoded_speech is not None:
+            spoken = drop_channels(batch["speech_frames"].float(), rate)
+            content_BTD = content_BTD + self.from_encoded_speech(spoken)
+        states_BTD = content_BTD
+        if self._settings.position:
+            states_BTD = states_BTD + self.from_position(_position_code(batch))
         visible_BT1 = length_mask(batch["frame_count"], states_BTD.shape[1])[..., None]
         for block in self.blocks:
             states_BTD = block(states_BTD, visible_BT1)
@@ -131,8 +141,9 @@ class Boundaries(nn.Module):
     """A boundary's score depends on the features beside it, on its distance, and on how much the
     frames on the way resemble the asking one. Start i lies before frame i, and end i after it."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, likeness: bool) -> None:
         super().__init__()
+        self.likeness = nn.Parameter(torch.full((2,), 0.1)) if likeness else None
         self.edges = nn.Linear(2 * width, 2)
         self.video_ends = nn.Parameter(torch.zeros(2))
         self.distances = nn.Linear(width, 2 * _DISTANCE_KNOTS)
@@ -142,8 +153,9 @@ class Boundaries(nn.Module):
         # Every doubling of the distance starts out about as likely.
         self.distances.bias = nn.Parameter(-math.log(2) * torch.arange(_DISTANCE_KNOTS).repeat(2))
 
-    def forward(self, states_BTD: Tensor, counts_B: Tensor, asking_BA: Tensor) -> Tensor:
+    def forward(self, states_BTD: Tensor, batch: Batch, asking_BA: Tensor) -> Tensor:
         """Log-probabilities (2, B, A, T) of the start and of the end."""
+        counts_B = batch["frame_count"]
         frames = torch.arange(states_BTD.shape[1], device=states_BTD.device)
         visible_BT = frames < counts_B[:, None]
         own_BAD = _rows(states_BTD, asking_BA)
@@ -157,6 +169,14 @@ class Boundaries(nn.Module):
         keys_BTK = F.normalize(self.keys(states_BTD).float(), dim=2)
         cosines_BAT = _rows(keys_BTK, asking_BA) @ keys_BTK.mT
         affinity_BAT = cosines_BAT.float() - 0.5 + 0.1 * self.affinity_bias(own_BAD).float()
+        if self.likeness is not None:
+            of_frames, of_change = _LIKENESS_GAIN * self.likeness
+            looks_BTF = F.normalize(batch["frames"].float(), dim=2)
+            alike_BAT = (_rows(looks_BTF, asking_BA) @ looks_BTF.mT).float()
+            affinity_BAT = affinity_BAT + of_frames * (alike_BAT - 0.5)
+            changes_BT = 1 - (looks_BTF[:, 1:] * looks_BTF[:, :-1]).sum(dim=2)
+            starts_BT = starts_BT + of_change * F.pad(changes_BT, (1, 0), value=1.0)
+            ends_BT = ends_BT + of_change * F.pad(changes_BT, (0, 1), value=1.0)
         through_BAT = affinity_BAT.cumsum(dim=2)
 
         place = (1 + offsets_BAT.abs()).log2().clamp(max=_DISTANCE_KNOTS - 1.001)

@@ -5,6 +5,7 @@ Shapes: B videos, T frames (padded), G true events (padded), D width.
 
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,7 @@ _BY_EVENT = ("spans", "caption_ids", "caption_words", "caption_weights")
 # For each array that a batch pads, the smallest bucket of each axis after the videos'.
 _SMALLEST_BUCKETS = {
     "frames": (32,),
+    "speech_frames": (32,),
     "speech": (256,),
     "speech_times": (256,),
     "spans": (8,),
@@ -47,9 +49,10 @@ class Member(nn.Module):
     def __init__(self, settings: Model, assets: Assets) -> None:
         super().__init__()
         self._events_per_video = assets.events_per_video
+        self._length_weight = settings.length_weight
         self.encoder = Encoder(settings, assets)
         self.to_presence = nn.Linear(settings.width, 2)
-        self.boundaries = Boundaries(settings.width)
+        self.boundaries = Boundaries(settings.width, settings.likeness)
         self.scorer = WordScorer(settings, assets)
         for parameter in self.to_presence.parameters():
             nn.init.zeros_(parameter)
@@ -63,17 +66,22 @@ class Member(nn.Module):
         even = (self._events_per_video / counts_B[:, None]).log()
         return even + density + F.logsigmoid(inside) + math.log(2), inside
 
-    def span_votes(self, states_1TD: Tensor, count: Tensor) -> Tensor:
+    def span_votes(self, states_1TD: Tensor, video: Batch) -> Tensor:
         """(T, T): the events expected with each first and last frame, in one unpadded video."""
         frames = torch.arange(states_1TD.shape[1], device=states_1TD.device)
-        edges = self.boundaries(states_1TD, count, frames[None])[:, 0]
+        edges = self.boundaries(states_1TD, video, frames[None])[:, 0]
         starts_TT, ends_TT = edges.clamp(min=_SMALLEST_LOG_PROBABILITY).exp()
-        density_1T = self.presence(states_1TD, count)[0].exp()
+        log_density_1T, inside_1T = self.presence(states_1TD, video["frame_count"])
+        density_1T = log_density_1T.exp()
+        if self._length_weight:
+            # A frame of an event that lasts n frames stands for 1 / n of an event.
+            by_length_1T = inside_1T.sigmoid() / ((ends_TT - starts_TT) @ frames.float() + 1)
+            density_1T = density_1T.lerp(by_length_1T.float(), self._length_weight)
         return ((starts_TT.T * density_1T) @ ends_TT).triu()
 
 
 class FramewiseNetwork(Network):
-    OPTIONAL_PARTS = ("from_speech", "echo")
+    OPTIONAL_PARTS: ClassVar[tuple[str, ...]] = ("from_speech", "from_encoded_speech", "echo")
 
     def __init__(self, recipe: FramewiseRecipe, assets: Assets) -> None:
         super().__init__()
@@ -88,9 +96,7 @@ class FramewiseNetwork(Network):
         self._compiled_sums = compile(self._sums)
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
-        counts_B = on_host(batch)["event_count"]
-        events, videos = float(counts_B.sum()), float(len(counts_B))
-        return {"caption": events, "boundary": events, "density": events, "inside": videos}
+        return _loss_counts(batch)
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
         compiled = self._compiled_sums if self.training else None
@@ -100,7 +106,7 @@ class FramewiseNetwork(Network):
         sums = (compiled or self._sums)(padded, anchors, negatives)
         return {
             name: LossTerm(sums[name], count, getattr(self._loss, f"{name}_weight"))
-            for name, count in self.loss_counts(batch).items()
+            for name, count in _loss_counts(batch).items()
         }
 
     def _sums(self, batch: Batch, anchors: Anchors, drawn: list[Negatives]) -> dict[str, Tensor]:
@@ -112,7 +118,7 @@ class FramewiseNetwork(Network):
         by_member = []
         for member, negatives in zip(self._members, drawn, strict=True):
             encoded, states = member.encoder(batch)
-            found = member.boundaries(states, counts_B, anchors.frames)
+            found = member.boundaries(states, batch, anchors.frames)
             boundaries_R = -(found * edges).sum(dim=3).mean(dim=0)[anchors.rows]
             pooled = member.scorer.pooled(encoded, anchors.parts, counts_B)[anchors.rows]
             captions_R = self.bank.losses(member.scorer(pooled, heard), true, negatives)
@@ -131,19 +137,26 @@ class FramewiseNetwork(Network):
         found, host, assets = [], on_host(batch), self._assets
         for row, frames in enumerate(host["frame_count"].tolist()):
             video = {name: values[row : row + 1] for name, values in batch.items()}
-            video["frames"] = video["frames"][:, :frames]
+            by_frame = video.keys() & {"frames", "speech_frames"}
+            video |= {name: video[name][:, :frames] for name in by_frame}
             votes, readers = [], []
             for member in self._members:
                 encoded, states = member.encoder(video)
-                votes.append(member.span_votes(states, video["frame_count"]))
+                votes.append(member.span_votes(states, video))
                 readers.append((member.scorer, encoded))
             spans = thinned(torch.stack(votes).mean(dim=0).double().cpu().numpy())
-            del video["frames"]
+            video = {name: values for name, values in video.items() if name not in by_frame}
             duration = float(host["duration"][row])
             found.append(
                 FrameCandidates(duration, *spans, assets.table, assets, self.bank, video, readers)
             )
         return found
+
+
+def _loss_counts(batch: Batch) -> dict[str, float]:
+    counts_B = on_host(batch)["event_count"]
+    events, videos = float(counts_B.sum()), float(len(counts_B))
+    return {"caption": events, "boundary": events, "density": events, "inside": videos}
 
 
 def _presence_losses(log_density_BT: Tensor, inside_BT: Tensor, batch: Batch) -> dict[str, Tensor]:

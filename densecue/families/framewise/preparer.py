@@ -3,17 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from densecue.families.caption_overlap import CaptionTable
 from densecue.families.corpus import TrainingCorpus, average_into, standardise
 from densecue.families.framewise.settings import Preparation
 from densecue.families.interface import Preparer
 from densecue.files import fingerprint, read_arrays, read_json, write_arrays, write_json
+from densecue.pretrained import Pretrained
+from densecue.retrieval.store import unit_length
 from densecue.schema import Event, Video
 from densecue.words import split_words
 
@@ -29,6 +32,10 @@ class Assets:
         self.words: list[str] = text["words"]
         self.has_speech: bool = text["has_speech"]
         self.events_per_video: float = text["events_per_video"]
+        encoder = text.get("speech_encoder")
+        self.speech_encoder = Pretrained(**encoder) if encoder else None
+        self.speech_width: int = text.get("speech_width", 0)
+        self._videos: list[list[int]] = text.get("videos", [])
         self._as_written: bool = text.get("as_written", False)
         self.table = CaptionTable(self.captions)
         self.word_ids = {word: number for number, word in enumerate(self.words)}
@@ -45,6 +52,15 @@ class Assets:
     @cached_property
     def _caption_ids(self) -> dict[str, int]:
         return {self._key(caption): number for number, caption in enumerate(self.captions)}
+
+    @cached_property
+    def videos(self) -> sparse.csr_array | None:
+        """(training videos, captions): 1 where the video has it. Version 0.1 stored none."""
+        if not self._videos:
+            return None
+        columns, starts = np.concatenate(self._videos), np.cumsum([0, *map(len, self._videos)])
+        shape = len(self._videos), len(self.captions)
+        return sparse.csr_array((np.ones(len(columns)), columns.astype(int), starts), shape)
 
     def caption_id(self, caption: str) -> int:
         """−1 for a caption that the model cannot choose."""
@@ -90,6 +106,7 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
     frequency = written + spoken
     words = sorted(frequency, key=lambda word: (-frequency[word], word))[: settings.max_vocabulary]
     words += map(_own_term, _alike(kept, set(words)))
+    numbers = {caption: number for number, caption in enumerate(kept)}
     text = {
         "captions": kept,
         "caption_counts": [counts[text] for text in kept],
@@ -98,7 +115,16 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
         "has_speech": bool(spoken),
         "events_per_video": counts.total() / corpus.videos,
         "as_written": True,
+        "videos": [
+            sorted(numbers[c] for c in numbers.keys() & v) for v in corpus.captions.values()
+        ],
     }
+    if spoken and settings.speech_encoder:
+        from transformers import AutoConfig
+
+        encoder = Pretrained.pinned(settings.speech_encoder)
+        width = encoder.load(AutoConfig).hidden_size
+        text |= {"speech_encoder": encoder._asdict(), "speech_width": width}
     write_json(folder / _TEXT, text)
     write_arrays(folder / _STATISTICS, {"frames": corpus.moments.mean_and_deviation()})
 
@@ -121,20 +147,46 @@ class FramewisePreparer(Preparer):
         }
         return example | self._speech(video) if self._assets.has_speech else example
 
-    def _speech(self, video: Video) -> dict[str, np.ndarray]:
-        """Each known word with its time as a share. A line's words are spread evenly over it."""
-        ids, times, known = [], [], self._assets.word_ids
+    def timed_words(self, video: Video) -> tuple[list[str], list[float]]:
+        """The spoken words and their seconds. A line's words are spread evenly over it."""
+        timed = []
         for line in video.speech:
             words = self._assets.split_words(line.sentence)
             for place, word in enumerate(words):
-                if word in known:
-                    ids.append(known[word])
-                    times.append(line.start + (place + 0.5) / len(words) * (line.end - line.start))
-        return {
-            "speech": np.array(ids, np.int64),
-            "speech_times": (np.array(times, np.float32) / video.duration).clip(0, 1),
-            "speech_length": np.array(len(ids), np.int64),
+                share = (place + 0.5) / len(words)
+                timed.append((word, line.start + share * (line.end - line.start)))
+        return [word for word, _ in timed], [seconds for _, seconds in timed]
+
+    def _speech(self, video: Video) -> dict[str, np.ndarray]:
+        """Each known word with its time as a share, and the text encoder's view of each frame."""
+        words, seconds = self.timed_words(video)
+        shares = (np.array(seconds, np.float32) / video.duration).clip(0, 1)
+        ids = np.array([self._assets.word_ids.get(word, -1) for word in words], np.int64)
+        example = {
+            "speech": ids[ids >= 0],
+            "speech_times": shares[ids >= 0],
+            "speech_length": np.array((ids >= 0).sum(), np.int64),
         }
+        if self._assets.speech_encoder:
+            example["speech_frames"] = self._speech_frames(words, shares, self._frame_count(video))
+        return example
+
+    @cached_property
+    def _encode_words(self) -> Callable[[Sequence[str]], np.ndarray]:
+        from densecue.retrieval.encoders import word_encoder
+
+        assert self._assets.speech_encoder
+        return word_encoder(self._assets.speech_encoder)
+
+    def _speech_frames(self, words: list[str], shares: np.ndarray, frames: int) -> np.ndarray:
+        """The direction of each frame's words in the encoder's space, and their log count."""
+        sums = np.zeros((frames, self._assets.speech_width), np.float32)
+        rows = (shares * frames).astype(int).clip(max=frames - 1)
+        if words:
+            np.add.at(sums, rows, self._encode_words(words))
+        directions = unit_length(sums) * math.sqrt(sums.shape[1])
+        counts = np.log1p(np.bincount(rows, minlength=frames))
+        return np.column_stack([directions, counts]).astype(np.float16)
 
     def targets(self, video: Video, events: Sequence[Event]) -> dict[str, np.ndarray]:
         spans = np.array([(event.start, event.end) for event in events]) / video.duration

@@ -4,7 +4,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from densecue.config.decoding import Decoding
+from densecue.config.card import ModelName
+from densecue.config.decoding import Decoding, Share
 from densecue.config.recipe import Recipe
 from densecue.config.settings import Count, NonNegative, Positive, Probability, Settings
 
@@ -17,6 +18,8 @@ class Preparation(Settings):
     max_captions: Count = 20_000
     """The commonest training captions, among which the model chooses."""
     speech: bool = True
+    speech_encoder: ModelName | None = None
+    """A pretrained text encoder, through which speech is read besides its plain words."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -31,6 +34,12 @@ class Model(Settings):
     members: Count = 1
     """Networks that train side by side, and whose beliefs are averaged."""
     dropout: Probability = 0.3
+    position: bool = True
+    """Whether a frame knows its place in the video, which a few videos teach by heart."""
+    likeness: bool = False
+    """Whether boundaries also follow the likeness of the frames' own features."""
+    length_weight: Share = 0.0
+    """How much the number of events follows from their lengths, against the density's own head."""
     feature_dropout: Probability = 0.3
 
 
@@ -59,6 +68,8 @@ class FramewiseRecipe(Recipe):
         "prepare.max_frames",
         "prepare.max_vocabulary",
         "prepare.max_captions",
+        "prepare.speech_encoder",
+        "model.length_weight",
     )
 
     @property

@@ -1,0 +1,89 @@
+"""The spanwise family's settings. `model` and `loss` are the localiser's, as in framewise."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from densecue.config.card import ModelName
+from densecue.config.decoding import Share
+from densecue.config.settings import Count, NonNegative, Positive, Probability, Settings, merge
+from densecue.families.framewise import settings as framewise
+
+Number = Annotated[int, Field(ge=0)]
+# Every given segment gets its caption, whatever the recipe's own decoding would drop.
+_FOR_GIVEN_SEGMENTS = {"method": "native", "fit": False, "min_confidence": 0, "drop_repeats": False}
+
+
+class Preparation(framewise.Preparation):
+    writer: ModelName | None = None
+    """The language model. Null is a tiny T5 with random weights, for the demo."""
+
+
+class Writer(Settings):
+    enabled: bool = True
+    """Without it, the localiser alone is trained, and picks its captions as framewise does."""
+    lora_rank: Count | None = None
+    """Null trains the whole language model."""
+    dropout: bool = False
+    """Whether the language model's own dropout is on."""
+    localiser_lr: Positive = 2e-3
+    """The localiser's rate, where it trains beside the writer and not in an earlier stage."""
+    speech_words: Number = 96
+    seconds_before: NonNegative = 4.0
+    seconds_after: NonNegative = 2.0
+    """Speech is heard this far outside the span, since people say what they are about to do."""
+    feature_tokens: Number = 3
+    """The span's features are averaged over as many equal parts."""
+    k: Number = 2
+    """The training captions that the writer is shown."""
+    retrieval_dropout: Probability = 0.3
+    """The share of the training examples that are shown none."""
+    jitter: NonNegative = 0.1
+    """The deviation of a training span's boundaries, as a share of its length."""
+    beams: Count = 4
+    pick_weight: Share = 0.0
+    """The share of the vote that goes to the localiser's caption, against the written ones."""
+    true_segments: bool = False
+
+
+class SpanwiseRecipe(framewise.FramewiseRecipe):
+    prepare: Preparation = Preparation()
+    writer: Writer = Writer()
+
+    INHERITED: ClassVar[tuple[str, ...]] = ("prepare", "model", "loss")
+    FITTED_ANEW: ClassVar[tuple[str, ...]] = (*framewise.FramewiseRecipe.FITTED_ANEW, "loss")
+    DECODING: ClassVar[tuple[str, ...]] = (
+        "decoding",
+        "writer.beams",
+        "writer.pick_weight",
+        "writer.true_segments",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_given_segments(cls, values: Any) -> Any:
+        writer = values.get("writer") if isinstance(values, dict) else None
+        if isinstance(writer, dict) and writer.get("true_segments") is True:
+            return merge(values, {"decoding": _FOR_GIVEN_SEGMENTS})
+        return values
+
+    @property
+    def trains_localiser(self) -> bool:
+        return not (self.writer.enabled and self.starts_from_recipe)
+
+    @property
+    def needs_segments(self) -> bool:
+        return self.writer.true_segments
+
+    def unused_settings(self) -> list[str]:
+        if not self.writer.enabled:
+            return ["writer"]
+        switches = {
+            "writer.localiser_lr": self.trains_localiser,
+            "writer.retrieval_dropout": self.writer.k,
+            "writer.feature_tokens": self.dataset.has_features,
+            "writer.speech_words": self.reads_speech,
+            "writer.seconds_before": self.reads_speech,
+            "writer.seconds_after": self.reads_speech,
+        }
+        return [name for name, is_on in switches.items() if not is_on]
