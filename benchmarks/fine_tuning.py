@@ -12,16 +12,13 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from quality import run
+from quality import run, train
 
 from densecue.data.prepare import prepare_shards
 from densecue.data.profile import Profile
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
 from densecue.jobs.starts import fit_to_start
-from densecue.training.job import Job, bundle_folder
-from densecue.training.loop import build_network
-from densecue.training.preparation import prepare_examples
 
 
 def write_parts(root: Path, folder: Path) -> None:
@@ -46,45 +43,45 @@ def main() -> None:
     parser.add_argument("recipe")
     parser.add_argument("root", type=Path)
     parser.add_argument("--steps", type=float, default=0.5, help="a share of the recipe's own")
+    parser.add_argument(
+        "--unseen", action="store_true", help="only score the old dishes' model on the new ones"
+    )
     args = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch)
         write_parts(args.root, output)
 
-        def job_on(part: str, name: str, settings: dict):
-            splits = {split: str(output / f"{part}-{split}.json") for split in ("train", "val")}
+        def sized(trained: str, scored: str, settings: dict):
+            splits = {
+                "train": f"{output}/{trained}-train.json",
+                "val": f"{output}/{scored}-val.json",
+            }
+            data = {
+                "dataset": "captaincook",
+                "dataset.root": str(args.root),
+                "dataset.splits": splits,
+            }
             recipe = load_recipe(
                 args.recipe,
-                {
-                    "dataset": "captaincook",
-                    "dataset.root": str(args.root),
-                    "dataset.splits": splits,
-                },
+                data | {"validation.every": 1000},
                 settings,
                 profile_of=lambda card: Profile.of(prepare_shards(card, output)),
                 fit_to_start=partial(fit_to_start, output),
             )
-            shards = hold_out(
-                prepare_shards(recipe.dataset, output), recipe.validation.tuning_share
-            )
-            examples = prepare_examples(recipe, shards, output)
-            start = Path(recipe.init_from) if recipe.init_from else None
-            return Job(recipe, shards.folder, examples.folder, output / name, start), shards
+            whole = prepare_shards(recipe.dataset, output)
+            return recipe, hold_out(whole, recipe.validation.tuning_share), output
 
-        def shortened(part: str) -> dict:
-            epochs = round(args.steps * job_on(part, "sized", {})[0].recipe.train.epochs)
-            return {"train.epochs": epochs, "validation.every": epochs}
+        def shortened(part: str, settings: dict):
+            epochs = max(1, round(args.steps * sized(part, part, {})[0].train.epochs))
+            return sized(part, part, {"train.epochs": epochs} | settings)
 
-        old, shards = job_on("old", "old", shortened("old"))
-        print(f"old, {old.recipe.train.epochs} epochs:", run(old, shards), flush=True)
-        start = {"init_from": str(bundle_folder(old.folder, old.recipe.train.epochs))}
+        if args.unseen:
+            print(run(*sized("old", "new", {}), ["cider", "f1"]))
+            return
+        start = {"init_from": str(train(*shortened("old", {})))}
         for name, settings in {"fine-tuned": start, "from scratch": {}}.items():
-            job, shards = job_on("new", name, shortened("new") | settings)
-            build_network(job, print)
-            train = job.recipe.train
-            print(f"{name}, {train.epochs} epochs in batches of {train.batch_size}:", end=" ")
-            print(run(job, shards), flush=True)
+            print(f"{name}:", run(*shortened("new", settings), ["cider", "f1"]), flush=True)
 
 
 if __name__ == "__main__":

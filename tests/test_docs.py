@@ -15,7 +15,14 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 
 @pytest.mark.parametrize("family", NAMES)
 def test_every_setting_is_documented(family):
-    pages = (family, "data", "settings", "search", "decoding")
+    pages = (
+        family,
+        family.replace("spanwise", "framewise"),
+        "data",
+        "settings",
+        "search",
+        "decoding",
+    )
     text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
     words = {word for code in re.findall(r"`([^`\n]+)`", text) for word in re.findall(r"\w+", code)}
     settings = [*flatten(load_recipe(f"{family}-demo").to_json()), *Space.model_fields]

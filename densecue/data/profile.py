@@ -58,6 +58,7 @@ class Profile:
         labels = training_labels(shards).values()
         events = [(event, duration) for duration, own in labels for event in own]
         captions = Counter(event.sentence for event, _ in events)
+        characters = Counter(c for event, _ in events for c in sorted(set(event.sentence)))
         rows, speech = [], []
         for row in shards.rows(TRAIN_SPLIT, ["frames", "speech"]):
             rows.append(row["frames"])
@@ -70,7 +71,7 @@ class Profile:
             overlapping_events=sum(b.start < a.end for _, own in labels for a, b in pairwise(own)),
             videos_with_speech=sum(map(bool, speech)),
             speech_languages=shards.feature_recipe.get("speech_languages", ()),
-            caption_characters=Counter(c for event, _ in events for c in set(event.sentence)),
+            caption_characters=dict(characters),
             has_features=shards.feature_recipe["encoder"] != NO_FEATURES,
             seconds=Quantiles.of([duration for duration, _ in labels]),
             feature_rows=Quantiles.of(rows),

@@ -62,9 +62,8 @@ class OpenJob:
     def score_for_reporting(self, entries: Sequence[Entry]) -> None:
         validation, shards, waiting = self.recipe.validation, self.context.shards, []
         for entry in entries:
-            # Validation has scored this split already, unless the served model differs from it.
-            decoding, share = entry.recipe.decoding, entry.recipe.validation.tuning_share
-            if not (share or decoding.calibration or cuts_any(self.recipe, shards)):
+            # Validation has scored this split already, unless windows would change its events.
+            if not (entry.recipe.validation.tuning_share or cuts_any(self.recipe, shards)):
                 entry.reporting = entry.best.scores if entry.best else None
             elif entry.reporting is None and (bundle := self.state.bundle(entry)):
                 waiting.append((entry, bundle))

@@ -104,6 +104,7 @@ def _shards(card: Card, output: Path) -> Result:
     if TRAIN_SPLIT in card.splits:
         profile = Profile.of(shards)
         summary["profile"] = asdict(profile)
+        del summary["profile"]["caption_characters"]
         lines.append(profile.describe())
     return Result(summary, "\n".join([*lines, f"Shards: {summary['folder']}"]))
 

@@ -48,6 +48,8 @@ _RESIZED = (
     *("prepare.max_words", "prepare.min_word_count", "prepare.concepts.count"),
     *("prepare.max_target_tokens", "prepare.max_speech_tokens", "model.decoding.max_tokens"),
 )
+# `tune auto` did not have this space in version 0.1, and its jobs go on without it.
+_NEW_SPACE = "spanwise-auto's "
 # The cluster may change. Earlier stages count by their settings, wherever their recipes lie.
 _LEFT_OUT = dict.fromkeys(("allow", "resources", "init_from", "init_settings"), True)
 SUPPLIED = "the content of search.files."
@@ -119,6 +121,11 @@ def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, str
     names = [name for name in stored | asked if name in stored or not name.startswith(SUPPLIED)]
     values = ((name, stored.get(name, "unset"), asked.get(name, "unset")) for name in names)
     return {name: f"{name} was {old}, and is now {new}" for name, old, new in values if old != new}
+
+
+def _without_new_space(asked: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    had_it = any(name.startswith(_NEW_SPACE) for name in stored)
+    return {name: v for name, v in asked.items() if had_it or not name.startswith(_NEW_SPACE)}
 
 
 def _is_stored_setting(name: str, given: Sequence[str]) -> bool:
@@ -245,9 +252,9 @@ class StoredState(BaseModel):
 
     def conflicts(self, identity: dict[str, Any], given: list[str] | None) -> list[str]:
         """Why a command cannot continue this job."""
-        found = _differences(self.identity, identity)
         if given is None or not self.is_from_another_release:
-            return list(found.values())
+            return list(_differences(self.identity, identity).values())
+        found = _differences(self.identity, _without_new_space(identity, self.identity))
         own = [*given, *(self.given or ())]
         return [line for name, line in found.items() if not _is_stored_setting(name, own)]
 
@@ -397,9 +404,9 @@ def _is_same_command(folder: Path, request: Request) -> bool:
     # Version 0.1 did not record the user's settings, so any that differs may have been one of them.
     # Only those that this release has added, holds fixed or sizes otherwise are taken not to be.
     known = flatten(stored.entries[TOP].settings)
-    found = _differences(stored.identity, request.identity).items()
+    found = _differences(stored.identity, _without_new_space(request.identity, stored.identity))
     held = tuple(f"search.parameters.{setting}." for setting in request.given or ())
-    for name, line in found:
+    for name, line in found.items():
         setting = name.rpartition("'s ")[2]
         is_new = name not in stored.identity and setting not in known and "search." not in name
         if not (is_new or setting.startswith(held) or setting in _RESIZED):

@@ -275,15 +275,21 @@ def as_begun(plan: SearchPlan, state: JobState) -> SearchPlan:
     if not state.stored.is_from_another_release:
         return plan
     identity, top = state.stored.identity, state.entries[TOP]
-    parts = dict(plan.parts)
+    # It gains no space and no refit, which would give a finished job another model.
+    parts = {
+        name: replace(part, space=part.space.model_copy(update={"refit": None}))
+        for name, part in plan.parts.items()
+        if f"{name}'s the command" in identity
+    }
     # A part is stored as the settings of its trials. One that has had none starts from today's.
     for trial in state.trials if parts else ():
-        part = plan.parts[name := trial.sample[SPACE]]
+        part = parts[name := trial.sample[SPACE]]
         if trial.origin == "first":
             searched = {"parameters": _stored_parameters(identity, f"{name}'s ")}
             space = part.space.model_copy(update=searched)
             parts[name] = replace(part, space=space, recipe=trial.as_begun(part.recipe))
     stored = {name: top.space[name] for name in _OF_THE_SPACE}
+    stored |= {"refit": None, "fewest_videos": 1}
     stored["parameters"] = _stored_parameters(identity, "")
     stored["pruning"] = Pruning(**stored["pruning"])
     space = plan.space.model_copy(update=stored)

@@ -19,10 +19,8 @@ from densecue.data.seen import SeenVideos, VideoSet
 from densecue.data.shards import Shards
 from densecue.errors import DensecueError
 from densecue.families import get_family
-from densecue.families.corpus import TrainingCorpus
 from densecue.families.network import Network, prefetched
 from densecue.inference.bundle import ASSETS, Bundle, seen_by
-from densecue.inference.confidence import Familiarity
 from densecue.training import ranks
 from densecue.training.checkpoints import EpochParts, Snapshot, copied_to_host, read_checkpoint
 from densecue.training.examples import (
@@ -108,7 +106,9 @@ class Loop:
     def epochs(self, save: bool = True) -> Generator[EpochReport, None, None]:
         """Train the remaining epochs. With `save`, each is on disk before its report is given."""
         remaining = range(len(self.history) + 1, self._settings.last_epoch + 1)
-        self._validator = Validator(self._job.recipe, self._shards, self._examples, self._broadcast)
+        self._validator = Validator(
+            self._job.recipe, self._shards, self._examples, self._broadcast, self._job.start
+        )
         with closing(self._validator):
             # The whole run has one stream, so that it reads ahead across epochs.
             stream = self._read(remaining)
@@ -232,15 +232,7 @@ class Loop:
         recipe = self._job.recipe.model_copy(update={"decoding": self._validator.decoding})
         folder = bundle_folder(self._job.folder, report.epoch)
         features, videos = self._shards.feature_recipe, self._seen_videos
-        is_judged = recipe.decoding.calibration and recipe.dataset.has_features
-        familiarity = self._familiarity if is_judged else None
-        return Bundle(folder, recipe, features, training, videos, familiarity)
-
-    @cached_property
-    def _familiarity(self) -> Familiarity:
-        corpus = TrainingCorpus(self._job.recipe.dataset, self._shards, self._examples.cache)
-        earlier = Familiarity.load(self._job.start) if self._job.start else None
-        return Familiarity.fit(corpus.examples(), earlier)
+        return Bundle(folder, recipe, features, training, videos, self._validator.familiarity)
 
     @cached_property
     def _seen_videos(self) -> SeenVideos:

@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ from densecue.data.shards import Shards
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import DensecueError
 from densecue.families.consensus import Prior, consensus, fit_decoding, videos_to_judge
+from densecue.families.corpus import TrainingCorpus
+from densecue.families.interface import visible_video
 from densecue.families.network import Batch, Network, collate
-from densecue.inference.confidence import calibrated, fit_calibration
+from densecue.inference.confidence import Familiarity, calibrated, fit_calibration
 from densecue.inference.decoder import decode, finished
 from densecue.metrics import Scorer
 from densecue.schema import Event
@@ -43,7 +46,11 @@ class Validator:
         shards: Shards,
         examples: Examples,
         broadcast: Broadcast = ranks.from_rank_zero,
+        start: Path | None = None,
     ) -> None:
+        self._recipe, self._shards, self._cache, self._start = recipe, shards, examples.cache, start
+        self.familiarity: Familiarity | None = None
+        """Made once the confidence is calibrated, if there are features."""
         self._settings, self._broadcast = recipe.validation, broadcast
         self.decoding = recipe.decoding
         labels = training_labels(shards)
@@ -70,9 +77,25 @@ class Validator:
         batches = self._batches(stream, device)
         with predicting(device, prediction_dtype(self._settings.precision, device)):
             if fit:
-                return self._fit_and_predict(network, list(batches))
+                return self._familiar(self._fit_and_predict(network, list(batches)))
             found = (decode(network, batch, self.decoding, self.prior) for batch in batches)
-            return self._gathered([events for videos in found for events in videos])
+            return self._familiar(self._gathered([events for videos in found for events in videos]))
+
+    def _familiar(self, predictions: dict[str, list[Event]]) -> dict[str, list[Event]]:
+        """As the saved model will judge them."""
+        recipe = self._recipe
+        if not (self.decoding.calibration and recipe.dataset.has_features):
+            return predictions
+        if self.familiarity is None:
+            corpus = TrainingCorpus(recipe.dataset, self._shards, self._cache)
+            earlier = Familiarity.load(self._start) if self._start else None
+            self.familiarity = Familiarity.fit(corpus.examples(), earlier)
+        for video, events in self._shards.records(self._settings.selection_split):
+            seen = visible_video(video, events, recipe.needs_segments)
+            predictions[video.id] = self.familiarity.judged(
+                seen, predictions[video.id], self.decoding
+            )
+        return predictions
 
     def _batches(self, stream: Stream, device: torch.device) -> Iterator[Batch]:
         examples = islice(stream, len(self.rows))

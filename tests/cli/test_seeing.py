@@ -105,7 +105,7 @@ def test_a_dry_run_shows_the_plan_and_starts_no_job(tmp_path, capsys):
     assert run["plan"]["stages"][1]["steps_per_epoch"] == 6
     (search,) = densecue_json(capsys, "tune", "auto", "dataset=demo", *flags)["searches"]
     plans = [space["first_trial"]["plan"] for space in search["spaces"]]
-    assert [plan["trains_on"] for plan in plans] == ["18 videos of train"] * 3
+    assert [plan["trains_on"] for plan in plans] == ["18 videos of train"] * 4
     assert {path.name for path in tmp_path.iterdir()} == {"cache", "shards"}
 
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def test_every_recipe_survives_a_round_trip_through_json(name, shared_output):
     for recipe in stages(load_recipe(name, profile_of=lambda _: profiler(shared_output)(demo))):
         assert parse_recipe(recipe.to_json(), name) == recipe
         # PDVC is MCCL without its parts, and an auto recipe takes any card.
-        expected = name.replace("pdvc", "mccl").replace("auto", "own")
+        expected = re.sub("auto|large|localiser", "own", name.replace("pdvc", "mccl"))
         assert expected.startswith(recipe.model_name)
 
 

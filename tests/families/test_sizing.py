@@ -67,7 +67,10 @@ def test_any_recipe_can_ask_for_a_rule_and_the_choice_is_shown(profile, caplog):
 
 @pytest.mark.parametrize("family", NAMES)
 def test_an_auto_recipe_trains_in_bf16_as_it_would_on_a_gpu(shared_output, family):
-    settings = {"sali4vid": {"prepare.text.t5": None, "model.learned_saliency": True}}.get(family)
+    settings = {
+        "sali4vid": {"prepare.text.t5": None, "model.learned_saliency": True},
+        "spanwise": {"prepare.writer": None, "init_from": None},
+    }.get(family)
     losses = []
     for precision in ("fp32", "bf16"):
         own = DEMO | {"train.precision": precision} | (settings or {})

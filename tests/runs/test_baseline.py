@@ -40,7 +40,7 @@ def test_a_summary_says_plainly_which_baseline_the_model_loses_to(shared_output)
     }
     entry = Entry(key="", name="run", kind="run", settings=recipe.to_json(), reporting=scores)
     state = SimpleNamespace(folder=shared_output, stored=SimpleNamespace(baseline=found))
-    summary = job_summary(state, recipe, shards, entry, {})
+    summary = job_summary(state, recipe, shards, entry, None, {})
     assert summary["loses_to"] == {"blind guess": ["cider"], "linear probe": ["f1"]}
     assert reported_scores(summary, "model").endswith("does not beat the linear probe in f1.")
 

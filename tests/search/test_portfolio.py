@@ -22,7 +22,7 @@ def plan_of(shared_output):
 
 
 def scored(**by_family):
-    return lambda entry: by_family[entry.recipe.family]
+    return lambda entry: by_family.get(entry.recipe.family, 1)
 
 
 def trials_by_family(search):
@@ -30,24 +30,24 @@ def trials_by_family(search):
 
 
 def test_the_budget_goes_where_the_scores_are(plan_of, tmp_path):
-    with opened(tmp_path / "search", plan_of({"search.trials": 14})) as search:
+    with opened(tmp_path / "search", plan_of({"search.trials": 15})) as search:
         advance(search, scored(framewise=88, mccl=98, sali4vid=40))
-    assert trials_by_family(search) == {"mccl": 9, "framewise": 4, "sali4vid": 1}
+    assert trials_by_family(search) == {"mccl": 9, "framewise": 4, "sali4vid": 1, "spanwise": 1}
     trials = search.state.trials
     assert [t.origin for t in trials if t.recipe.family == "mccl"][:5] == [
         *("first", "random", "random", "random", "tpe")
     ]
     ranking = Ranking(search.state, search.plan.space)
     assert ranking.winner.recipe.family == "mccl"
-    assert [trial.number for trial in ranking.firsts] == [0, 1, 2]
+    assert [trial.number for trial in ranking.firsts] == [0, 1, 2, 3]
     rows = space_summaries(search.plan, search.state)
-    assert [row["best_objective"] for row in rows] == [90, 100, 42]
-    assert set(search.queue.study.importances("mccl-auto")) == set(trials[1].sample) - {"space"}
+    assert [row["best_objective"] for row in rows] == [90, 3, 100, 42]
+    assert set(search.queue.study.importances("mccl-auto")) == set(trials[2].sample) - {"space"}
 
 
 @pytest.mark.parametrize("seeds", [0, 1])
 def test_each_familys_best_model_is_kept_and_named(plan_of, tmp_path, seeds):
-    plan = plan_of({"search.trials": 7, "search.reruns.seeds": seeds})
+    plan = plan_of({"search.trials": 8, "search.reruns.seeds": seeds})
     by_family = scored(framewise=90, mccl=98, sali4vid=40)
     with opened(tmp_path / "search", plan) as search:
         state = search.state
@@ -61,7 +61,7 @@ def test_each_familys_best_model_is_kept_and_named(plan_of, tmp_path, seeds):
         assert row["kept_trial"] == own[-1].number
         assert Path(row["bundle"]).parent == state.folder / own[-1].key
         assert Path(row["bundle"]).is_dir()
-    assert sum(entry.has_bundle for entry in state.entries.values()) == 4
+    assert sum(entry.has_bundle for entry in state.entries.values()) == 5
 
 
 def test_every_family_is_tried_however_small_the_budget(plan_of, tmp_path):
@@ -87,11 +87,11 @@ def test_killed_again_and_again_it_ends_as_an_unbroken_one(plan_of, tmp_path):
 
 def test_a_setting_can_go_to_one_space(plan_of):
     parts = plan_of({"mccl-auto.train.epochs": 7}).parts
-    assert [part.recipe.train.epochs for part in parts.values()] == [2, 7, 2]
+    assert [part.recipe.train.epochs for part in parts.values()] == [2, 2, 7, 2]
     with pytest.raises(InputError, match=r"validation\.objective must be the same"):
         plan_of({"mccl-auto.validation.objective": "f1"})
 
 
 def test_a_family_that_needs_features_sits_out_a_card_with_speech_alone(plan_of):
     parts = plan_of({"dataset.features": None}).parts
-    assert list(parts) == ["framewise-auto", "sali4vid-auto"]
+    assert list(parts) == ["framewise-auto", "spanwise-auto", "sali4vid-auto"]

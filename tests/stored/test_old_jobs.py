@@ -163,6 +163,7 @@ def test_each_space_of_a_search_over_several_goes_on_as_it_began(tune, tmp_path)
     settings = {"dataset": "demo", **SMALL_DEMO, "train.epochs": 1, "search.reruns.seeds": 0}
     then = {"mccl-auto.train.weight_decay": 0.25}
     then["mccl-auto.search.parameters"] = {"train.clip_norm": {"low": 1e-3, "high": 1e3}}
+    then["search.spaces"] = ["framewise-auto", "mccl-auto", "sali4vid-auto"]
     with tune("auto", settings | then | {"search.trials": 3}, "job") as search:
         top = search.queue.start_next().model_copy(update={"key": TOP, "kind": "search"})
         top.space = search.plan.space.model_dump(mode="json", exclude_none=True)
@@ -175,6 +176,7 @@ def test_each_space_of_a_search_over_several_goes_on_as_it_began(tune, tmp_path)
         entry = search.queue.start_next()
     assert set(entry.sample) == {"space", "train.clip_norm"}
     assert (entry.recipe.family, entry.recipe.train.weight_decay) == ("mccl", 0.25)
+    assert [part.space.refit for part in search.plan.parts.values()] == [None] * 3
 
 
 @pytest.mark.parametrize("status", ["interrupted", "finished"])

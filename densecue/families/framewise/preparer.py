@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -124,7 +125,7 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
 
         encoder = Pretrained.pinned(settings.speech_encoder)
         width = encoder.load(AutoConfig).hidden_size
-        text |= {"speech_encoder": encoder._asdict(), "speech_width": width}
+        text |= {"speech_encoder": asdict(encoder), "speech_width": width}
     write_json(folder / _TEXT, text)
     write_arrays(folder / _STATISTICS, {"frames": corpus.moments.mean_and_deviation()})
 

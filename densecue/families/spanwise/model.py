@@ -41,6 +41,7 @@ class SpanwiseNetwork(FramewiseNetwork):
         self.writer = None
         if recipe.writer.enabled:
             self.writer = Writer(recipe.writer, assets, sees=self._parts > 0)
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -6,6 +6,7 @@ Spans are known only once the network has run, so a batch carries text and not t
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ def fit_assets(settings: Preparation, corpus: TrainingCorpus, folder: Path) -> N
     while sum(_repeats(own, size) for own in tokens) > _RARE * len(tokens):
         size += 1
     writer = {
-        "base": base and base._asdict(),
+        "base": base and asdict(base),
         "max_tokens": min(max(map(len, tokens)) + 1, _MOST_TOKENS),
         "unrepeated_tokens": size,
     }

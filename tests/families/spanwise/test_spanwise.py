@@ -152,7 +152,10 @@ def test_padding_changes_neither_the_loss_nor_the_captions(shared_output, bases,
 def test_a_causal_writer_is_scored_on_the_caption_alone(shared_output, bases):
     settings = {"prepare.writer": bases["causal"], "writer.feature_tokens": 0}
     writer = build_network(demo_job(shared_output, settings)).writer
-    prompt, tokens = Prompt("now the onion goes in", [], torch.zeros(0)), writer._target("chop the onion")
+    prompt, tokens = (
+        Prompt("now the onion goes in", [], torch.zeros(0)),
+        writer._target("chop the onion"),
+    )
     with torch.inference_mode():
         given = writer._embedded(prompt)
         whole = torch.cat([given, writer.model.get_input_embeddings()(torch.tensor(tokens))])
