@@ -106,7 +106,8 @@ def test_compiled_graphs_accumulate_the_same_gradients(shared_output, family):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize("family", NAMES)
+# Spanwise reads the localiser's captions back, to put them in its writer's prompts.
+@pytest.mark.parametrize("family", [name for name in NAMES if name != "spanwise"])
 def test_a_step_waits_only_for_mccls_matching(shared_output, family):
     job = make_job(f"{family}-demo", shared_output, SETTINGS)
     stepper = Stepper(build_network(job).to(GPU), job.recipe.train, GPU)

@@ -170,8 +170,8 @@ def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -
     captions, worths = _best_captions(candidates, spans[rows], settings, prior)
     confidences = np.minimum(1, count * np.array(hits)) * (worths if settings.version > 1 else 1)
     events = [
-        Event(*span, caption, confidence)
-        for span, caption, confidence in zip(seconds, captions, confidences.tolist(), strict=True)
+        Event(start, end, caption, float(confidence))
+        for (start, end), caption, confidence in zip(seconds, captions, confidences, strict=True)
     ]
     return sorted(events, key=lambda event: (event.start, event.end))
 

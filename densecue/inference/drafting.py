@@ -17,6 +17,7 @@ from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import prediction_dtype
 from densecue.errors import InputError
 from densecue.inference.captioner import Outcome, choose_device
+from densecue.pretrained import Pretrained
 from densecue.retrieval.store import adaptive_threshold, scene_starts, unit_length
 from densecue.schema import Event
 from densecue.video.extractor import Extractor
@@ -77,21 +78,10 @@ def key_frames(features: np.ndarray, scene: range, count: int) -> list[int]:
 class Describer:
     def __init__(self, settings: Drafting, device: torch.device) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
-        from transformers.utils import logging
 
-        logging.disable_progress_bar()
-        self._settings, name = settings, settings.describer
-        try:
-            self._processor: Any = AutoProcessor.from_pretrained(name, trust_remote_code=False)
-            dtype = prediction_dtype("auto", device)
-            self._model: Any = AutoModelForImageTextToText.from_pretrained(
-                name, dtype=dtype, trust_remote_code=False
-            )
-        except Exception as error:  # Network, hub and checkpoint errors share no base class.
-            reason = str(error).strip().partition("\n")[0]
-            if "trust_remote_code" in str(error):
-                reason = "it needs code of its own, which densecue never runs"
-            raise InputError(f"cannot load {name} as an image-text model: {reason}") from None
+        self._settings, name, dtype = settings, settings.describer, prediction_dtype("auto", device)
+        self._processor = Pretrained(name).load(AutoProcessor)
+        self._model = Pretrained(name).load(AutoModelForImageTextToText, dtype=dtype)
         self._model.to(device).eval()
         self._chats = bool(getattr(self._processor, "chat_template", None))
         if not self._chats and settings.frames > 1:

@@ -84,8 +84,10 @@ class SearchPlan:
         if space.refit is None or not recipe.validation.tuning_share:
             return None
         # With the epoch and the decoding fixed, the reporting split chooses nothing.
-        changes = {"validation.tuning_share": 0.0, "validation.every": recipe.train.epochs}
-        changes |= {"train.stop_after": trained.training["epoch"], "train.patience": None}
+        changes = {
+            "validation": {"tuning_share": 0.0, "every": recipe.train.epochs},
+            "train": {"stop_after": trained.training["epoch"], "patience": None},
+        }
         values = recipe.to_json() | {"decoding": trained.recipe.decoding.to_json()}
         return parse_recipe(merge(merge(values, changes), space.refit), f"{self.name}'s refit")
 

@@ -27,6 +27,7 @@ from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import predicting, prediction_dtype
 from densecue.errors import InputError, suggest
 from densecue.formats.subtitles import SUBTITLE_SUFFIXES, read_subtitles
+from densecue.pretrained import Pretrained
 from densecue.schema import Event
 from densecue.video.container import Source, name_of, open_video
 from densecue.video.frames import FrameSampler
@@ -84,11 +85,9 @@ def _timm(recipe: Extraction, device: torch.device) -> _Parts:
 
 def _siglip(recipe: Extraction, device: torch.device) -> _Parts:
     from transformers import AutoImageProcessor, AutoModel
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    processor = AutoImageProcessor.from_pretrained(recipe.encoder, trust_remote_code=False)
-    model = AutoModel.from_pretrained(recipe.encoder, trust_remote_code=False)
+    source = Pretrained(recipe.encoder)
+    processor, model = source.load(AutoImageProcessor), source.load(AutoModel)
     tower = model.vision_model.to(device).eval()
     return (
         lambda images: tower(images).pooler_output,

@@ -15,6 +15,7 @@ from av.subtitles.subtitle import AssSubtitle
 
 from densecue.errors import InputError
 from densecue.formats.subtitles import language_code, track_events
+from densecue.pretrained import Pretrained
 from densecue.schema import Event
 from densecue.video.container import (
     Source,
@@ -197,15 +198,9 @@ class Whisper:
         from transformers import WhisperForConditionalGeneration, WhisperProcessor
         from transformers.utils import logging
 
-        logging.disable_progress_bar()
         logging.set_verbosity_error()
-        try:
-            self._processor: Any = WhisperProcessor.from_pretrained(name, trust_remote_code=False)
-            model: Any = WhisperForConditionalGeneration.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False
-            )
-        except Exception as error:  # Network, hub and checkpoint errors share no base class.
-            raise InputError(f"cannot load the Whisper model {name}: {error}") from None
+        self._processor = Pretrained(name).load(WhisperProcessor)
+        model = Pretrained(name).load(WhisperForConditionalGeneration, dtype=torch.float32)
         self._model = model.to(device).eval()
         self._language, self._voices = language, VoiceDetector()
         self._task: dict[str, Any] = {}

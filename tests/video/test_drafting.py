@@ -188,7 +188,7 @@ def test_a_models_own_code_is_neither_run_nor_asked_about(blip, tmp_path, monkey
         (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | values))
     with pytest.raises(InputError, match="needs code of its own, which densecue never runs"):
         Describer(Drafting(describer=str(folder)), torch.device("cpu"))
-    with pytest.raises(InputError, match="cannot load the Whisper model"):
+    with pytest.raises(InputError, match="cannot load the model"):
         Whisper(str(folder), None, torch.device("cpu"))
     assert not asked
     assert not (tmp_path / "ran").exists()

@@ -136,7 +136,8 @@ class SpanwiseNetwork(FramewiseNetwork):
     def _span_features(self, batch: Batch, row: int, spans: np.ndarray) -> Tensor:
         """(N, P, F): the mean frame of each equal part of each span."""
         parts, frames = self._parts, batch["frames"][row, None].float()
-        edges = np.linspace(*spans.T, parts + 1, axis=1) * int(on_host(batch)["frame_count"][row])
+        in_frames = spans * int(on_host(batch)["frame_count"][row])
+        edges = np.linspace(in_frames[:, 0], in_frames[:, 1], parts + 1, axis=1)
         edges_NP = torch.as_tensor(edges, dtype=torch.float32, device=frames.device)
         starts, ends = edges_NP[:, :-1].reshape(1, -1), edges_NP[:, 1:].reshape(1, -1)
         return span_means(frames, starts, ends).reshape(len(spans), parts, frames.shape[2])
@@ -152,7 +153,7 @@ class SpanwiseNetwork(FramewiseNetwork):
             spans = np.reshape(segments, (-1, 2)) / belief.duration
             fits_NC = belief.caption_probabilities(spans, 1.0) if segments else np.zeros((0, 1))
             picks = zip(segments, fits_NC.argmax(axis=1), strict=True)
-            found.append([Event(*span, self._assets.captions[n], 1.0) for span, n in picks])
+            found.append([Event(a, b, self._assets.captions[n], 1.0) for (a, b), n in picks])
         return found
 
     def reword(self, batch: Batch, found: list[list[Event]]) -> list[list[Event]]:

@@ -105,7 +105,7 @@ class Writer(nn.Module):
         """For each prompt, its beams' captions with their log-probabilities for a token."""
         # It warns that a caption may repeat the prompt's words, which is what we want.
         warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size` with `inputs_embeds`")
-        beams, found = self._settings.beams, {}
+        beams, found = self._settings.beams, dict[int, list[tuple[str, float]]]()
         for rows, inputs in self._groups(prompts):
             output = self.model.generate(
                 **_padded(inputs, "left" if self._is_causal else "right"),
