@@ -43,7 +43,8 @@ class Spanwise(Framewise):
             return
         sizes.set("train.batch_size", within(20 * profile.videos / profile.events, 2, 16))
         # Where captions recur, there is little to learn but to copy the right one.
-        sizes.epochs(profile, steps=(400, 100), fewest=1, most=20)
+        most = round(20 - 18 * profile.recurring_share)
+        sizes.epochs(profile, steps=(400, 100), fewest=1, most=most)
         sizes.set("writer.pick_weight", round(0.5 * profile.recurring_share, 2))
 
     def fit_assets(self, settings: Any, corpus: TrainingCorpus, folder: Path) -> None:

@@ -6,11 +6,15 @@ import torch
 import torch.nn.functional as F
 
 from densecue import Event, load
+from densecue.data.shards import Shards
 from densecue.families.corpus import average_into
 from densecue.families.framewise.decoding import CaptionBank, thinned
 from densecue.families.framewise.preparer import Assets
+from densecue.inference import evaluation
+from densecue.metrics import Scorer
 from densecue.training.examples import Examples
 from densecue.training.loop import build_network
+from tests.cases.toy_sets import write_scenes
 from tests.local import SMALL_DEMO, batch_of, make_job, train
 
 
@@ -95,3 +99,13 @@ def test_it_learns_from_speech_alone_at_any_length_and_with_overlaps(tmp_path):
     assert [first.start, first.end, second.start, second.end] == pytest.approx(
         [10, 50, 40, 90], abs=6
     )
+
+
+@pytest.mark.slow
+def test_a_few_videos_of_clear_scenes_are_enough(tmp_path):
+    settings = {"dataset": str(write_scenes(tmp_path / "scenes")), "validation.every": 100}
+    job = make_job("framewise-auto", tmp_path, settings)
+    shards = Shards.open(job.shards)
+    found = evaluation.predict(load(train(job)[1]), shards.records("val"))
+    # It scores about 96, and 75 without the rules for few videos.
+    assert Scorer(shards.references("val"), "activitynet", ["f1"]).score(found).values["f1"] > 85
