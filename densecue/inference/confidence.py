@@ -119,7 +119,7 @@ class Familiarity:
         statistics = moments.mean_and_deviation()
         means_NF = np.array([*means, *(earlier.prototypes if earlier else ())], np.float32)
         owners_N = np.array(owners + [-1] * (len(means_NF) - len(owners)))
-        directions_NF = _directions(means_NF, statistics)
+        directions_NF = unit_length((means_NF - statistics[0]) / statistics[1])
 
         # Each next prototype is the event least like those so far, so that rare scenes have one.
         nearest_N, elsewhere_N = np.full((2, len(means_NF)), -1.0)
@@ -148,8 +148,13 @@ class Familiarity:
     def are_familiar(self, video: Video, spans: Sequence[Event]) -> list[bool]:
         if not spans:
             return []
-        spans_NF = _directions(np.array([event_mean(video, s) for s in spans]), self.statistics)
-        cosines_NP = spans_NF @ _directions(self.prototypes, self.statistics).T
+        mean, deviation = self.statistics
+        spans_NF = (np.array([event_mean(video, span) for span in spans]) - mean) / deviation
+        prototypes_PF = (self.prototypes - mean) / deviation
+        # A span near the mean frame has a direction only by chance, so its cosines are scaled down.
+        least = max(np.linalg.norm(prototypes_PF, axis=1).min(), 1e-9)
+        lengths_N1 = np.linalg.norm(spans_NF, axis=1, keepdims=True).clip(least)
+        cosines_NP = (spans_NF / lengths_N1) @ unit_length(prototypes_PF).T
         return list((cosines_NP.max(axis=1) >= self.threshold).tolist())
 
     def unfamiliar_share(self, video: Video) -> float:
@@ -166,8 +171,3 @@ class Familiarity:
         if drops and video.segments is None:
             return [event for event, is_familiar in pairs if is_familiar]
         return [e if is_familiar else replace(e, confidence=0.0) for e, is_familiar in pairs]
-
-
-def _directions(frames_NF: np.ndarray, statistics: np.ndarray) -> np.ndarray:
-    mean, deviation = statistics
-    return unit_length((frames_NF - mean) / deviation)

@@ -109,6 +109,14 @@ def test_a_rare_scene_and_the_scenes_of_a_start_stay_familiar():
     assert [known.are_familiar(*video) for video in asked] == [[True], [True], [True], [False]]
 
 
+def test_the_mean_frame_is_unfamiliar_whichever_way_it_leans():
+    rng = np.random.default_rng(0)
+    looks = rng.normal(size=(4, 64))
+    known = Familiarity.fit(scenes([*looks] * 5, rng))
+    blurs = [looks.mean(axis=0) + share * (looks[0] - looks.mean(axis=0)) for share in (0.2, 1)]
+    assert [known.are_familiar(*video) for video in scenes(blurs, rng)] == [[False], [True]]
+
+
 def test_where_no_two_training_videos_are_alike_nothing_is_unfamiliar():
     rng = np.random.default_rng(0)
     known = Familiarity.fit(scenes(rng.normal(size=(100, 64)), rng))
