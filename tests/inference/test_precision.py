@@ -70,6 +70,9 @@ def test_the_saved_model_predicts_in_the_precision_of_its_validation(shared_outp
     settings = {**SMALL_DEMO, "init_from": None, "train.epochs": 1, "validation.precision": "bf16"}
     if family == "sali4vid":
         settings |= {"model.grounding.enabled": True, "model.decoding.min_events": 1}
+    if family == "spanwise":
+        # Without dropout, its writer trains in eval mode, which would be taken for validation.
+        settings["writer.dropout"] = True
     job = make_job(f"{family}-demo", shared_output, settings, f"bf16-{family}")
     with output_dtypes() as in_validation:
         (report,), bundle = train(job)
