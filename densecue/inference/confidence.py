@@ -3,8 +3,9 @@
 Shapes: N spans, P prototypes, F feature width.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,12 +16,11 @@ from densecue.config.decoding import Decoding
 from densecue.families.consensus import span_iou
 from densecue.families.corpus import Moments
 from densecue.files import read_arrays, write_arrays
+from densecue.metrics.mistakes import EventsByVideo
 from densecue.retrieval.store import unit_length
 from densecue.retrieval.text_space import event_mean
 from densecue.schema import Event, Video
 from densecue.words import split_words
-
-EventsByVideo = Mapping[str, Sequence[Event]]
 
 _RIGHT_IOU, _RIGHT_WORDS = 0.5, 0.5
 _LEAST_CONFIDENCE = 1e-4
@@ -36,10 +36,10 @@ def is_right(event: Event, truth: Iterable[Event]) -> bool:
     ours = set(split_words(event.sentence))
     for true in truth:
         iou = span_iou(np.array([[event.start, event.end]]), np.array([[true.start, true.end]]))
-        theirs = set(split_words(true.sentence))
-        common = 2 * len(ours & theirs) >= _RIGHT_WORDS * (len(ours) + len(theirs))
-        if iou.item() >= _RIGHT_IOU and common:
-            return True
+        if iou.item() >= _RIGHT_IOU:
+            theirs = set(split_words(true.sentence))
+            if 2 * len(ours & theirs) >= _RIGHT_WORDS * (len(ours) + len(theirs)):
+                return True
     return False
 
 
@@ -145,16 +145,22 @@ class Familiarity:
     def save(self, bundle: Path) -> None:
         write_arrays(bundle / _FAMILIARITY, asdict(self))
 
+    @cached_property
+    def _directions_and_least_length(self) -> tuple[np.ndarray, float]:
+        """Of the standardised prototypes."""
+        mean, deviation = self.statistics
+        prototypes_PF = (self.prototypes - mean) / deviation
+        return unit_length(prototypes_PF), max(np.linalg.norm(prototypes_PF, axis=1).min(), 1e-9)
+
     def are_familiar(self, video: Video, spans: Sequence[Event]) -> list[bool]:
         if not spans:
             return []
         mean, deviation = self.statistics
         spans_NF = (np.array([event_mean(video, span) for span in spans]) - mean) / deviation
-        prototypes_PF = (self.prototypes - mean) / deviation
+        directions_PF, least = self._directions_and_least_length
         # A span near the mean frame has a direction only by chance, so its cosines are scaled down.
-        least = max(np.linalg.norm(prototypes_PF, axis=1).min(), 1e-9)
         lengths_N1 = np.linalg.norm(spans_NF, axis=1, keepdims=True).clip(least)
-        cosines_NP = (spans_NF / lengths_N1) @ unit_length(prototypes_PF).T
+        cosines_NP = (spans_NF / lengths_N1) @ directions_PF.T
         return list((cosines_NP.max(axis=1) >= self.threshold).tolist())
 
     def unfamiliar_share(self, video: Video) -> float:

@@ -61,9 +61,12 @@ class OpenJob:
 
     def score_for_reporting(self, entries: Sequence[Entry]) -> None:
         validation, shards, waiting = self.recipe.validation, self.context.shards, []
+        # Validation has scored this split already, unless windows would change its events.
+        scored = {entry.key for entry in entries if not entry.recipe.validation.tuning_share}
+        if scored and cuts_any(self.recipe, shards):
+            scored.clear()
         for entry in entries:
-            # Validation has scored this split already, unless windows would change its events.
-            if not (entry.recipe.validation.tuning_share or cuts_any(self.recipe, shards)):
+            if entry.key in scored:
                 entry.reporting = entry.best.scores if entry.best else None
             elif entry.reporting is None and (bundle := self.state.bundle(entry)):
                 waiting.append((entry, bundle))

@@ -76,10 +76,8 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
 
     allocation = allocate(plan.recipe.resources, live_nodes(), plan.runs_per_gpu, plan.useful_runs)
     with open_job(plan.recipe, data, allocation, request) as job:
-        state, selecting = (
-            job.state,
-            job.context.shards.split(plan.recipe.validation.selection_split),
-        )
+        state = job.state
+        selecting = job.context.shards.split(plan.recipe.validation.selection_split)
         plan = as_begun(plan, state).for_tuning_split(selecting["videos"])
         name, settings = state.folder.name, plan.recipe.to_json()
         space = plan.space.model_dump(mode="json", exclude_none=True)

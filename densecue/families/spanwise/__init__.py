@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from densecue.families.framewise import Framewise, require_same_model
 from densecue.families.interface import Limit, Preparer, Sizes, within
-from densecue.families.spanwise.settings import SpanwiseRecipe
+from densecue.families.spanwise.settings import UNSPELLED, SpanwiseRecipe
 
 if TYPE_CHECKING:
     from densecue.data.profile import Profile
@@ -28,7 +28,7 @@ class Spanwise(Framewise):
     recipe_type = SpanwiseRecipe
     runs_per_gpu = 1
     limits: ClassVar[dict[str, Limit]] = Framewise.limits | {
-        "captions that the writer cannot spell": Limit(
+        UNSPELLED: Limit(
             "events", f"Set prepare.writer to a model that reads bytes, such as {_ANY_SCRIPT}"
         ),
     }

@@ -16,12 +16,11 @@ import numpy as np
 from densecue.errors import InputError
 from densecue.families.corpus import TrainingCorpus
 from densecue.families.framewise import preparer as framewise
-from densecue.families.spanwise.settings import Preparation
+from densecue.families.spanwise.settings import UNSPELLED, Preparation
 from densecue.files import read_json, write_json
 from densecue.pretrained import Pretrained
 from densecue.schema import Event, Video
 
-UNSPELLED = "captions that the writer cannot spell"
 _WRITER = "writer.json"
 _MOST_TOKENS = 256
 # Beam search may forbid what fewer than this share of the training captions do.

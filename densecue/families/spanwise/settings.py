@@ -10,6 +10,8 @@ from densecue.config.settings import Count, NonNegative, Positive, Probability, 
 from densecue.families.framewise import settings as framewise
 
 Number = Annotated[int, Field(ge=0)]
+UNSPELLED = "captions that the writer cannot spell"
+"""The phrase of the preparer's tally, which the family limits."""
 # Every given segment gets its caption, whatever the recipe's own decoding would drop.
 _FOR_GIVEN_SEGMENTS = {"method": "native", "fit": False, "min_confidence": 0, "drop_repeats": False}
 

@@ -90,10 +90,8 @@ class Writer(nn.Module):
             labels = [torch.tensor(self._target(captions[row]), device=device) for row in rows]
             count = sum(map(len, labels))
             if self._is_causal:
-                table, pairs = (
-                    self.model.get_input_embeddings(),
-                    [*zip(inputs, labels, strict=True)],
-                )
+                table = self.model.get_input_embeddings()
+                pairs = list(zip(inputs, labels, strict=True))
                 inputs = [torch.cat([prompt, table(own)]) for prompt, own in pairs]
                 labels = [nn.functional.pad(own, (len(p), 0), value=_IGNORED) for p, own in pairs]
             labels_NL = pad_sequence(labels, batch_first=True, padding_value=_IGNORED)
