@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from densecue.errors import InputError, suggest
-from densecue.schema import METRICS
+from densecue.schema import ALL_METRICS
 
 FAMILIES = "densecue.families"
 ADDED_METRICS = "densecue.metrics"
@@ -49,15 +49,17 @@ def folders() -> list[Path]:
 
 
 def metric_names() -> list[str]:
-    return [*METRICS, *names(ADDED_METRICS)]
+    return [*ALL_METRICS, *names(ADDED_METRICS)]
 
 
 def metric_problem(name: str) -> str | None:
-    if name in METRICS or name in names(ADDED_METRICS):
+    if name in ALL_METRICS or name in names(ADDED_METRICS):
         return None
     return f"metric {name}. {suggest(name, metric_names())}"
 
 
 def in_metric_order(metrics: Collection[str]) -> list[str]:
     """Our own in their usual order, then the added ones."""
-    return [name for name in METRICS if name in metrics] + sorted(set(metrics) - set(METRICS))
+    return [name for name in ALL_METRICS if name in metrics] + sorted(
+        set(metrics) - set(ALL_METRICS)
+    )

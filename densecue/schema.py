@@ -25,7 +25,11 @@ METRICS = (
     "recall",
     "f1",
 )
+"""Those of the protocols."""
 JAVA_METRICS = ("meteor", "soda_c")
+MATCHED_METRICS = ("corpus_cider", "matched_f1")
+"""Ours, which match events one to one, and are the same under both protocols."""
+ALL_METRICS = (*METRICS, *MATCHED_METRICS)
 
 
 @dataclass(frozen=True, slots=True)

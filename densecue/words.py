@@ -39,3 +39,9 @@ def split_words(text: str) -> list[str]:
 def join_words(words: Iterable[str]) -> str:
     """With spaces between them, except within a script that has none."""
     return _SPACE_WITHIN_UNSPACED.sub("", " ".join(words))
+
+
+def say_the_same(first: str, second: str) -> bool:
+    """Whether two captions have at least half of their words in common."""
+    ours, theirs = set(split_words(first)), set(split_words(second))
+    return 4 * len(ours & theirs) >= len(ours) + len(theirs)

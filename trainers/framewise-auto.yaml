@@ -31,6 +31,6 @@ validation:
   tuning_share: 0.15
   protocol: activitynet
   objective: cider + f1
-  metrics: [bleu4, cider, precision, recall, f1]
+  metrics: [bleu4, cider, precision, recall, f1, corpus_cider, matched_f1]
 # A second core hardly speeds up a network of this size.
 resources: {cpus_per_worker: 1}

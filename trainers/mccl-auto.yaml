@@ -24,7 +24,7 @@ model:
   feature_dropout: 0.3
   two_stage: true
   span_features: true
-loss: {location_giou_weight: 4, giou_weight: 1, mil_weight: 0.1}
+loss: {giou_weight: 1, mil_weight: 0.1}
 train:
   epochs: auto
   batch_size: auto
@@ -38,4 +38,4 @@ validation:
   tuning_share: 0.15
   protocol: activitynet
   objective: cider + f1
-  metrics: [bleu4, cider, precision, recall, f1]
+  metrics: [bleu4, cider, precision, recall, f1, corpus_cider, matched_f1]

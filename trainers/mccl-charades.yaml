@@ -13,8 +13,6 @@ model:
   feedforward: 256
   descriptor_width: 256
   min_events: 3
-loss:
-  location_giou_weight: 4
 train:
   epochs: 10
   batch_size: 16

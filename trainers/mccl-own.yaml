@@ -17,8 +17,6 @@ model:
   dropout: 0
   descriptor_width: 128
   descriptor_dropout: 0.1
-loss:
-  location_giou_weight: 4
 train:
   epochs: 60
   batch_size: 8

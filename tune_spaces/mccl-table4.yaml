@@ -2,6 +2,8 @@
 # Table 4: N_K, N_C and N_S, one at a time. The three rows with the paper's values share their runs.
 recipe: mccl-activitynet
 reruns: {seeds: 2}
+settings: {prepare.retrieval.enabled: true, prepare.concepts.enabled: true, loss.matching: cyclic}
+baseline: N_K = 10
 rows:
   N_K = 5: {prepare.retrieval.k: 5}
   N_K = 10: {prepare.retrieval.k: 10}

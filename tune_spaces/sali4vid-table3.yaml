@@ -2,6 +2,7 @@
 # Table 3: the shape of the weights, without retrieval; then the pooling, with both parts.
 recipe: sali4vid-youcook2
 reruns: {seeds: 2}
+settings: {prepare.saliency.enabled: true, prepare.retrieval.enabled: true}
 rows:
   Baseline: {prepare.saliency.enabled: false, prepare.retrieval.enabled: false}
   Hard binary mask: {prepare.saliency.shape: binary, prepare.retrieval.enabled: false}

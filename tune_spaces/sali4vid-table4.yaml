@@ -2,6 +2,7 @@
 # Table 4: where in an event the weights peak.
 recipe: sali4vid-youcook2
 reruns: {seeds: 2}
+settings: {prepare.saliency.enabled: true, prepare.retrieval.enabled: true}
 rows:
   Baseline: {prepare.saliency.enabled: false, prepare.retrieval.enabled: false}
   Start skew: {prepare.saliency.skew: start}

@@ -2,6 +2,8 @@
 # Table 6: how many captions are retrieved.
 recipe: sali4vid-youcook2
 reruns: {seeds: 2}
+settings: {prepare.saliency.enabled: true, prepare.retrieval.enabled: true}
+baseline: k = 10
 rows:
   k = 5: {prepare.retrieval.k: 5}
   k = 10: {prepare.retrieval.k: 10}

@@ -4,6 +4,6 @@ recipe: sali4vid-youcook2
 reruns: {seeds: 2}
 rows:
   Neither: {prepare.saliency.enabled: false, prepare.retrieval.enabled: false}
-  Retrieval: {prepare.saliency.enabled: false}
-  Reweighting: {prepare.retrieval.enabled: false}
-  Both: {}
+  Retrieval: {prepare.saliency.enabled: false, prepare.retrieval.enabled: true}
+  Reweighting: {prepare.saliency.enabled: true, prepare.retrieval.enabled: false}
+  Both: {prepare.saliency.enabled: true, prepare.retrieval.enabled: true}

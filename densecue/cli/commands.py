@@ -13,7 +13,7 @@ from densecue.config.catalog import parse_overrides
 from densecue.config.file_format import Columns, TimeUnit
 from densecue.config.recipe import PredictionPrecision
 from densecue.errors import InputError
-from densecue.schema import METRICS, ScoringProtocol, ScoringTokenizer
+from densecue.schema import ALL_METRICS, ScoringProtocol, ScoringTokenizer
 from densecue.tracking.location import PORT
 
 _MODEL = "a bundle folder, or a URI such as models:/NAME@champion"
@@ -120,7 +120,7 @@ def _evaluate(parser: ArgumentParser) -> None:
     add("--metrics", nargs="+", metavar="NAME", help="default: ours, and any that the recipe adds")
     add("--predictions", type=Path, metavar="FILE", help="where to save the predictions")
     add("--swap-features", action="store_true", help="also score with other videos' features")
-    add("--diagnostics", action="store_true", help="also report the family's own diagnostics")
+    add("--diagnostics", action="store_true", help="also sort the errors by their kind")
     add("--no-baselines", dest="baselines", action="store_false", help="skip the two baselines")
     add("--no-log", dest="log", action="store_false", help="do not record it in MLflow")
     about = "auto is bf16 on a GPU that has it, else fp32 (default: as in validation)"
@@ -140,13 +140,31 @@ def _score(parser: ArgumentParser) -> None:
     add("--references", nargs="+", action="extend", required=True, metavar="FILE", help=about)
     about = "whose scorer to follow (default: %(default)s)"
     add("--protocol", choices=get_args(ScoringProtocol), default="activitynet", help=about)
-    about = f"compute only these; meteor and soda_c need Java (default: {' '.join(METRICS)})"
-    add("--metrics", nargs="+", default=METRICS, metavar="NAME", help=about)
+    about = f"compute only these; meteor and soda_c need Java (default: {' '.join(ALL_METRICS)})"
+    add("--metrics", nargs="+", default=ALL_METRICS, metavar="NAME", help=about)
     about = "other predictions: show each difference with a paired bootstrap interval"
     add("--compare", dest="other", metavar="OTHER", help=about)
     _add_shared(parser, "--tokenizer", "--allow")
     _add_file_format(parser, "the references", "reference_format")
     _add_file_format(parser, "the predictions", "prediction_format", "--prediction-")
+
+
+def _table(parser: ArgumentParser) -> None:
+    """put runs and files of predictions in one table, in Markdown, CSV and LaTeX
+
+    densecue table PDVC=pdvc-0 PDVC=pdvc-1 MCCL=mccl-0 MCCL=mccl-1 Theirs=theirs.json
+    densecue table 'Vid2Seq=table8#Neither' 'Sali4Vid=table8#Both' --to paper/results
+    """
+    add = parser.add_argument
+    about = "a file of predictions, a job, or JOB#ROW of a grid; those with one label are seeds"
+    add("sources", nargs="+", metavar="[LABEL=]SOURCE", help=about)
+    about = "default: the split that the jobs report on"
+    add("--references", nargs="+", action="extend", default=[], metavar="FILE", help=about)
+    add("--baseline", metavar="LABEL", help="the row to compare with (default: the first)")
+    add("--protocol", choices=get_args(ScoringProtocol), help="default: the jobs'")
+    add("--metrics", nargs="+", default=[], metavar="NAME", help="the columns")
+    add("--to", metavar="PATH", help="the files, without a suffix (default: OUTPUT/evaluations)")
+    _add_shared(parser, "--tokenizer", "--allow", "--output")
 
 
 def _caption(parser: ArgumentParser) -> None:
@@ -255,6 +273,7 @@ COMMANDS = {
     "tune": (_tune, "densecue.jobs.tune_job:tune"),
     "evaluate": (_evaluate, "densecue.jobs.evaluate_job:evaluate"),
     "score": (_score, "densecue.jobs.score_job:score_files"),
+    "table": (_table, "densecue.jobs.table_job:table"),
     "caption": (_caption, "densecue.jobs.caption_job:caption"),
     "report": (_report, "densecue.jobs.report_job:report"),
     "ui": (_ui, "densecue.jobs.status_job:ui"),

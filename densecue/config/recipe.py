@@ -195,6 +195,8 @@ class Recipe(Settings):
     """Settings that the `init_from` recipe takes from this one, so that its weights fit."""
     FITTED_ANEW: ClassVar[tuple[str, ...]] = ()
     """Those among `INHERITED` that follow the new data when a trained model is the start."""
+    FIRST_DEFAULTS: ClassVar[dict[str, Any]] = {}
+    """Settings whose default has changed, with the one that a job's identity still leaves out."""
     NEEDS_FEATURES: ClassVar[bool] = False
     DECODING: ClassVar[tuple[str, ...]] = ("decoding",)
     """Settings, or groups of them, that may be changed after training."""

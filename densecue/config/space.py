@@ -85,6 +85,8 @@ class Space(Settings):
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each row's changes to the recipe, by its label."""
+    baseline: str | None = None
+    """The row that the others are compared with. Null means the first."""
     files: dict[str, str | None] = Field(default_factory=dict)
     """Files that the user supplies. A row names one as `$NAME`, and is left out without it."""
     trials: Count | None = 24
@@ -115,6 +117,8 @@ class Space(Settings):
             raise ValueError("trials=null needs hours, or the search would never end")
         if self.rows and {"trials", "hours", "random_trials", "pruning"} & self.model_fields_set:
             raise ValueError("every row is trained in full: a grid takes no budget or pruning")
+        if self.baseline is not None and self.baseline not in self.rows:
+            raise ValueError(f"baseline={self.baseline} is not the label of a row")
         if self.rows and self.refit is not None:
             raise ValueError("a grid has no winner to refit")
         return self

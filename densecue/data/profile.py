@@ -112,8 +112,11 @@ class NewSentences:
         self._known = {tuple(split_words(caption)) for caption in captions}
 
     def __call__(self, predictions: Mapping[str, Sequence[Event]]) -> float:
-        found = [tuple(split_words(e.sentence)) for events in predictions.values() for e in events]
-        return sum(words not in self._known for words in found) / max(len(found), 1)
+        found = [self.is_new(e.sentence) for events in predictions.values() for e in events]
+        return sum(found) / max(len(found), 1)
+
+    def is_new(self, sentence: str) -> bool:
+        return tuple(split_words(sentence)) not in self._known
 
 
 def pieces(text: str) -> list[str]:

@@ -20,9 +20,9 @@ from densecue.metrics.mistakes import EventsByVideo
 from densecue.retrieval.store import unit_length
 from densecue.retrieval.text_space import event_mean
 from densecue.schema import Event, Video
-from densecue.words import split_words
+from densecue.words import say_the_same
 
-_RIGHT_IOU, _RIGHT_WORDS = 0.5, 0.5
+_RIGHT_IOU = 0.5
 _LEAST_CONFIDENCE = 1e-4
 _BINS = 10
 _FAMILIARITY = "familiarity.safetensors"
@@ -33,14 +33,9 @@ _MARGIN, _PERCENTILE = 0.75, 2
 
 def is_right(event: Event, truth: Iterable[Event]) -> bool:
     """Whether a true event has tIoU 0.5 or more with it, and half of their words in common."""
-    ours = set(split_words(event.sentence))
-    for true in truth:
-        iou = span_iou(np.array([[event.start, event.end]]), np.array([[true.start, true.end]]))
-        if iou.item() >= _RIGHT_IOU:
-            theirs = set(split_words(true.sentence))
-            if 2 * len(ours & theirs) >= _RIGHT_WORDS * (len(ours) + len(theirs)):
-                return True
-    return False
+    span = np.array([[event.start, event.end]])
+    near = (t for t in truth if span_iou(span, np.array([[t.start, t.end]])).item() >= _RIGHT_IOU)
+    return any(say_the_same(event.sentence, true.sentence) for true in near)
 
 
 def _outcomes(predictions: EventsByVideo, references: Sequence[EventsByVideo]) -> np.ndarray:

@@ -27,7 +27,7 @@ from densecue.jobs import AnyPath, Result, texts
 from densecue.plugins import in_metric_order, metric_problem
 from densecue.report.repetition import repetition
 from densecue.runs.summary import baseline_scores
-from densecue.schema import METRICS, Annotation, ScoringProtocol, ScoringTokenizer
+from densecue.schema import ALL_METRICS, Annotation, ScoringProtocol, ScoringTokenizer
 from densecue.tracking.fetching import opened_bundle
 from densecue.tracking.location import Location
 
@@ -75,6 +75,7 @@ def evaluate(
     from densecue.inference.captioner import Captioner
     from densecue.inference.confidence import calibration_error
     from densecue.metrics import Scorer
+    from densecue.metrics.diagnosis import diagnose
     from densecue.metrics.mistakes import require_real_references
 
     home = storage.output_folder(output)
@@ -89,7 +90,7 @@ def evaluate(
         allow |= allowed_on_own_data(bundle, overrides)
         evaluation.require_suitable(captioner, shards, split, allow, windows)
         protocol = protocol or recipe.validation.protocol
-        metrics = metrics or in_metric_order({*METRICS, *recipe.validation.computed})
+        metrics = metrics or in_metric_order({*ALL_METRICS, *recipe.validation.computed})
         if not videos:
             references = shards.references(split)
             require_real_references(f"{split} of {card.name}", references, metrics, allow)
@@ -133,9 +134,14 @@ def evaluate(
         update={"dataset": card, "validation": recipe.validation.model_copy(update=changes)}
     )
     to_beat = {}
-    if baselines and (training := _training_shards(recipe, whole_card, home)):
+    training = training_shards(recipe, whole_card, home) if baselines or diagnostics else None
+    novelty = training and NewSentences(training_labels(training))
+    if baselines and training and novelty:
         to_beat = _baseline_scores(as_evaluated, whole_card, training, tokenizer)
-        summary["new_sentences"] = NewSentences(training_labels(training))(events)
+        summary["new_sentences"] = novelty(events)
+    if diagnostics:
+        is_new = novelty.is_new if novelty else None
+        summary["errors"] = asdict(diagnose(events, references, protocol, is_new, tokenizer))
     if log:
         from densecue.tracking.tracker import log_evaluation
 
@@ -230,7 +236,7 @@ def _hidden_card(card: Card, video_list: AnyPath, output: Path) -> Card:
     return card.model_copy(update={"splits": splits, "annotation_format": AS_FOUND})
 
 
-def _training_shards(recipe: Recipe, card: Card, output: Path) -> Shards | None:
+def training_shards(recipe: Recipe, card: Card, output: Path) -> Shards | None:
     """With the training split that the model had, if the card's is at hand."""
     try:
         if TRAIN_SPLIT not in card.splits:
@@ -238,7 +244,7 @@ def _training_shards(recipe: Recipe, card: Card, output: Path) -> Shards | None:
         return hold_out(prepare_shards(card, output), recipe.validation.tuning_share)
     except InputError as error:
         reason = str(error).partition("\n")[0]
-        logger.info("There are no baselines without the training split: %s", reason)
+        logger.info("What needs the training split is left out: %s", reason)
         return None
 
 

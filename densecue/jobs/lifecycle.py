@@ -20,12 +20,13 @@ from densecue.distributed.resources import Allocation, check_nodes, wait_until_f
 from densecue.distributed.tasks import run_task
 from densecue.distributed.trial import TrialContext
 from densecue.errors import HaltError, TransientError
+from densecue.formats.predictions import write_predictions
 from densecue.inference.bundle import Bundle
 from densecue.inference.windows import cuts_any
 from densecue.jobs.checks import JobData, files_for_workers
 from densecue.runs import supervisor
 from densecue.runs.baseline import baselines
-from densecue.runs.champion import Verdict, Videos, challenge, objectives, split_scores
+from densecue.runs.champion import Verdict, Videos, challenge, objectives, scored_predictions
 from densecue.runs.state import TOP, Entry, JobState, Request, job_folder
 from densecue.runs.summary import SUMMARY, baseline_scores, job_summary
 from densecue.tracking.fetching import cached_bundle
@@ -62,7 +63,9 @@ class OpenJob:
     def score_for_reporting(self, entries: Sequence[Entry]) -> None:
         validation, shards, waiting = self.recipe.validation, self.context.shards, []
         # Validation has scored this split already, unless windows would change its events.
-        scored = {entry.key for entry in entries if not entry.recipe.validation.tuning_share}
+        # But it keeps no predictions, and those of a trial cannot be made once its model is gone.
+        runs = (entry for entry in entries if entry.kind in ("run", "refit"))
+        scored = {entry.key for entry in runs if not entry.recipe.validation.tuning_share}
         if scored and cuts_any(self.recipe, shards):
             scored.clear()
         for entry in entries:
@@ -73,8 +76,11 @@ class OpenJob:
         if waiting:
             split, bundles = validation.split, [bundle for _, bundle in waiting]
             logger.info("Scoring %s on %s", ", ".join(entry.name for entry, _ in waiting), split)
-            work = partial(split_scores, bundles, shards, split, None)
-            for (entry, _), scores in zip(waiting, self._on_worker(work, bundles), strict=True):
+            work = partial(scored_predictions, bundles, shards, split, None)
+            results = self._on_worker(work, bundles)
+            for (entry, _), (scores, events) in zip(waiting, results, strict=True):
+                write_predictions(path := self.state.folder / entry.predictions, events)
+                storage.publish(path)
                 entry.reporting = scores
         self.state.save()
 

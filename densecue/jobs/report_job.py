@@ -12,13 +12,19 @@ from densecue import storage
 from densecue.config.card import Card
 from densecue.config.recipe import MODEL_URIS
 from densecue.data.prepare import prepare_shards
+from densecue.data.profile import NewSentences, training_labels
 from densecue.data.video_files import Written
 from densecue.errors import Allow, DensecueError, InputError
 from densecue.files import user_path
 from densecue.inference.bundle import INDEX, Bundle
 from densecue.inference.inputs import allowed
 from densecue.jobs import Result
-from densecue.jobs.evaluate_job import allowed_on_own_data, changed_card, split_card
+from densecue.jobs.evaluate_job import (
+    allowed_on_own_data,
+    changed_card,
+    split_card,
+    training_shards,
+)
 from densecue.runs.summary import PAGE, Summary, find_job, learning_curves, model_of
 from densecue.tracking.fetching import opened_bundle
 from densecue.tracking.location import Location
@@ -66,7 +72,8 @@ def report(
         split = split or (summary.reporting or recipe.validation).split
         began_in = storage.local_path(summary.folder).parent
         card = _moved_along(recipe.dataset, began_in, folder.parent)
-        card = split_card(changed_card(card, settings, allow), split)
+        whole_card = changed_card(card, settings, allow)
+        card = split_card(whole_card, split)
         shards = prepare_shards(card, home)
         own_allow = allow | allowed_on_own_data(captioner.bundle, settings)
         require_suitable(captioner, shards, split, own_allow)
@@ -75,7 +82,9 @@ def report(
             other = Captioner(_other_bundle(against, home, stack))
             require_suitable(other, shards, split, allow)
             remarks["The other model"] = require_unseen(other, shards, split, allow, home).remark
-        review = review_split(captioner, shards, split)
+        training = training_shards(recipe, whole_card, home)
+        is_new = NewSentences(training_labels(training)).is_new if training else None
+        review = review_split(captioner, shards, split, is_new)
         if against:
             add_other_model(review, against, other, shards)
     footage = user_path(videos) if videos else card.videos and card.path(card.videos.path)

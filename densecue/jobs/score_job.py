@@ -25,7 +25,7 @@ from densecue.metrics.mistakes import (
     require_real_references,
 )
 from densecue.metrics.scores import compare
-from densecue.schema import METRICS, Annotation, Event, ScoringProtocol, ScoringTokenizer
+from densecue.schema import ALL_METRICS, Annotation, Event, ScoringProtocol, ScoringTokenizer
 
 Source = str | PathLike[str] | EventsByVideo
 
@@ -35,7 +35,7 @@ def score(
     references: Source | Sequence[Source],
     protocol: ScoringProtocol = "activitynet",
     *,
-    metrics: Collection[str] = METRICS,
+    metrics: Collection[str] = ALL_METRICS,
     tokenizer: ScoringTokenizer = "auto",
     allow: Allow = (),
 ) -> Scores:
@@ -51,7 +51,7 @@ def score(
     if isinstance(references, str) or not isinstance(references, Sequence):
         references = [references]
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    return _score_each([predictions], references, protocol, metrics, tokenizer, allow)[0]
+    return score_each([predictions], references, protocol, metrics, tokenizer, allow)[0]
 
 
 def score_files(
@@ -62,7 +62,7 @@ def score_files(
     **options: Any,
 ) -> Result:
     """The command, whose `options` are those of `score`. `other` has predictions to compare."""
-    results = _score_each(
+    results = score_each(
         [predictions, other] if other else [predictions],
         prediction_format=FileFormat.parse(prediction_format, "the command line"),
         reference_format=FileFormat.parse(reference_format, "the command line"),
@@ -72,7 +72,7 @@ def score_files(
     return Result(outcome.to_json(), outcome.format())
 
 
-def _score_each(
+def score_each(
     predictions: Sequence[Source],
     references: Sequence[Source],
     protocol: ScoringProtocol,

@@ -5,13 +5,16 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from densecue.progress import printable
 from densecue.runs.summary import BASELINES, baseline_scores
 from densecue.tracking.location import Location
+
+if TYPE_CHECKING:
+    from densecue.report.tables import Table
 
 _SPANS_SHOWN = 4
 
@@ -76,12 +79,32 @@ def evaluation(summary: dict[str, Any], scores: dict[str, float], output: Path) 
         parts[-1] += f" The confidence's calibration error is {summary['calibration_error']:.3f}."
     if "swapped" in summary:
         parts.append(_swapped(summary, scores))
-    if "diagnostics" in summary:
+    if "errors" in summary:
+        parts += _errors(summary["errors"])
+    if summary.get("diagnostics"):
         rows = [[name, f"{value:.4g}"] for name, value in summary["diagnostics"].items()]
-        parts.append(table(["diagnostic", "mean"], rows) if rows else "It has no diagnostics.")
+        parts.append(table(["diagnostic", "mean"], rows))
     if summary.get("run_id"):
         parts.append(_where_to_compare(summary, output))
     return "\n\n".join([*parts, f"Predictions: {summary['predictions']}"])
+
+
+def _errors(diagnosis: dict[str, Any]) -> list[str]:
+    kinds = [
+        [name, str(kind["count"]), *(f"{gain:+.2f}" for gain in kind["gains"].values())]
+        for name, kind in diagnosis["errors"].items()
+    ]
+    groups = [
+        [name, str(group["events"]), *(number(group[key]) for key in ("recall", "right", "cider"))]
+        for name, group in (diagnosis["by_length"] | diagnosis["by_novelty"]).items()
+    ]
+    confusions = [[str(c["count"]), c["true"], c["predicted"]] for c in diagnosis["confusions"]]
+    return [
+        f"{diagnosis['right']} events are right. What mending each kind of error would gain:\n"
+        + table(["error", "count", *diagnosis["scores"]], kinds),
+        table(["true events", "count", "recall at tIoU 0.5", "right", "cider if found"], groups),
+        *([table(["times", "true caption", "confused with"], confusions)] if confusions else []),
+    ]
 
 
 def _heading(summary: dict[str, Any]) -> str:
@@ -187,11 +210,16 @@ def _search(summary: dict[str, Any]) -> str:
 
 
 def _grid(summary: dict[str, Any]) -> str:
-    from densecue.search.grid import as_cells
+    from densecue.report.tables import Table
 
-    header, *rows = as_cells(summary["table"])
-    files = f"{summary['folder']}/table.md and table.csv"
-    return f"On {summary['reporting']['split']}, also in {files}:\n{table(header, rows)}"
+    files = f"{summary['folder']}/table.md, table.csv and table.tex"
+    subject = f"On {summary['reporting']['split']}, also in {files}."
+    return seeds_table(Table(summary["table"], subject))
+
+
+def seeds_table(made: "Table") -> str:
+    parts = filter(None, [(made.caption, made.scores()), made.differences()])
+    return "\n\n".join(f"{printable(title)}\n{table(top, rows)}" for title, (top, *rows) in parts)
 
 
 def _spaces(summary: dict[str, Any]) -> str:
@@ -217,7 +245,7 @@ def _spaces(summary: dict[str, Any]) -> str:
 
 
 def _reruns(summary: dict[str, Any]) -> str:
-    from densecue.search.ranking import Spread
+    from densecue.metrics.scores import Spread
 
     reruns = summary["reruns"]
     header = ["trial", f"{summary['selection']['objective']} on {reruns['split']}", "failed"]

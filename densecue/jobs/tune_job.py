@@ -71,6 +71,7 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
     # These import Ray, which must first be imported inside `ray_session`, or MLflow or Optuna.
     from densecue.distributed.resources import allocate, live_nodes
     from densecue.jobs.lifecycle import ending, open_job
+    from densecue.jobs.table_job import grid_table
     from densecue.search.documents import write_documents
     from densecue.search.trial_queue import STUDY_FILE, TrialQueue
 
@@ -101,8 +102,13 @@ def _run(plan: SearchPlan, data: JobData, request: Request, retry_failed: bool) 
                 "spaces": space_summaries(plan, state) or None,
                 "failed": supervisor.failed_runs(state),
             }
-            additions, documents = write_documents(plan, state, winner, summary)
-            summary = job.conclude(refit or winner, summary | additions, documents)
+            summary["winner"], documents = write_documents(plan, state, winner, summary)
+            table = grid_table(plan, state, job.context.shards) if plan.rows else None
+            for suffix, text in table.files().items() if table else ():
+                documents.append(state.folder / f"table{suffix}")
+                storage.write(documents[-1], text)
+            summary["table"] = table and table.rows
+            summary = job.conclude(refit or winner, summary, documents)
             top.end("finished")
             state.save()
             return job.uploader.when_delivered(lambda _: summary)

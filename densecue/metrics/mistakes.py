@@ -24,7 +24,7 @@ _NAME_UNIT = (
     "need --prediction-frame-rate or --frame-rate."
 )
 
-_LOCALISATION = {"precision", "recall", "f1"}
+_LOCALISATION = {"precision", "recall", "f1", "matched_f1"}
 _NO_CAPTION = re.compile(r"|none|null|nan|n ?a|placeholder|dummy|tbd|todo|unknown|hidden")
 # What holds for fewer videos than this may be chance.
 _SEVERAL = 3

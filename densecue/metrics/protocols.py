@@ -72,6 +72,19 @@ def shares_above(matrices: Sequence[Matrix], thresholds: Sequence[float]) -> Mat
     return [precision, recall]
 
 
+def one_to_one(overlaps: Matrix, threshold: float) -> list[tuple[int, int]]:
+    """As many (row, column) pairs above the threshold as can be, and of those the closest."""
+    from scipy.optimize import linear_sum_assignment
+
+    if not overlaps or not overlaps[0]:
+        return []
+    ious = np.array(overlaps)
+    # No gain in overlap is worth the loss of a pair.
+    worth = np.where(ious > threshold, ious + len(ious), 0)
+    rows, columns = (side.tolist() for side in linear_sum_assignment(worth, maximize=True))
+    return [pair for pair in zip(rows, columns, strict=True) if worth[pair]]
+
+
 def mean_over_videos(by_video: Table, weights: np.ndarray) -> dict[str, np.ndarray]:
     """(V, K) scores, NaN where a video is left out, and (R, V) weights give (R, K) means."""
     means = {

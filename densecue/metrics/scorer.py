@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from numbers import Real
 from typing import NamedTuple, Self, get_args
@@ -16,8 +17,16 @@ from densecue.metrics import meteor, mistakes, protocols, tokenizers
 from densecue.metrics.mistakes import EventsByVideo, all_captions, reference_counts
 from densecue.metrics.protocols import PROTOCOLS, THRESHOLDS, Matrix, Table, temporal_iou
 from densecue.metrics.scores import Coverage, Scores
-from densecue.metrics.text_metrics import Corpus, Pair, bleu, cider, idf_of, rouge_l
-from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol, ScoringTokenizer
+from densecue.metrics.text_metrics import Corpus, Idf, Pair, bleu, cider, idf_of, rouge_l
+from densecue.schema import (
+    ALL_METRICS,
+    JAVA_METRICS,
+    MATCHED_METRICS,
+    METRICS,
+    Event,
+    ScoringProtocol,
+    ScoringTokenizer,
+)
 from densecue.words import split_words
 
 _BLEU = ("bleu1", "bleu2", "bleu3", "bleu4")
@@ -91,17 +100,17 @@ class Scorer:
         self._videos = {video: row for row, video in enumerate(sorted({*chain(*files)}))}
         self._tokenizer = tokenizers.choose_tokenizer(files) if tokenizer == "auto" else tokenizer
 
-        captions, filler = all_captions(files), self._rules.filler
-        tokens = self._tokens([filler, *captions])
+        filler = self._rules.filler
+        tokens = self._tokens([filler, *all_captions(files)])
         self._files = [{v: _tokenized(file[v], tokens) for v in file} for file in files]
         # Unicode's rule would split the filler into signs that a caption can match.
         self._filler = filler if self._tokenizer == "unicode" else tokens[filler]
-        self._idf = idf_of(Counter(tokens[text] for text in captions)) if for_fitting else None
+        self._for_fitting = for_fitting
 
         self._asked = plugins.in_metric_order(metrics)
         missing = unavailable_metrics(self._asked, self._tokenizer)
         self._computed = [name for name in self._asked if name not in missing]
-        added = [name for name in self._computed if name not in METRICS]
+        added = [name for name in self._computed if name not in ALL_METRICS]
         self._added = {name: plugins.load(plugins.ADDED_METRICS, name) for name in added}
         self._meteor = meteor.MeteorProcess()
 
@@ -128,7 +137,7 @@ class Scorer:
             values={name: values.get(name) for name in self._asked},
             coverage=Coverage(len(self._videos), len(predicted)),
             notes=(*self._absence_notes(predicted), *notes, *self._notes),
-            by_threshold={n: rows[n] for n in values if n in METRICS and n != "soda_c"},
+            by_threshold={n: rows[n] for n in values if n in ALL_METRICS and n != "soda_c"},
             by_start_distance={n: rows[f"start_{n}"] for n in values if f"start_{n}" in rows},
             tokenizer=self._tokenizer,
             _by_video=by_video,
@@ -143,6 +152,16 @@ class Scorer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @cached_property
+    def _corpus_idf(self) -> Idf:
+        return idf_of(Counter(all_captions(self._files)))
+
+    @cached_property
+    def _mean_events(self) -> float:
+        """Of a video, in one reference file."""
+        counts = [[len(f[video]) for f in self._files if video in f] for video in self._videos]
+        return float(np.mean([np.mean(own) for own in counts]))
 
     def _tokens(self, sentences: Iterable[str]) -> dict[str, str]:
         if self._tokenizer == "stanford":
@@ -165,6 +184,7 @@ class Scorer:
             for name, scores in row.items():
                 if name not in table:
                     is_zero = self._rules.absent_videos_score_zero and name != "soda_c"
+                    is_zero |= name in MATCHED_METRICS
                     shape = len(self._videos), len(scores)
                     table[name] = np.full(shape, 0.0 if is_zero else np.nan)
                 table[name][self._videos[video]] = scores
@@ -209,13 +229,33 @@ class Scorer:
                 for file in self._files
             ]
         share = 1.0
-        if self._idf and (counts := [len(events) for events in references if events]):
+        if self._for_fitting and (counts := [len(events) for events in references if events]):
             # For fitting, each event that is not even attempted counts as 0.
             share = min(1.0, len(predicted) * len(counts) / sum(counts))
         for corpus in match.corpora:
             for name, score in self._caption_scores(corpus, alignments).items():
                 row.setdefault(name, []).append(share * score)
+        if not set(self._computed).isdisjoint(MATCHED_METRICS):
+            row |= self._matched_scores(match)
         return row
+
+    def _matched_scores(self, match: _Match) -> _Row:
+        """Means over the reference files. Events without a partner, on either side, earn 0."""
+        predicted, by_file = match.predicted, []
+        for true, overlaps in zip(match.references, match.overlaps, strict=True):
+            if not true:
+                continue
+            f1s, ciders, events = [], [], (len(predicted) + len(true)) / 2
+            for threshold in THRESHOLDS:
+                pairs = protocols.one_to_one(overlaps, threshold)
+                captions = Counter((predicted[p].sentence, true[t].sentence) for p, t in pairs)
+                f1s.append(len(pairs) / events)
+                # A video weighs as much as it has true events, so the corpus's events count alike.
+                weight = len(true) / self._mean_events
+                ciders.append(weight * f1s[-1] * cider(captions, self._corpus_idf))
+            by_file.append([ciders, f1s])
+        means = np.mean(by_file, axis=0) if by_file else np.zeros((2, len(THRESHOLDS)))
+        return dict(zip(MATCHED_METRICS, means.tolist(), strict=True))
 
     def _caption_scores(self, corpus: Corpus, alignments: meteor.Alignments) -> dict[str, float]:
         scores = {name: 0.0 for name in _CAPTION_METRICS if name in self._computed}
@@ -228,7 +268,7 @@ class Scorer:
         if "rouge_l" in scores:
             scores["rouge_l"] = rouge_l(corpus)
         if "cider" in scores:
-            scores["cider"] = cider(corpus, self._idf)
+            scores["cider"] = cider(corpus, self._corpus_idf if self._for_fitting else None)
         return scores
 
     def _added_scores(self, video: str, predicted: EventsByVideo) -> _Row:

@@ -16,10 +16,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from densecue.metrics.diagnosis import RIGHT, outcomes
 from densecue.metrics.protocols import temporal_iou
 from densecue.plugins import in_metric_order
 from densecue.report import geometry
 from densecue.report.review import Review
+from densecue.report.tables import Table
 from densecue.runs.summary import Charts, Curve, Summary, Trial
 from densecue.schema import Event, valid_text
 from densecue.version import __version__
@@ -58,7 +60,12 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"score": _score, "clock": geometry.clock, "brief": _brief}
-    environment.globals |= {"geometry": geometry, "best_overlap": _best_overlap}
+    environment.globals |= {
+        "geometry": geometry,
+        "best_overlap": _best_overlap,
+        "errors_of": _errors_of,
+        "id": id,
+    }
     environment.globals |= {"line_chart": _line_chart, "trial_charts": _trial_charts}
     rows = _score_rows(summary, review)
     scored = {name for row in rows for name, value in row.scores.items() if value is not None}
@@ -67,7 +74,8 @@ def write_page(
         summary=summary,
         review=review,
         score_rows=rows,
-        charts=charts,
+        charts={title: own for title, own in charts.items() if any(len(c.points) > 1 for c in own)},
+        table=summary.table and Table(summary.table),
         remarks=remarks,
         metrics=in_metric_order(scored),
         panel_notes={panel.title: panel.note for video in featured for panel in video.panels},
@@ -112,6 +120,12 @@ def _best_overlap(event: Event, others: Sequence[Sequence[Event]]) -> float:
     return max((temporal_iou(event, other) for events in others for other in events), default=0.0)
 
 
+def _errors_of(predicted: Sequence[Event], references: Sequence[Sequence[Event]]) -> dict[int, str]:
+    """Each error's kind by its event's `id`, since a duplicate may equal a right event."""
+    wrong = (outcome for outcome in outcomes(predicted, references) if outcome.kind != RIGHT)
+    return {id(outcome.predicted or outcome.true): outcome.kind for outcome in wrong}
+
+
 def _brief(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
@@ -126,7 +140,7 @@ def _line_chart(curves: Sequence[Curve]) -> Markup:
 
 
 def _trial_charts(trials: Sequence[Trial], best: int | None) -> dict[str, Markup]:
-    """The objective against the trial's number, and against each setting."""
+    """The objective against the trial's number, and against each setting that varies."""
     scored = [trial for trial in trials if trial.objective is not None]
     # The chosen trial comes last, so that no other covers it.
     scored.sort(key=lambda trial: trial.number == best)
@@ -134,7 +148,8 @@ def _trial_charts(trials: Sequence[Trial], best: int | None) -> dict[str, Markup
     for trial in scored:
         for name, value in {"trial": trial.number, **trial.settings}.items():
             points.setdefault(name, []).append((trial, value))
-    return {name: _scatter(each, best, name != "trial") for name, each in points.items()}
+    varied = {name: own for name, own in points.items() if len({repr(v) for _, v in own}) > 1}
+    return {name: _scatter(each, best, name != "trial") for name, each in varied.items()}
 
 
 def _scatter(points: Sequence[tuple[Trial, Any]], best: int | None, may_be_log: bool) -> Markup:

@@ -3,7 +3,7 @@
 import base64
 import io
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from densecue.identifiers import IdIndex
 from densecue.inference import evaluation
 from densecue.inference.captioner import Captioner
 from densecue.metrics import Scorer
+from densecue.metrics.diagnosis import Diagnosis, diagnose
 from densecue.metrics.scores import Comparison, compare
 from densecue.report.repetition import Repetition, repetition
-from densecue.schema import JAVA_METRICS, METRICS, Event, ScoringProtocol
+from densecue.schema import ALL_METRICS, JAVA_METRICS, Event, ScoringProtocol
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class Review:
     """Best first."""
     predicted: Repetition
     true: Repetition
+    diagnosis: Diagnosis
     is_chosen: bool = True
     """Whether any score chose the model. Otherwise it is the last epoch."""
     other: str = ""
@@ -72,12 +74,15 @@ class Review:
         return self.videos[len(self.best) :][::-1][:_FEATURED]
 
 
-def review_split(captioner: Captioner, shards: Shards, split: str) -> Review:
+def review_split(
+    captioner: Captioner, shards: Shards, split: str, is_new: Callable[[str], bool] | None = None
+) -> Review:
+    """`is_new` says whether no training video has a caption."""
     recipe = captioner.bundle.recipe
     logger.info("Predicting %d videos of %s", shards.split(split)["videos"], split)
     predictions = evaluation.predict(captioner, shards.records(split))
     protocol = recipe.validation.protocol
-    review = review_predictions(predictions, shards.references(split), split, protocol)
+    review = review_predictions(predictions, shards.references(split), split, protocol, is_new)
 
     family = get_family(recipe.family)
     explain = family.explainer(recipe.preparation(), captioner.bundle.assets, captioner.network)
@@ -109,8 +114,9 @@ def review_predictions(
     references: Sequence[Mapping[str, Sequence[Event]]],
     split: str,
     protocol: ScoringProtocol,
+    is_new: Callable[[str], bool] | None = None,
 ) -> Review:
-    metrics = [name for name in METRICS if name not in JAVA_METRICS]
+    metrics = [name for name in ALL_METRICS if name not in JAVA_METRICS]
     scores = Scorer(references, protocol, metrics).score(predictions)
     videos, by_video = [], scores.by_video
     for id_, predicted in predictions.items():
@@ -125,6 +131,7 @@ def review_predictions(
         sorted(videos, key=lambda video: (-video.score, video.id)),
         predicted=repetition([video.predicted for video in videos]),
         true=repetition([video.references[0] for video in videos]),
+        diagnosis=diagnose(predictions, references, protocol, is_new),
     )
 
 

@@ -22,7 +22,7 @@ from densecue.families.corpus import average_into
 from densecue.metrics import Scorer
 from densecue.metrics.protocols import THRESHOLDS
 from densecue.retrieval.text_space import event_rows
-from densecue.schema import Event, ScoringTokenizer, Video
+from densecue.schema import Event, ScoringProtocol, ScoringTokenizer, Video
 from densecue.words import split_words
 
 _MOST_VIDEOS, _MOST_FRAMES, _MOST_CAPTIONS = 2000, 256, 1000
@@ -114,6 +114,30 @@ _SPANS = np.array(list(combinations(np.arange(21) / 20, 2)))
 _VIDEOS_FOR_SPANS, _VIDEOS_FOR_CAPTION, _CAPTIONS_TRIED = 2000, 300, 12
 
 
+@dataclass(frozen=True)
+class BlindGuess:
+    """The same events for every video."""
+
+    spans: list[list[float]] | None
+    """None if it is given the true ones."""
+    caption: str
+
+    @classmethod
+    def fit(
+        cls, training: Labels, protocol: ScoringProtocol, true_segments: bool = False
+    ) -> "BlindGuess":
+        spans = None if true_segments else best_spans(_sample(training, _VIDEOS_FOR_SPANS))
+        return cls(spans, _best_caption(training, spans, protocol))
+
+    def events(self, labels: Labels) -> dict[str, list[Event]]:
+        return {
+            id_: [Event(event.start, event.end, self.caption) for event in events]
+            if self.spans is None
+            else [Event(start * seconds, end * seconds, self.caption) for start, end in self.spans]
+            for id_, (seconds, events) in labels.items()
+        }
+
+
 def baselines(
     shards: Shards, recipe: Recipe, tokenizer: ScoringTokenizer = "auto"
 ) -> dict[str, Any]:
@@ -121,21 +145,26 @@ def baselines(
     the splits that the job uses. Without features there is no probe."""
     validation, training = recipe.validation, training_labels(shards)
     # A model that is given the true segments is held against baselines that have them too.
-    spans = None if recipe.needs_segments else best_spans(_sample(training, _VIDEOS_FOR_SPANS))
-    caption = _best_caption(training, spans, recipe)
+    guess = BlindGuess.fit(training, validation.protocol, recipe.needs_segments)
+    spans = guess.spans
     probe = Probe.fit(shards, training) if recipe.dataset.has_features else None
     blind, probed = {}, {}
     for split in dict.fromkeys((validation.selection_split, validation.split)):
         references = shards.references(split)
         with Scorer(references, validation.protocol, validation.computed, tokenizer) as scorer:
-            blind[split] = _scores(scorer, _guess(published_labels(shards, split), spans, caption))
+            blind[split] = _scores(scorer, guess.events(published_labels(shards, split)))
             if probe:
                 found = {
                     video.id: probe.find_events(video) if spans else probe.describe(video, events)
                     for video, events in shards.records(split)
                 }
                 probed[split] = _scores(scorer, found)
-    return {"caption": caption, "spans": spans or [], "scores": blind, "probe": probed or None}
+    return {
+        "caption": guess.caption,
+        "spans": spans or [],
+        "scores": blind,
+        "probe": probed or None,
+    }
 
 
 def _scores(scorer: Scorer, predictions: dict[str, list[Event]]) -> dict[str, float]:
@@ -145,15 +174,6 @@ def _scores(scorer: Scorer, predictions: dict[str, list[Event]]) -> dict[str, fl
 
 def _sample(labels: Labels, size: int) -> Labels:
     return dict(list(labels.items())[:: math.ceil(len(labels) / size)])
-
-
-def _guess(labels: Labels, spans: list[list[float]] | None, caption: str) -> dict[str, list[Event]]:
-    return {
-        id_: [Event(event.start, event.end, caption) for event in events]
-        if spans is None
-        else [Event(start * duration, end * duration, caption) for start, end in spans]
-        for id_, (duration, events) in labels.items()
-    }
 
 
 def best_spans(labels: Labels) -> list[list[float]]:
@@ -196,7 +216,9 @@ def best_spans(labels: Labels) -> list[list[float]]:
     return list(_SPANS[sorted(chosen)].tolist())
 
 
-def _best_caption(training: Labels, spans: list[list[float]] | None, recipe: Recipe) -> str:
+def _best_caption(
+    training: Labels, spans: list[list[float]] | None, protocol: ScoringProtocol
+) -> str:
     """Of the most typical training captions, the one with the highest CIDEr."""
     captions = [event.sentence for _, events in training.values() for event in events]
     frequency = Counter(term for caption in captions for term in _terms(caption))
@@ -208,10 +230,12 @@ def _best_caption(training: Labels, spans: list[list[float]] | None, recipe: Rec
     typical = sorted(set(captions), key=lambda caption: (-typicality(caption), caption))
     sample = _sample(training, _VIDEOS_FOR_CAPTION)
     references = {id_: events for id_, (_, events) in sample.items()}
-    with Scorer([references], recipe.validation.protocol, ["cider"]) as scorer:
+    with Scorer([references], protocol, ["cider"]) as scorer:
         return max(
             typical[:_CAPTIONS_TRIED],
-            key=lambda text: scorer.score(_guess(sample, spans, text)).values["cider"] or 0.0,
+            key=lambda text: (
+                scorer.score(BlindGuess(spans, text).events(sample)).values["cider"] or 0
+            ),
         )
 
 

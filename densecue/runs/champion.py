@@ -12,6 +12,7 @@ from densecue.data.shards import Shards
 from densecue.inference.bundle import Bundle
 from densecue.inference.inputs import needs_speech
 from densecue.metrics import Scorer, choose_tokenizer
+from densecue.metrics.mistakes import EventsByVideo
 
 Videos = Mapping[str, Collection[str]]
 """Ids, by split."""
@@ -62,19 +63,20 @@ def challenge(
     return Verdict(ours >= theirs, reason)
 
 
-def split_scores(
+def scored_predictions(
     bundles: Sequence[Path],
     shards: Shards,
     split: str,
     ids: Collection[str] | None = None,
     device: str = "cpu",
-) -> list[dict[str, float]]:
-    """Each model's scores on a split or on some of its videos, by the first model's protocol."""
+) -> list[tuple[dict[str, float], EventsByVideo]]:
+    """Each model's scores and events on a split or on some of it, by the first one's protocol."""
     from densecue.inference import evaluation
     from densecue.inference.captioner import Captioner
 
     opened, files = list(map(Bundle.open, bundles)), shards.references(split)
-    settings, tokenizer, scored = opened[0].recipe.validation, choose_tokenizer(files), []
+    settings, tokenizer = opened[0].recipe.validation, choose_tokenizer(files)
+    scored: list[tuple[dict[str, float], EventsByVideo]] = []
     metrics = settings.computed
     if ids is not None:
         files = [{id_: file[id_] for id_ in file if id_ in ids} for file in files]
@@ -82,8 +84,9 @@ def split_scores(
     with Scorer(list(filter(None, files)), settings.protocol, metrics, tokenizer) as scorer:
         for bundle in opened:
             records = (r for r in shards.records(split) if ids is None or r[0].id in ids)
-            values = scorer.score(evaluation.predict(Captioner(bundle, device), records)).values
-            scored.append({name: value for name, value in values.items() if value is not None})
+            events = evaluation.predict(Captioner(bundle, device), records)
+            values = scorer.score(events).values
+            scored.append(({name: v for name, v in values.items() if v is not None}, events))
     return scored
 
 
@@ -92,10 +95,8 @@ def objectives(
 ) -> list[float]:
     """Each model's score on the videos, by the first model's objective."""
     objective = Bundle.open(bundles[0]).recipe.validation.objective
-    by_split = [
-        [objective_value(objective, s) for s in split_scores(bundles, shards, split, ids, device)]
-        for split, ids in videos.items()
-    ]
+    scored = (scored_predictions(bundles, shards, *part, device) for part in videos.items())
+    by_split = [[objective_value(objective, scores) for scores, _ in own] for own in scored]
     return list(np.average(by_split, axis=0, weights=list(map(len, videos.values()))).tolist())
 
 

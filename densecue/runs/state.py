@@ -25,7 +25,7 @@ from densecue import storage
 from densecue.config import catalog
 from densecue.config.card import Card
 from densecue.config.recipe import Recipe, as_stored
-from densecue.config.settings import flatten
+from densecue.config.settings import flatten, lookup
 from densecue.data import demo
 from densecue.data.shards import Shards
 from densecue.errors import InputError, raise_problems
@@ -48,8 +48,8 @@ _RESIZED = (
     *("prepare.max_words", "prepare.min_word_count", "prepare.concepts.count"),
     *("prepare.max_target_tokens", "prepare.max_speech_tokens", "model.decoding.max_tokens"),
 )
-# `tune auto` did not have this space in version 0.1, and its jobs go on without it.
-_NEW_SPACE = "spanwise-auto's "
+# Starts the entries of an identity that belong to one space of several, or to an earlier stage.
+_PART = re.compile(r"(?:[^ ]+'s )?(?:stage \d+'s )?")
 # The cluster may change. Earlier stages count by their settings, wherever their recipes lie.
 _LEFT_OUT = dict.fromkeys(("allow", "resources", "init_from", "init_settings"), True)
 SUPPLIED = "the content of search.files."
@@ -102,8 +102,12 @@ def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
         # The data counts by its content, so that it may move.
         of_card = True if prefix else {"allow", "root", "source"}
         left_out: dict[str, Any] = {**_LEFT_OUT, "dataset": of_card}
-        settings = stage.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
-        identity |= {prefix + name: value for name, value in flatten(settings).items()}
+        settings = flatten(stage.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
+        for name, default in stage.FIRST_DEFAULTS.items():
+            settings[name] = lookup(stage.to_json(), name)
+            if settings[name] == default:
+                del settings[name]
+        identity |= {prefix + name: value for name, value in settings.items()}
         for path in get_family(stage.family).outside_files(stage.preparation()):
             identity[f"the content of {path}"] = fingerprint_path(path)
     return identity
@@ -123,9 +127,15 @@ def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, str
     return {name: f"{name} was {old}, and is now {new}" for name, old, new in values if old != new}
 
 
-def _without_new_space(asked: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    had_it = any(name.startswith(_NEW_SPACE) for name in stored)
-    return {name: v for name, v in asked.items() if had_it or not name.startswith(_NEW_SPACE)}
+def _without_new_parts(
+    asked: dict[str, Any], stored: dict[str, Any], given: Sequence[str]
+) -> dict[str, Any]:
+    """A job goes on without the spaces and the stages that a shipped file has gained since."""
+    if any(name.endswith(("init_from", "search.spaces")) for name in given):
+        return asked
+    parts = {name: _PART.findall(name)[0] for name in asked | stored}
+    known = {parts[name] for name in stored}
+    return {name: value for name, value in asked.items() if parts[name] in known}
 
 
 def _is_stored_setting(name: str, given: Sequence[str]) -> bool:
@@ -201,8 +211,14 @@ class Entry(BaseModel):
 
     def as_begun(self, today: Recipe) -> Recipe:
         """The stored recipe, with what may change between starts taken from today's."""
-        changing = ("dataset", "resources", "allow", "init_from", "init_settings")
+        changing = ["dataset", "resources", "allow"]
+        changing += ["init_from", "init_settings"] if self.recipe.init_from else []
         return self.recipe.model_copy(update={name: getattr(today, name) for name in changing})
+
+    @property
+    def predictions(self) -> str:
+        """The file of the kept model's events on the reporting split, within the job's folder."""
+        return f"{self.key}/predictions.json".removeprefix("/")
 
     @property
     def is_over(self) -> bool:
@@ -254,7 +270,7 @@ class StoredState(BaseModel):
         """Why a command cannot continue this job."""
         if given is None or not self.is_from_another_release:
             return list(_differences(self.identity, identity).values())
-        found = _differences(self.identity, _without_new_space(identity, self.identity))
+        found = _differences(self.identity, _without_new_parts(identity, self.identity, given))
         own = [*given, *(self.given or ())]
         return [line for name, line in found.items() if not _is_stored_setting(name, own)]
 
@@ -402,9 +418,11 @@ def _is_same_command(folder: Path, request: Request) -> bool:
     if stored.given is not None:
         return True
     # Version 0.1 did not record the user's settings, so any that differs may have been one of them.
-    # Only those that this release has added, holds fixed or sizes otherwise are taken not to be.
-    known = flatten(stored.entries[TOP].settings)
-    found = _differences(stored.identity, _without_new_space(request.identity, stored.identity))
+    # Only those that this release has added, holds fixed, or sizes or defaults otherwise are not.
+    top = stored.entries[TOP]
+    known = flatten(top.settings).keys() - top.recipe.FIRST_DEFAULTS.keys()
+    asked = _without_new_parts(request.identity, stored.identity, request.given or ())
+    found = _differences(stored.identity, asked)
     held = tuple(f"search.parameters.{setting}." for setting in request.given or ())
     for name, line in found.items():
         setting = name.rpartition("'s ")[2]

@@ -106,6 +106,8 @@ class Summary(Training):
     reporting: Reporting | None = None
     baseline: Baseline | None = None
     reruns: Reruns | None = None
+    table: list[dict[str, Any]] | None = None
+    predictions: str | None = None
     is_interim: bool = False
     """Made from the state of a job that has not ended. No file has it."""
 
@@ -168,7 +170,11 @@ def job_summary(
     run_ids: Mapping[str, str],
 ) -> dict[str, Any]:
     """The reported scores are those of the model that is registered: the refit, if there is one."""
-    validation, reported = recipe.validation, (refit or best).reporting
+    validation, reported, file = (
+        recipe.validation,
+        (refit or best).reporting,
+        (refit or best).predictions,
+    )
     fitted = state.open_bundle(best).recipe.decoding if best.recipe.decoding.fit else None
     return _job_facts(state, best) | {
         "data_fingerprint": shards.fingerprint,
@@ -179,6 +185,7 @@ def job_summary(
             "tokenizer": choose_tokenizer(shards.references(validation.split)),
             "is_selection_split": validation.select_on_report,
         },
+        "predictions": file if storage.fetch(state.folder / file) else None,
         "loses_to": _losses(reported or {}, state.stored.baseline or {}, validation),
         "fitted_decoding": fitted and fitted.model_dump(exclude={"fit"}),
     }

@@ -1,9 +1,10 @@
 """A search space joined to its recipe: each trial's settings, and the search's identity."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -195,7 +196,9 @@ def _plan(name: str, file: SpaceFile, recipe: Recipe) -> SearchPlan:
         if setting.partition(".")[0] in _FIXED:
             raise InputError(f"search space {name}: {setting} must be the same in every trial")
     if space.rows:
-        return _with_rows(plan)
+        plan = _with_rows(plan)
+        _require_different_rows(plan)
+        return plan
     plan.trial_recipe(space.refit or {})
     corners: list[Recipe] = []
     for setting, parameter in space.parameters.items():
@@ -238,6 +241,27 @@ def _with_rows(plan: SearchPlan) -> SearchPlan:
     if all(row.missing_files for row in rows):
         raise InputError(f"search space {plan.name}: give search.files.{rows[0].missing_files[0]}")
     return replace(plan, rows=rows)
+
+
+def _require_different_rows(plan: SearchPlan) -> None:
+    """Only sweeps of different settings may meet, as they do at the recipe's own values."""
+    rows = [row for row in plan.rows if not row.missing_files]
+    sweeps = Counter(frozenset(row.settings) for row in rows)
+    effects = {row.label: _in_effect(plan.trial_recipe(row.settings)) for row in rows}
+    for first, second in combinations(rows, 2):
+        names = {frozenset(first.settings), frozenset(second.settings)}
+        are_two_sweeps = len(names) == 2 and all(own and sweeps[own] > 1 for own in names)
+        if effects[first.label] == effects[second.label] and not are_two_sweeps:
+            raise InputError(
+                f"search space {plan.name}: the rows {first.label!r} and {second.label!r} would "
+                f"train the same model on {plan.space.recipe}. What they set is that recipe's "
+                "value already, or belongs to a part that is switched off."
+            )
+
+
+def _in_effect(recipe: Recipe) -> dict[str, Any]:
+    unused = tuple(f"{name}." for name in recipe.unused_settings())
+    return {k: v for k, v in flatten(recipe.to_json()).items() if not f"{k}.".startswith(unused)}
 
 
 def _with_effect(

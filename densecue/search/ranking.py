@@ -1,14 +1,14 @@
 """Which space gets the next trial, which trial wins, and whether its lead is more than noise."""
 
-import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from densecue import storage
 from densecue.config.objective import objective_value
 from densecue.config.space import Space
+from densecue.metrics.scores import Spread, spreads, variance_of_mean, welch_margin
 from densecue.runs.state import Entry, JobState
 from densecue.search.plan import SPACE, SearchPlan
 
@@ -17,37 +17,10 @@ _GREED = 8
 _FIRST = "the paper's setting (trial 0, the recipe as given)"
 
 
-@dataclass(frozen=True)
-class Spread:
-    mean: float
-    sd: float | None
-    """The sample deviation; None for a single value."""
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
-
-    def __str__(self) -> str:
-        return f"{self.mean:.2f}" + ("" if self.sd is None else f" ± {self.sd:.2f}")
-
-
-def spreads(scored: Sequence[dict[str, float]]) -> dict[str, dict[str, Any]]:
-    """The mean and deviation of each metric that every run has."""
-    names = [name for name in scored[0] if all(name in run for run in scored)] if scored else []
-    return {name: asdict(Spread.of([run[name] for run in scored])) for name in names}
-
-
 def difference_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
     """Welch's 95% interval for the difference of the means. Each side needs two values or more."""
-    from scipy.special import stdtrit
-
     gap = statistics.fmean(ours) - statistics.fmean(theirs)
-    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (ours, theirs)]
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return gap, gap
-    freedom = variance**2 / sum(part**2 / count for part, count in parts)
-    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    margin = welch_margin([variance_of_mean(ours), variance_of_mean(theirs)])
     return gap - margin, gap + margin
 
 

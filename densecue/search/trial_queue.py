@@ -21,7 +21,7 @@ from densecue.runs import supervisor
 from densecue.runs.state import Entry, JobState
 from densecue.runs.supervisor import tidy
 from densecue.search.grid import trial_of
-from densecue.search.plan import SPACE, SearchPlan
+from densecue.search.plan import SPACE, Row, SearchPlan
 from densecue.search.ranking import Ranking, next_space, trials_of
 from densecue.training.examples import derived_seed
 
@@ -210,10 +210,10 @@ class TrialQueue:
         deadline = 3600 * space.hours - self._state.seconds if space.hours else None
         progress.advance(self._plan.name, over, planned, "trials", deadline)
 
-    def _open_rows(self) -> Iterator[dict[str, Any]]:
+    def _open_rows(self) -> Iterator[Row]:
         for row in self._plan.rows:
             if not row.missing_files and not trial_of(row, self._plan, self._state):
-                yield row.settings
+                yield row
 
     def _has_new_trial(self) -> bool:
         space, count = self._plan.space, len(self._state.trials)
@@ -232,14 +232,18 @@ class TrialQueue:
         number, part = len(self._state.trials), None
         if self._plan.parts and not (part := next_space(self._plan, self._state)):
             return None
-        origin, sample = self.study.ask(part) if self.study else ("grid", next(self._open_rows()))
+        if self.study:
+            name, (origin, sample) = f"trial {number}", self.study.ask(part)
+        else:
+            row = next(self._open_rows())
+            name, origin, sample = row.label, "grid", row.settings
         recipe = self._plan.trial_recipe({SPACE: part} if part else {})
         # Values that are valid alone may clash. That trial fails when it starts, and says how.
         with suppress(InputError):
             recipe = self._plan.trial_recipe(sample)
         return Entry(
             key=f"trial-{number:03}",
-            name=f"trial {number}",
+            name=name,
             kind="trial",
             settings=recipe.to_json(),
             number=number,
@@ -254,7 +258,11 @@ class TrialQueue:
                 if stored := self._state.entries.get(key):
                     yield from [stored] if stored.status == "interrupted" else []
                     continue
-                sample = trial.sample | {"train.seed": (trial.recipe.train.seed + index) % 2**32}
+                seed = (trial.recipe.train.seed + index) % 2**32
+                sample = trial.sample | {"train.seed": seed}
+                # A table's deviations must cover all of training. Its rows share each seed's start.
+                if self._plan.rows and trial.recipe.starts_from_recipe:
+                    sample["init_settings.train.seed"] = seed
                 yield Entry(
                     key=key,
                     name=f"{trial.name} rerun {index}",

@@ -142,11 +142,13 @@ class Uploader:
 
     def _start(self, entry: Entry, parent: _Delivered | None) -> Run:
         tags = {_JOB: self._state.stored.id, _ENTRY: f"/{entry.key}", "kind": entry.kind}
+        name = entry.name
         if parent:
             tags["mlflow.parentRunId"] = parent.run.id
+            name = f"{self._state.folder.name} / {entry.recipe.family} / {name}"
         if entry.origin:
             tags |= {"chosen_by": entry.origin, "sample": json.dumps(entry.sample)}
-        return self.tracker.start_run(entry.name, entry.recipe, self._shards, tags, entry.started)
+        return self.tracker.start_run(name, entry.recipe, self._shards, tags, entry.started)
 
     def _update(self, entry: Entry, known: _Delivered) -> None:
         # Read first: by the time that a run has ended, all of its epochs are in the state.

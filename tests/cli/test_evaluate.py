@@ -37,6 +37,20 @@ def test_the_demo_model_needs_its_features(trained_mccl, shared_output, capsys):
     assert 0 < loss["interval"][0] < loss["gap"] < loss["interval"][1]
 
 
+def test_the_diagnostics_account_for_every_true_event(trained_mccl, shared_output, capsys):
+    command = ["evaluate", str(trained_mccl[1]), "--diagnostics", *BARE]
+    command += ["--output", str(shared_output)]
+    result = densecue_json(capsys, *command)
+    found, val = result["errors"], Bundle.open(trained_mccl[1]).recipe.dataset.path("val.json")
+    events = sum(len(video["sentences"]) for video in json.loads(val.read_text()).values())
+    wrong = [found["errors"][kind]["count"] for kind in ("missed", "badly timed", "wrongly worded")]
+    assert found["right"] + sum(wrong) == events
+    assert sum(group["events"] for group in found["by_novelty"].values()) == events
+    assert found["scores"]["cider"] == pytest.approx(result["cider"])
+    assert main(command) == 0
+    assert "badly timed" in capsys.readouterr().out
+
+
 def test_predictions_do_not_depend_on_the_labels(trained_mccl, tmp_path, capsys):
     card = Bundle.open(trained_mccl[1]).recipe.dataset
     root = shutil.copytree(card.root, tmp_path / "data")

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 
@@ -31,14 +32,15 @@ from tests.report.pages import Page
 
 @pytest.fixture
 def running(tmp_path, shared_output):
-    """A job of this process, one epoch into three."""
+    """A job of this process, two epochs into three."""
     folder = tmp_path / "first"
     job = make_job("framewise-demo", shared_output, SMALL_DEMO | {"train.epochs": 3}, folder)
     with JobState.open(folder, {}) as state:
         entry = Entry(key=TOP, name="first", kind="run", settings=job.recipe.to_json())
         recorder = Recorder(state, state.begin(entry), set())
         recorder.record(Activity(2, 6, "steps"))
-        recorder.record(next(Loop(job, CPU).epochs()))
+        for report in islice(Loop(job, CPU).epochs(), 2):
+            recorder.record(report)
         yield state
 
 
@@ -47,7 +49,7 @@ def test_status_shows_a_running_job_and_notices_a_killed_one(running, tmp_path, 
     (tmp_path / "broken/state.json").write_text("{")
     assert main(["status", "--output", str(tmp_path)]) == 0
     text = capsys.readouterr().out
-    assert re.search(r"first +train +running +epoch 1 of 3 +cider \d", text)
+    assert re.search(r"first +train +running +epoch 2 of 3 +cider \d", text)
     assert re.search(r"broken +- +unreadable", text)
     assert "2 of 6 steps" in text
 

@@ -56,7 +56,7 @@ def test_one_search_tries_every_family_and_registers_the_best(tmp_path):
     settings |= {"search.fewest_videos": 3, "search.max_concurrent": 1, "decoding.samples": 2}
     settings |= {"sali4vid-auto.prepare.text.t5": None, "spanwise-auto.prepare.writer": None}
     settings |= {f"{f}-auto.prepare.speech_encoder": None for f in ("framewise", "spanwise")}
-    settings |= {"spanwise-auto.init_settings.train.epochs": 1}
+    settings |= {f"{f}-auto.init_settings.train.epochs": 1 for f in ("spanwise", "sali4vid")}
     result, progress = run_json(["tune", "auto", *as_arguments(settings)], tmp_path)
     (summary,) = result["searches"]
     rows = summary["spaces"]

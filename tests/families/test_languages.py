@@ -107,7 +107,7 @@ def test_a_bundle_keeps_the_tokens_gained_for_captions_and_speech(tmp_path, t5):
     )
     settings = {"dataset.speech": "speech.json", "prepare.text.t5": t5}
     settings |= {"validation.tuning_share": 0.0, "decoding.fit": False}
-    job = make_job("sali4vid-auto", tmp_path, {"dataset": str(card), **settings})
+    job = make_job("vid2seq-auto", tmp_path, {"dataset": str(card), **settings})
     model = load(saved(job, build_network(job).weights(), tmp_path / "model"))
     vocabulary = Sali4VidAssets(model.bundle.assets).vocabulary
     tokens = vocabulary.encode("一个女人在切洋葱")

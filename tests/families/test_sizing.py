@@ -8,7 +8,8 @@ from densecue import InputError
 from densecue.config.card import load_card
 from densecue.data.prepare import prepare_shards
 from densecue.data.profile import Profile, Quantiles
-from densecue.families import NAMES, load_recipe
+from densecue.families import NAMES, load_recipe, stages
+from densecue.search.plan import plan_search
 from densecue.training.loop import Loop
 from tests.local import CPU, SMALL_DEMO, batch_of, make_job, profiler
 
@@ -88,3 +89,31 @@ def test_an_auto_recipe_trains_in_bf16_as_it_would_on_a_gpu(shared_output, famil
 def test_a_precision_of_auto_is_no_size(shared_output, setting):
     recipe = load_recipe("mccl-demo", {setting: "auto"}, profile_of=profiler(shared_output))
     assert (recipe.train.precision, recipe.validation.precision) == ("auto", "auto")
+
+
+def test_sali4vid_auto_has_the_papers_parts_and_shares_its_first_stage_with_vid2seq(profile):
+    ours, plain = (stages(sized(f"{name}-auto", profile)) for name in ("sali4vid", "vid2seq"))
+    parts = [(s.prepare.saliency.enabled, s.prepare.retrieval.enabled) for s in (*ours, *plain)]
+    assert parts == [(False, False), (True, True), (False, False), (False, False)]
+    assert (ours[0], ours[1].train) == (plain[0], plain[1].train)
+    assert ours[1].model.grounding.lr < ours[0].model.grounding.lr
+    spoken = sized("sali4vid-auto", replace(profile, has_features=False)).prepare
+    assert (spoken.saliency.enabled, spoken.retrieval.enabled) == (False, False)
+
+
+def test_sali4vid_auto_from_another_start_gets_the_whole_schedule(profile, tmp_path):
+    first, second = stages(sized("sali4vid-auto", profile))
+    assert second.train.epochs < first.train.epochs
+    for start in (None, str(tmp_path)):
+        assert sized("sali4vid-auto", profile, {"init_from": start}).train == first.train
+
+
+def test_the_auto_spaces_search_the_papers_settings(profile):
+    parts = plan_search("auto", DEMO, lambda _: profile).parts
+    sali4vid, mccl = (
+        {name.rpartition(".")[2] for name in parts[f"{family}-auto"].space.parameters}
+        for family in ("sali4vid", "mccl")
+    )
+    weights = {f"{term}_weight" for term in ("giou", "caption", "semantic", "triplet", "mil")}
+    assert {"alpha", "beta", "k"} <= sali4vid
+    assert {"k", "count", "triplet_samples", *weights} <= mccl

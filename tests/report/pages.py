@@ -1,7 +1,10 @@
 """Summaries as the jobs write them, and a reader of the finished page."""
 
+import shutil
 from html.parser import HTMLParser
 
+from densecue.files import write_json
+from densecue.inference.bundle import Bundle
 from densecue.report.page import write_page
 from densecue.report.review import review_predictions
 from densecue.runs.summary import Summary
@@ -21,6 +24,15 @@ def summary_of(**changes):
         "best_epoch": 1,
         **changes,
     }
+
+
+def as_run(folder, bundle, **changes):
+    """A run that was moved to `folder` after it ended."""
+    shutil.copytree(bundle, folder / "model")
+    scores = Bundle.open(bundle).training["scores"]
+    recorded = {"scores": scores, "model": {"bundle": "/elsewhere/run/model"}}
+    write_json(folder / "summary.json", summary_of(**recorded | changes))
+    return scores
 
 
 def reviewed(predictions, *references, duration=10.0):

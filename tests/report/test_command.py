@@ -14,16 +14,7 @@ from densecue.tracking.location import Location
 from densecue.tracking.tracker import connect
 from tests.families.sali4vid.small import small_job
 from tests.local import densecue_json, train
-from tests.report.pages import Page, summary_of
-
-
-def as_run(folder, bundle, **changes):
-    """A run that was moved to `folder` after it ended."""
-    shutil.copytree(bundle, folder / "model")
-    scores = Bundle.open(bundle).training["scores"]
-    recorded = {"scores": scores, "model": {"bundle": "/elsewhere/run/model"}}
-    write_json(folder / "summary.json", summary_of(**recorded | changes))
-    return scores
+from tests.report.pages import Page, as_run, summary_of
 
 
 def test_the_page_is_written_and_logged(trained_mccl, tmp_path, capsys):

@@ -5,9 +5,12 @@ import re
 import pytest
 
 from densecue.families.interface import Curve, HeatMap, Spans
+from densecue.report.page import write_page
 from densecue.report.repetition import repetition
+from densecue.runs.summary import Curve as LearningCurve
+from densecue.runs.summary import Summary
 from densecue.schema import Event
-from tests.report.pages import page_of, reviewed
+from tests.report.pages import page_of, reviewed, summary_of
 
 CHOP, FRY = Event(0, 4, "chop the onion"), Event(5, 9, "fry it slowly")
 TRUTH = {"right": [CHOP], "wrong-words": [CHOP], "half": [CHOP, FRY], "silent": [FRY]}
@@ -35,8 +38,8 @@ def test_videos_are_ranked_by_times_and_words(tmp_path):
         "all": ["right rank 1", "half rank 2", "wrong-words rank 3", "silent rank 4"],
     }.items():
         assert re.findall(r"\S+ rank \d", page.text(section)) == expected
-    assert ["2", "0:05.0–0:09.0", "fry it slowly", "0.00"] in page.rows("best")
-    assert ["1", "0:00.0–0:04.0", "wash a pot", "1.00"] in page.rows("worst")
+    assert ["2", "0:05.0–0:09.0", "fry it slowly ✗ missed", "0.00"] in page.rows("best")
+    assert ["1", "0:00.0–0:04.0", "wash a pot ✗ wrongly worded", "1.00"] in page.rows("worst")
     assert ["No event"] in page.rows("worst")
 
 
@@ -97,14 +100,17 @@ def test_a_search_shows_trials_importances_reruns_and_the_blind_guess(tmp_path):
 
 def test_scores_that_the_predictions_do_not_give_are_set_apart(tmp_path):
     rows = page_of(tmp_path, reviewed(PREDICTED, TRUTH), scores={"f1": 1.0}).rows("scores")
-    assert [(row[0], row[-1]) for row in rows[1:]] == [("Model", "1.0"), ("This page", "68.2")]
+    assert [(row[0], row[rows[0].index("f1")]) for row in rows[1:]] == [
+        ("Model", "1.0"),
+        ("This page", "68.2"),
+    ]
 
 
 def test_a_split_that_the_run_did_not_score_is_scored(tmp_path):
     selection = {"split": "tuning", "objective": "f1", "protocol": "activitynet"}
     page = page_of(tmp_path, reviewed(PREDICTED, TRUTH), scores={"f1": 1.0}, selection=selection)
-    row = page.rows("scores")[-1]
-    assert (row[1], row[-1]) == ("val not in the run's record", "68.2")
+    header, *_, row = page.rows("scores")
+    assert (row[1], row[header.index("f1")]) == ("val not in the run's record", "68.2")
 
 
 def test_all_text_stays_text_and_nothing_is_fetched(tmp_path):
@@ -152,3 +158,26 @@ def test_a_setting_is_plotted_by_size_by_logarithm_or_by_name(tmp_path):
     page = page_of(tmp_path, reviewed(PREDICTED, TRUTH), trials=trials, best_trial=1)
     for labels in ("1e\N{MINUS SIGN}05 0.0001 0.001", "0 1 2", "$平$ None", "False True"):
         assert labels in page.text("search")
+
+
+def test_the_errors_and_the_timelines_come_before_the_search(tmp_path):
+    predicted = PREDICTED | {"right": [CHOP, Event(0, 4, CHOP.sentence)]}
+    trials = [trial(0, 20.0, lr=0.1), trial(1, 30.0, lr=0.2)]
+    page = page_of(tmp_path, reviewed(predicted, TRUTH), trials=trials, best_trial=1)
+    sections = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
+    assert sections == ["scores", "errors", "best", "worst", "all", "repetition", "search"]
+    assert [row[1] for row in page.rows("errors")[1:6]] == ["2", "0", "1", "0", "1"]
+    assert ["1", "chop the onion", "wash a pot"] in page.rows("errors")
+    assert page.text("all").count("✗ duplicate") == 1
+
+
+def test_no_plot_has_a_single_dot(tmp_path):
+    def plots(trials, epochs):
+        summary = Summary(**summary_of(trials=trials, best_trial=0))
+        charts = {"loss": [LearningCurve("a", True, [(n, 1.0) for n in range(epochs)])]}
+        write_page(path := tmp_path / "page.html", summary, reviewed(PREDICTED, TRUTH), charts, {})
+        return re.findall(r"<figcaption>([^< ]+)", path.read_text())
+
+    assert plots([trial(0, 20.0, lr=0.1), trial(1, None, "failed", lr=0.2)], epochs=1) == []
+    trials = [trial(0, 20.0, lr=0.1, held=1, own=1), trial(1, 30.0, lr=0.2, held=1)]
+    assert plots(trials, epochs=2) == ["loss", "trial", "lr"]

@@ -1,14 +1,18 @@
 import csv
 import io
-import re
 
 import pytest
-from markdown_it import MarkdownIt
 
 from densecue import InputError
+from densecue.config.settings import flatten
+from densecue.data.prepare import prepare_shards
 from densecue.families import stages
+from densecue.formats.predictions import write_predictions
+from densecue.jobs.table_job import grid_table
+from densecue.report.tables import Table
 from densecue.search import grid
 from densecue.search.plan import plan_search
+from tests.local import SMALL_DEMO
 from tests.search.made_up import advance, opened
 
 # The rows of each table in its paper, and how many distinct settings they have.
@@ -47,8 +51,8 @@ def table_of(folder, plan):
 def test_a_row_waits_for_its_outside_store(tmp_path):
     settings = {"search.recipe": "sali4vid-demo"}
     rows = table_of(tmp_path / "grid", plan_search("sali4vid-table7", settings))
-    assert grid.as_markdown(rows, "Caption").splitlines() == [
-        "Caption",
+    assert Table(rows, "Caption.").as_markdown().splitlines() == [
+        "Caption. Mean ± sample deviation over seeds.",
         "",
         "| row | cider | seeds | note |",
         "| --- | --- | --- | --- |",
@@ -58,7 +62,7 @@ def test_a_row_waits_for_its_outside_store(tmp_path):
         "| In-domain | 4.00 ± 1.00 | 3 |  |",
     ]
     plan = plan_search("sali4vid-table7", settings | {"search.files.cc3m": "cc3m.tsv"})
-    text = grid.as_csv(table_of(tmp_path / "grid", plan), {"split": "val"})
+    text = Table(table_of(tmp_path / "grid", plan)).as_csv()
     lines = [(r["row"], r["cider_mean"], r["cider_sd"]) for r in csv.DictReader(io.StringIO(text))]
     assert lines[1::2] == [("CC3M", "14.0", "1.0"), ("In-domain", "4.0", "1.0")]
 
@@ -74,6 +78,7 @@ def test_rows_with_the_same_settings_share_their_runs(tmp_path):
     ("overrides", "message"),
     [
         ({"search.files.cocoa": "x.txt"}, "no row uses the file cocoa. Did you mean coco?"),
+        ({"search.baseline": "Coco"}, "baseline=Coco is not the label of a row"),
         ({"search.trials": 2}, "a grid takes no budget"),
         ({"search.rows.Extra": {"prepare.retrieval.k": 0}}, "prepare.retrieval.k=0"),
         ({"search.rows.Extra": {"validation.objective": "f1"}}, "the same in every trial"),
@@ -85,32 +90,63 @@ def test_wrong_grids_are_named(overrides, message):
     assert message in str(error.value)
 
 
-LABELS = [
-    "<script>alert(1)</script> &amp; <b>",
-    "![x](http://host/x.png) *a* _b_ `c` ~~d~~ N_K",
-    "one\ntwo\r\n| three \\| four",
-    *("\t=1+1", "=1+1", "a\t=1+1", "\r@A1", " +1", "a;=1+1", "a\n-1"),
-]
+@pytest.mark.parametrize("name", [*TABLES, "sali4vid-sweeps", "mccl-sweeps"])
+def test_a_tables_rows_hold_on_a_recipe_that_has_its_parts_off(name):
+    plain = "pdvc-activitynet" if name.startswith("mccl") else "sali4vid-youcook2-stage1"
+    whole = "mccl-activitynet" if name.startswith("mccl") else "sali4vid-youcook2"
+    switches = ("saliency", "retrieval", "concepts", "loss.matching")
+
+    def stated(recipe):
+        plan = plan_search(name, {"search.recipe": recipe} | (FILES if name.endswith("7") else {}))
+        rows = (flatten(plan.trial_recipe(row.settings).to_json()) for row in plan.rows)
+        return [{k: v for k, v in row.items() if any(s in k for s in switches)} for row in rows]
+
+    assert stated(plain) == stated(whole)
 
 
-def row_with(label):
-    scores = {"soda_c": {"mean": -1.0, "sd": None}}
-    return [{"row": label, "scores": scores, "seeds": 1, "note": label}]
+@pytest.mark.parametrize(
+    ("name", "overrides", "rows"),
+    [
+        ("sali4vid-table8", {"search.rows.Same": {}}, "'Both' and 'Same'"),
+        ("sali4vid-table6", {"prepare.retrieval.enabled": False}, "'k = 5' and 'k = 10'"),
+        ("sali4vid-table4", {"prepare.saliency.enabled": False}, "'Start skew' and 'End skew'"),
+        ("mccl-table4", {"search.rows.Again": {"loss.mil_weight": 1}}, "'N_K = 10' and 'Again'"),
+    ],
+)
+def test_rows_that_would_train_the_same_model_are_refused(name, overrides, rows):
+    with pytest.raises(InputError, match=f"the rows {rows} would train the same model"):
+        plan_search(name, overrides)
 
 
-@pytest.mark.parametrize("label", LABELS)
-def test_markdown_shows_a_label_as_its_text(label):
-    parser = MarkdownIt().enable(["table", "strikethrough"])
-    cells = [
-        t.children for t in parser.parse(grid.as_markdown(row_with(label), label)) if t.children
+def test_each_seed_has_its_own_first_stage_which_the_rows_share(tmp_path):
+    plan = plan_search("sali4vid-table8", {"search.recipe": "sali4vid-demo"})
+    with opened(tmp_path / "grid", plan) as search:
+        advance(search, lambda entry: 0.0)
+        runs = list(search.state.entries.values())
+    assert [run.name for run in runs[3:6]] == ["Both", "Neither rerun 1", "Neither rerun 2"]
+    starts = {(run.recipe.train.seed, stages(run.recipe)[0].model_dump_json()) for run in runs}
+    assert (len(runs), len(starts)) == (12, 3)
+    assert all(stages(run.recipe)[0].train.seed == run.recipe.train.seed for run in runs)
+
+
+def test_a_grids_table_is_scored_from_each_seeds_predictions(tmp_path):
+    settings = {"search.recipe": "sali4vid-demo", "search.baseline": "Retrieval", **SMALL_DEMO}
+    plan = plan_search("sali4vid-table8", settings)
+    shards = prepare_shards(plan.recipe.dataset, tmp_path)
+    (truth,) = shards.references("val")
+    with opened(tmp_path / "grid", plan) as search:
+        advance(search, lambda entry: 0.0)
+        for entry in search.state.entries.values():
+            entry.reporting = {"f1": -1.0}
+            events = truth if entry.number >= 2 else {video: [] for video in truth}
+            if entry.number:
+                write_predictions(search.state.folder / entry.predictions, events)
+        rows = {row["row"]: row for row in grid_table(plan, search.state, shards).rows}
+    assert [row["scores"]["f1"]["mean"] for row in rows.values()] == [-1, 0, 100, 100]
+    gain = {"difference": 100, "low": 100, "high": 100}
+    assert [row["differences"].get("f1") for row in rows.values()] == [None, None, gain, gain]
+    assert [row["note"] for row in rows.values()] == [
+        *3 * [""],
+        "the same predictions as Reweighting",
     ]
-    assert {token.type for cell in cells for token in cell} == {"text"}
-    shown, text = ["".join(t.content for t in cell) for cell in cells], " ".join(label.split())
-    assert shown == [text, "row", "soda_c", "seeds", "note", text, "-1.00", "1", text]
-
-
-@pytest.mark.parametrize("label", LABELS)
-def test_no_label_is_a_formula_whichever_separator_a_spreadsheet_takes(label):
-    _, line = grid.as_csv(row_with(label), {}).splitlines()
-    cells = [cell.strip('" ') for cell in re.split("[,;\t]", line)]
-    assert [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))] == ["-1.0"]
+    assert len(rows["Both"]["predictions"]) == 3

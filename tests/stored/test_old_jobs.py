@@ -179,6 +179,33 @@ def test_each_space_of_a_search_over_several_goes_on_as_it_began(tune, tmp_path)
     assert [part.space.refit for part in search.plan.parts.values()] == [None] * 3
 
 
+def test_a_space_goes_on_in_one_stage_though_its_recipe_now_has_two(tune):
+    settings = {"dataset": "demo", **SMALL_DEMO, "train.epochs": 1, "search.reruns.seeds": 0}
+    with tune("sali4vid-auto", settings | {"init_from": None, "search.trials": 1}, "job") as search:
+        top = search.queue.start_next().model_copy(update={"key": TOP, "kind": "search"})
+        top.space = search.plan.space.model_dump(mode="json", exclude_none=True)
+        search.state.begin(top)
+        search.state.interrupt()
+        advance(search, lambda entry: 0)
+        search.state.stored.begun_by, search.state.stored.given = "0.1.0", None
+        search.state.save()
+    with tune("sali4vid-auto", settings, "job") as search:
+        assert (len(search.state.trials), search.queue.start_next().recipe.init_from) == (1, None)
+    asked = settings | {"init_from": "sali4vid-auto-stage1"}
+    with pytest.raises(InputError, match="stage 1's"), tune("sali4vid-auto", asked, "job"):
+        pass
+
+
+def test_a_changed_default_changes_no_jobs_identity(shared_output):
+    def stored(weight):
+        recipe = load_recipe("mccl-demo", SMALL_DEMO, {"loss.location_giou_weight": weight})
+        identity = run_identity(recipe, prepare_shards(recipe.dataset, shared_output))
+        return identity.get("loss.location_giou_weight")
+
+    assert load_recipe("mccl-demo").loss.location_giou_weight == 4
+    assert (stored(0), stored(4)) == (None, 4)
+
+
 @pytest.mark.parametrize("status", ["interrupted", "finished"])
 def test_an_unfinished_run_still_selects_on_val_and_a_finished_one_is_trained_anew(
     shared_output, tmp_path, status

@@ -48,6 +48,6 @@ def test_what_happens_in_an_outage_arrives_later_and_once(shared_output, monkeyp
         runs = client.search_runs([tracker.experiment(recipe.dataset)])
         assert {(run.info.run_name, run.info.status, run.data.tags["status"]) for run in runs} == {
             ("job", "KILLED", "interrupted"),
-            ("trial 0", "KILLED", "pruned"),
+            (f"job / {recipe.family} / trial 0", "KILLED", "pruned"),
         }
         assert len(runs) == 2

@@ -1,6 +1,6 @@
-"""MCCL's settings. The defaults are the paper's for ActivityNet Captions."""
+"""MCCL's settings. The defaults are the paper's for ActivityNet Captions, but for one."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -110,7 +110,8 @@ class Loss(Settings):
     """λ5."""
     focal_weight: NonNegative = 2.0
     count_weight: NonNegative = 0.5
-    location_giou_weight: NonNegative = 0.0
+    location_giou_weight: NonNegative = 4.0
+    """The paper prints 0, with which the spans that inference returns are hardly trained."""
     triplet_samples: Annotated[int, Field(ge=0)] = 10
     """N_S."""
     triplet_margin: NonNegative = 0.5
@@ -138,6 +139,7 @@ class McclRecipe(Recipe):
         "prepare.concepts.count",
         "prepare.retrieval.store",
     )
+    FIRST_DEFAULTS: ClassVar[dict[str, Any]] = {"loss.location_giou_weight": 0.0}
     NEEDS_FEATURES: ClassVar[bool] = True
     DECODING: ClassVar[tuple[str, ...]] = ("decoding", "model.decoding", "model.min_events")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from densecue.config.recipe import RECIPE_SUFFIXES
 from densecue.families.interface import Family, Limit, Rows, frames_for_events, is_small, within
 from densecue.families.sali4vid.settings import Preparation, Sali4VidRecipe
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _TOKENS_IN_A_WORD = 1.5
 # T5 spells other languages and signs in short tokens. Room that is not used costs nothing.
 _BYTES_IN_A_TOKEN = 1.5
+# As a share of the first stage's.
+_SECOND_STAGE_RATE = 0.2
 
 
 class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
@@ -46,7 +49,17 @@ class Sali4VidFamily(Family[Sali4VidRecipe, Preparation]):
         width = sizes.set("model.temporal.width", 64 if is_small(profile) else 256)
         sizes.set("model.temporal.mlp_width", 2 * width)
         sizes.set("train.batch_size", within(24 * profile.videos / profile.events, 2, 16, 2))
-        sizes.epochs(profile, steps=(100, 440), fewest=3, most=40)
+        for part in ("saliency", "retrieval"):
+            sizes.choose(f"prepare.{part}.enabled", profile.has_features)
+        # A start that the user names has not learned this data, and so gets the whole schedule.
+        if str(sizes.given.get("init_from")).endswith(RECIPE_SUFFIXES):
+            sizes.epochs(profile, steps=(25, 110), fewest=1, most=10)
+            share = _SECOND_STAGE_RATE
+        else:
+            sizes.epochs(profile, steps=(100, 440), fewest=2, most=40)
+            share = 1
+        sizes.set("train.lr", round(7e-4 * share, 9))
+        sizes.set("model.grounding.lr", round(2e-3 * share, 9))
         sizes.priors(profile, caption_prior=0.8)
 
     def fit_assets(self, settings: Preparation, corpus: TrainingCorpus, folder: Path) -> None:

@@ -153,7 +153,7 @@ class Sali4VidRecipe(Recipe):
         "model.temporal",
         "model.mask_padding",
         "model.learned_saliency",
-        "model.grounding",
+        *(f"model.grounding.{name}" for name in ("enabled", "width", "layers", "dropout")),
         # These act only on new weights, so in stage 2 alone they would do nothing.
         "model.position_deviation",
         "model.video_gain",
@@ -173,12 +173,15 @@ class Sali4VidRecipe(Recipe):
     def unused_settings(self) -> list[str]:
         saliency, retrieval = self.prepare.saliency, self.prepare.retrieval
         unused = []
+        if not saliency.enabled:
+            unused += [f"prepare.saliency.{name}" for name in ("shape", "skew", "gaussian_width")]
         if not saliency.enabled or saliency.shape != "sigmoid":
             unused += ["prepare.saliency.alpha"]
         if not retrieval.enabled or retrieval.segmentation != "adaptive":
             unused += ["prepare.retrieval.beta"]
         if not retrieval.enabled:
-            unused += ["prepare.retrieval.k", "prepare.retrieval.store", "model.retrieval_lr"]
+            own = Retrieval.model_fields.keys() - {"enabled"}
+            unused += [*(f"prepare.retrieval.{name}" for name in own), "model.retrieval_lr"]
         if not self.model.learned_saliency:
             unused += ["loss.saliency_weight"]
         if not self.model.grounding.enabled:

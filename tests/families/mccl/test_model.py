@@ -72,7 +72,7 @@ def test_eq_15_weights_and_counts(shared_output):
         "caption": 1,
         "semantic": 0.5,
         "focal": 2,
-        "location_giou": 0,
+        "location_giou": 4,
         "agreement": 0,
     }
     expected = {name: (weight, events) for name, weight in layer.items()} | {"count": (0.5, 8)}
