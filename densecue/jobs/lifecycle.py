@@ -27,7 +27,8 @@ from densecue.jobs.checks import JobData, files_for_workers
 from densecue.runs import supervisor
 from densecue.runs.baseline import baselines
 from densecue.runs.champion import Verdict, Videos, challenge, objectives, scored_predictions
-from densecue.runs.state import TOP, Entry, JobState, Request, job_folder
+from densecue.runs.identity import Request
+from densecue.runs.state import TOP, Entry, JobState, job_folder
 from densecue.runs.summary import SUMMARY, baseline_scores, job_summary
 from densecue.tracking.fetching import cached_bundle
 from densecue.tracking.location import Location

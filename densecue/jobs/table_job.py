@@ -71,10 +71,10 @@ class _Job:
 
     @property
     def notes(self) -> list[str]:
-        selection = self.summary.selection
+        selection, reporting = self.summary.selection, self.summary.reporting
         facts = {
             "given the true segments": selection.true_segments,
-            "chosen on these videos": self._bundle.recipe.validation.select_on_report,
+            "chosen on these videos": reporting and reporting.is_selection_split,
             "synthetic data": self.summary.synthetic,
         }
         return [note for note, holds in facts.items() if holds]

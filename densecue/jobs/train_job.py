@@ -18,7 +18,8 @@ from densecue.files import user_path
 from densecue.inference.bundle import Bundle
 from densecue.jobs import AnyPath, Result, texts
 from densecue.jobs.checks import JobData, Preflight
-from densecue.runs.state import TOP, Entry, JobState, Request, given_settings, run_identity
+from densecue.runs.identity import Request, given_settings, run_identity
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.runs.summary import run_summary
 from densecue.runs.supervisor import tidy
 from densecue.training.examples import steps_per_epoch

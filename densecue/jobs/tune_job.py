@@ -16,7 +16,8 @@ from densecue.jobs import AnyPath, Result, texts
 from densecue.jobs.checks import JobData, Preflight
 from densecue.jobs.train_job import SingleRun, planned
 from densecue.runs import supervisor
-from densecue.runs.state import TOP, Entry, Request, given_settings
+from densecue.runs.identity import Request, given_settings
+from densecue.runs.state import TOP, Entry
 from densecue.runs.summary import run_summary, trial_summaries
 from densecue.search.plan import SPACE, SearchPlan, as_begun, plan_search, search_identity
 from densecue.search.ranking import Ranking, rerun_summary, space_summaries

@@ -1,7 +1,5 @@
-"""A job's identity, its stored state, and the folder that holds it.
+"""A job's stored state, and the folder that holds it.
 
-The identity is what makes two commands the same job: everything that decides its results, and
-nothing else. Settings at their defaults are left out, so a release that adds one changes none.
 MLflow's runs and Optuna's study follow from the state.
 """
 
@@ -11,9 +9,8 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -22,17 +19,20 @@ import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from densecue import storage
-from densecue.config import catalog
-from densecue.config.card import Card
 from densecue.config.recipe import Recipe, as_stored
-from densecue.config.settings import flatten, lookup
-from densecue.data import demo
-from densecue.data.shards import Shards
+from densecue.config.settings import flatten
 from densecue.errors import InputError, raise_problems
-from densecue.families import get_family, parse_recipe, stages
-from densecue.families.corpus import text_encoder_key
-from densecue.files import fingerprint, fingerprint_path, read_versioned
+from densecue.families import parse_recipe
+from densecue.files import read_versioned
 from densecue.inference.bundle import Bundle
+from densecue.runs.identity import (
+    SUPPLIED,
+    Request,
+    default_name,
+    differences,
+    is_stored_setting,
+    without_new_parts,
+)
 from densecue.training.job import Activity, EpochReport, bundle_folder, clear_run
 from densecue.version import __version__
 
@@ -48,106 +48,8 @@ _RESIZED = (
     *("prepare.max_words", "prepare.min_word_count", "prepare.concepts.count"),
     *("prepare.max_target_tokens", "prepare.max_speech_tokens", "model.decoding.max_tokens"),
 )
-# Starts the entries of an identity that belong to one space of several, or to an earlier stage.
-_PART = re.compile(r"(?:[^ ]+'s )?(?:stage \d+'s )?")
-# The cluster may change. Earlier stages count by their settings, wherever their recipes lie.
-_LEFT_OUT = dict.fromkeys(("allow", "resources", "init_from", "init_settings"), True)
-SUPPLIED = "the content of search.files."
-"""Starts the entries of an identity that a grid may be given later."""
-_SOURCE_TREE = Path(__file__).resolve().parents[2]
 
 Status = Literal["running", "finished", "pruned", "failed", "interrupted"]
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a command asks for, which decides the job that it starts or continues."""
-
-    name: str | None
-    stem: str
-    """That of the recipe's or the space's file."""
-    identity: dict[str, Any]
-    given: list[str] | None = None
-    """The settings that the user gave. None if the file, too, is the user's."""
-
-
-def given_settings(
-    folder: catalog.Folder, name: str, settings: Mapping[str, Any]
-) -> list[str] | None:
-    """`Request.given`, for a recipe or a space."""
-    if name.endswith((".yaml", ".yml")):
-        return None
-    is_shipped = catalog.find(folder, name).is_relative_to(_SOURCE_TREE)
-    return list(flatten(settings)) if is_shipped else None
-
-
-def _text_encoder(card: Card) -> str:
-    """Generated word vectors count by the generator's settings, which the identity holds."""
-    encoder = card.text_encoder
-    reads_demo_words = encoder.kind == "word_vectors" and encoder.word_vectors == demo.WORD_VECTORS
-    return "generated" if card.generator and reads_demo_words else text_encoder_key(card)
-
-
-def run_identity(recipe: Recipe, shards: Shards) -> dict[str, Any]:
-    chain = stages(recipe)
-    identity: dict[str, Any] = {
-        "the command": "train",
-        "the data's fingerprint": shards.fingerprint,
-        "the text encoder's fingerprint": _text_encoder(recipe.dataset),
-    }
-    if chain[0].init_from:
-        identity["the content of init_from"] = fingerprint_path(Path(chain[0].init_from))
-    for number, stage in enumerate(chain, 1):
-        prefix = "" if stage is recipe else f"stage {number}'s "
-        # The data counts by its content, so that it may move.
-        of_card = True if prefix else {"allow", "root", "source"}
-        left_out: dict[str, Any] = {**_LEFT_OUT, "dataset": of_card}
-        settings = flatten(stage.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
-        for name, default in stage.FIRST_DEFAULTS.items():
-            settings[name] = lookup(stage.to_json(), name)
-            if settings[name] == default:
-                del settings[name]
-        identity |= {prefix + name: value for name, value in settings.items()}
-        for path in get_family(stage.family).outside_files(stage.preparation()):
-            identity[f"the content of {path}"] = fingerprint_path(path)
-    return identity
-
-
-def default_name(stem: str, identity: dict[str, Any]) -> str:
-    """The same for the same command, so that repeating one continues it."""
-    lasting = {k: v for k, v in identity.items() if not k.startswith(SUPPLIED)}
-    return f"{stem}-{fingerprint(lasting)[:8]}"
-
-
-def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, str]:
-    """A sentence for each entry in which two identities differ, by the entry's name."""
-    # A grid's files may be supplied later.
-    names = [name for name in stored | asked if name in stored or not name.startswith(SUPPLIED)]
-    values = ((name, stored.get(name, "unset"), asked.get(name, "unset")) for name in names)
-    return {name: f"{name} was {old}, and is now {new}" for name, old, new in values if old != new}
-
-
-def _without_new_parts(
-    asked: dict[str, Any], stored: dict[str, Any], given: Sequence[str]
-) -> dict[str, Any]:
-    """A job goes on without the spaces and the stages that a shipped file has gained since."""
-    if any(name.endswith(("init_from", "search.spaces")) for name in given):
-        return asked
-    parts = {name: _PART.findall(name)[0] for name in asked | stored}
-    known = {parts[name] for name in stored}
-    return {name: value for name, value in asked.items() if parts[name] in known}
-
-
-def _is_stored_setting(name: str, given: Sequence[str]) -> bool:
-    """Whether an entry of an identity is a shipped file's setting, which a job can go on with.
-
-    The others are the user's own settings, the content of files, and the settings of earlier
-    stages, of which a job's state has too little.
-    """
-    if re.search(r"(^|'s )(the|stage) ", name):
-        return False
-    spellings = (name.rpartition("'s ")[2], name.replace("'s ", "."))
-    return not any(f"{s}.".startswith(f"{setting}.") for s in spellings for setting in given)
 
 
 class Driver(BaseModel):
@@ -269,10 +171,10 @@ class StoredState(BaseModel):
     def conflicts(self, identity: dict[str, Any], given: list[str] | None) -> list[str]:
         """Why a command cannot continue this job."""
         if given is None or not self.is_from_another_release:
-            return list(_differences(self.identity, identity).values())
-        found = _differences(self.identity, _without_new_parts(identity, self.identity, given))
+            return list(differences(self.identity, identity).values())
+        found = differences(self.identity, without_new_parts(identity, self.identity, given))
         own = [*given, *(self.given or ())]
-        return [line for name, line in found.items() if not _is_stored_setting(name, own)]
+        return [line for name, line in found.items() if not is_stored_setting(name, own)]
 
     def interrupt(self) -> None:
         for entry in self.entries.values():
@@ -421,8 +323,8 @@ def _is_same_command(folder: Path, request: Request) -> bool:
     # Only those that this release has added, holds fixed, or sizes or defaults otherwise are not.
     top = stored.entries[TOP]
     known = flatten(top.settings).keys() - top.recipe.FIRST_DEFAULTS.keys()
-    asked = _without_new_parts(request.identity, stored.identity, request.given or ())
-    found = _differences(stored.identity, asked)
+    asked = without_new_parts(request.identity, stored.identity, request.given or ())
+    found = differences(stored.identity, asked)
     held = tuple(f"search.parameters.{setting}." for setting in request.given or ())
     for name, line in found.items():
         setting = name.rpartition("'s ")[2]

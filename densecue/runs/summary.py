@@ -68,6 +68,7 @@ class Registered(BaseModel):
 class Reporting(BaseModel):
     split: str
     scores: Scores
+    is_selection_split: bool = False
 
 
 class Baseline(BaseModel):
@@ -127,7 +128,7 @@ class Summary(Training):
         for place in places:
             if storage.fetch(place):
                 return place
-        raise InputError(f"the run's model is gone: a report needs the folder {places[0]}")
+        raise InputError(f"the run's model is gone: this needs the folder {places[0]}")
 
 
 def read_summary(folder: Path) -> Summary:

@@ -17,7 +17,8 @@ from densecue.errors import InputError, suggest
 from densecue.families import get_family, parse_recipe, sized_values, stages
 from densecue.files import fingerprint_path, user_path
 from densecue.inference.bundle import Bundle
-from densecue.runs.state import SUPPLIED, TOP, JobState, run_identity
+from densecue.runs.identity import SUPPLIED, run_identity
+from densecue.runs.state import TOP, JobState
 
 if TYPE_CHECKING:
     from densecue.families import Profiler, StartFitter

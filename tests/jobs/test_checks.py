@@ -19,7 +19,7 @@ from densecue.families import load_recipe, stages
 from densecue.inference.bundle import Bundle
 from densecue.jobs.checks import Preflight
 from densecue.jobs.train_job import checked_recipe
-from densecue.runs.state import run_identity
+from densecue.runs.identity import run_identity
 from densecue.search.plan import plan_search
 from densecue.training.loop import build_network
 from tests.data.folders import write_generated_features

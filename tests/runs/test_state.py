@@ -7,7 +7,8 @@ import pytest
 
 from densecue import InputError
 from densecue.data.prepare import locate, prepare_shards
-from densecue.runs.state import TOP, Entry, JobState, default_name
+from densecue.runs.identity import default_name
+from densecue.runs.state import TOP, Entry, JobState
 from densecue.search.plan import plan_search, search_identity
 from tests.local import SMALL_DEMO
 from tests.search.made_up import report

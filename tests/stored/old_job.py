@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from densecue.runs.state import default_name
+from densecue.runs.identity import default_name
 
 
 def store_old_job(output, sample="sample-2/mccl", edit=lambda state: None):

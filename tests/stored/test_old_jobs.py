@@ -14,15 +14,8 @@ from densecue.config.settings import merge
 from densecue.data.prepare import locate, prepare_shards
 from densecue.families import load_recipe
 from densecue.files import fingerprint_path
-from densecue.runs.state import (
-    TOP,
-    JobState,
-    Request,
-    default_name,
-    given_settings,
-    job_folder,
-    run_identity,
-)
+from densecue.runs.identity import Request, default_name, given_settings, run_identity
+from densecue.runs.state import TOP, JobState, job_folder
 from densecue.search.plan import as_begun, plan_search, search_identity
 from densecue.search.trial_queue import TrialQueue
 from tests.local import SMALL_DEMO, densecue_json, profiler
