@@ -150,8 +150,10 @@ class Table:
                 rf"\multicolumn{{{len(header) + 2}}}{{l}}{{\emph{{{_plain_latex(title)}}}}} \\"
             )
             body += [r"\midrule", heading]
+            # Each interval stands under its difference, which keeps the columns narrow.
             for label, *cells in gaps:
-                body.append(line(label, numbers([c.replace(" [", r"\ [") for c in cells])))
+                means, intervals = zip(*(cell.split(" ", 1) for cell in cells), strict=True)
+                body += [line(label, numbers(means)), line("", numbers(intervals))]
         notes = [f"{row['row']}: {row['note']}." for row in self.rows if row["note"]]
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}.",

@@ -181,3 +181,15 @@ def test_no_plot_has_a_single_dot(tmp_path):
     assert plots([trial(0, 20.0, lr=0.1), trial(1, None, "failed", lr=0.2)], epochs=1) == []
     trials = [trial(0, 20.0, lr=0.1, held=1, own=1), trial(1, 30.0, lr=0.2, held=1)]
     assert plots(trials, epochs=2) == ["loss", "trial", "lr"]
+
+
+def test_a_grid_shows_its_table(tmp_path):
+    scores, gap = {"f1": {"mean": 2, "sd": 1}}, {"f1": {"difference": 0, "low": -1, "high": 1}}
+    row = {"seeds": 2, "scores": scores, "note": "", "is_baseline": False, "differences": gap}
+    table = [row | {"row": "A", "is_baseline": True, "differences": {}}, row | {"row": "<b>"}]
+    page = page_of(tmp_path, reviewed(PREDICTED, TRUTH), trials=[trial(0, 1.0)], table=table)
+    assert page.rows("search")[2:5] == [
+        ["<b>", "2.00 ± 1.00", "2", ""],
+        ["row", "f1"],
+        ["<b>", "+0.00 [-1.00, +1.00]"],
+    ]

@@ -69,7 +69,8 @@ def test_latex_escapes_labels_and_gives_the_differences():
         r"\midrule",
         r"\multicolumn{3}{l}{\emph{Difference from Base, with a paired 95\% interval over videos, "
         r"and over seeds where there are several}} \\",
-        rf"{label} & $+1.00\ [-0.50, +2.50]$ \\",
+        rf"{label} & $+1.00$ \\",
+        r"{} & $[-0.50, +2.50]$ \\",
     ]
 
 
