@@ -120,7 +120,7 @@ def _evaluate(parser: ArgumentParser) -> None:
     add("--metrics", nargs="+", metavar="NAME", help="default: ours, and any that the recipe adds")
     add("--predictions", type=Path, metavar="FILE", help="where to save the predictions")
     add("--swap-features", action="store_true", help="also score with other videos' features")
-    add("--diagnostics", action="store_true", help="also sort the errors by their kind")
+    add("--diagnostics", action="store_true", help="add errors by kind, and the family's measures")
     add("--no-baselines", dest="baselines", action="store_false", help="skip the two baselines")
     add("--no-log", dest="log", action="store_false", help="do not record it in MLflow")
     about = "auto is bf16 on a GPU that has it, else fp32 (default: as in validation)"

@@ -218,7 +218,7 @@ def _grid(summary: dict[str, Any]) -> str:
 
 
 def seeds_table(made: "Table") -> str:
-    parts = filter(None, [(made.caption, made.scores()), made.differences()])
+    parts = made.sections()
     return "\n\n".join(f"{printable(title)}\n{table(top, rows)}" for title, (top, *rows) in parts)
 
 

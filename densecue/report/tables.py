@@ -100,6 +100,10 @@ class Table:
             cells.append([row["row"], *map(str, gaps)])
         return f"Difference from {baseline['row']}, with a paired 95% interval over {noise}", cells
 
+    def sections(self) -> list[tuple[str, Cells]]:
+        """The scores and any differences, each with its title."""
+        return list(filter(None, [(self.caption, self.scores()), self.differences()]))
+
     def files(self) -> dict[str, str]:
         """By suffix."""
         texts = {".md": self.as_markdown(), ".csv": self.as_csv(), ".tex": self.as_latex()}
@@ -107,9 +111,7 @@ class Table:
 
     def as_markdown(self) -> str:
         parts = []
-        for title, (header, *body) in filter(
-            None, [(self.caption, self.scores()), self.differences()]
-        ):
+        for title, (header, *body) in self.sections():
             lines = [header, ["---"] * len(header), *body]
             table = ("| " + " | ".join(map(_plain_markdown, line)) + " |" for line in lines)
             parts += [_plain_markdown(title), "", *table, ""]

@@ -260,19 +260,21 @@ def _require_different_rows(plan: SearchPlan) -> None:
             )
 
 
+def _is_unused(setting: str, recipe: Recipe) -> bool:
+    return f"{setting}.".startswith(tuple(f"{name}." for name in recipe.unused_settings()))
+
+
 def _in_effect(recipe: Recipe) -> dict[str, Any]:
-    unused = tuple(f"{name}." for name in recipe.unused_settings())
-    return {k: v for k, v in flatten(recipe.to_json()).items() if not f"{k}.".startswith(unused)}
+    return {k: v for k, v in flatten(recipe.to_json()).items() if not _is_unused(k, recipe)}
 
 
 def _with_effect(
     parameters: Mapping[str, Parameter], corners: list[Recipe]
 ) -> dict[str, Parameter]:
     """Without the parameters that every corner of the space has switched off."""
-    unused = [tuple(f"{name}." for name in recipe.unused_settings()) for recipe in corners]
     kept = {}
     for setting, parameter in parameters.items():
-        if all(f"{setting}.".startswith(names) for names in unused):
+        if all(_is_unused(setting, recipe) for recipe in corners):
             logger.info("%s has no effect with these settings, so it is not searched", setting)
         else:
             kept[setting] = parameter
