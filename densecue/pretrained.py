@@ -31,6 +31,8 @@ class Pretrained:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
+        # It finds fault with defaults that a model's own settings replace, as SigLIP 2's do.
+        logging.get_logger("transformers.configuration_utils").setLevel(logging.ERROR)
         with _loading(self.name):
             return kind.from_pretrained(
                 self.name, revision=self.revision, trust_remote_code=False, **options

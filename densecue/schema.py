@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
 
 ScoringProtocol = Literal["activitynet", "vid2seq"]
@@ -67,6 +69,10 @@ class Video:
     speech: tuple[Event, ...] = ()
     segments: tuple[tuple[float, float], ...] | None = None
     """Spans to describe. Given only to models that caption known segments."""
+    source: Path | bytes | None = None
+    """The video's file or its content, if at hand, for a model that looks at frames."""
+    offset: float = 0.0
+    """Where in `source` it starts, if it is a window of a longer video."""
 
 
 def valid_text(text: str) -> str:

@@ -14,6 +14,7 @@ _BOUNDARY = regex.compile(r"\b|(?=[\p{Katakana}ーｰ])", regex.WORD | regex.VER
 _NO_WORD = regex.compile(r"[[\s\p{P}\p{Cc}\p{Cf}]--[#%‰&@]]+", regex.VERSION1)
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}ーｰ]"
 _SPACE_WITHIN_UNSPACED = regex.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})")
+_BREAK_WITHIN_UNSPACED = regex.compile(f"(?<={_UNSPACED}|[、。，])\n(?={_UNSPACED}|[、。，])")
 _SIGNS_OF_NUMBERS = ("-", "/")
 
 
@@ -39,6 +40,11 @@ def split_words(text: str) -> list[str]:
 def join_words(words: Iterable[str]) -> str:
     """With spaces between them, except within a script that has none."""
     return _SPACE_WITHIN_UNSPACED.sub("", " ".join(words))
+
+
+def join_lines(lines: Iterable[str]) -> str:
+    """With a space at each break, except within a script that has none."""
+    return _BREAK_WITHIN_UNSPACED.sub("", "\n".join(lines)).replace("\n", " ")
 
 
 def say_the_same(first: str, second: str) -> bool:

@@ -171,8 +171,8 @@ def _caption(parser: ArgumentParser) -> None:
     """caption videos or feature files, with a trained model or without
 
     densecue caption film.mp4
-    densecue caption videos --to drafts.csv --prompt "Say in one sentence what the cook does."
-    densecue caption film.mp4 --model models:/framewise-videos@champion --format vtt
+    densecue caption videos --format label-studio --prompt "Say what the cook does."
+    densecue caption videos --model models:/spanwise-videos@champion --format chapters
     """
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="videos, feature files, folders or cards")
@@ -182,12 +182,14 @@ def _caption(parser: ArgumentParser) -> None:
     add(
         "--describer",
         metavar="NAME",
-        help="with no --model, the transformers image-text model that describes each scene "
-        f"(default: {Drafting().describer}, a download of 2 GB)",
+        help="the transformers image-text model that describes each scene, or each event of a "
+        f"--model (default, with no --model: {Drafting().describer}, a download of 2 GB)",
     )
     add("--prompt", metavar="TEXT", help="what the describer is asked")
+    add("--language", metavar="CODE", help="in which the describer writes, such as es")
     about = "default: the suffix of --to, or else json"
-    add("--format", dest="form", choices=("json", "vtt", "srt", "csv"), help=about)
+    formats = ("json", "csv", "parquet", "vtt", "srt", "chapters", "ffmetadata", "label-studio")
+    add("--format", dest="form", choices=formats, help=about)
     add("--to", metavar="PATH", help="a folder, or one file (default: OUTPUT/captions)")
     about = "where speech comes from; repeat it to try several (default: as in training)"
     add("--speech", action="append", choices=[*get_args(SpeechSource), "none"], help=about)

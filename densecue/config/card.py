@@ -19,6 +19,8 @@ TIMM = "timm/"
 """Starts the name of a timm encoder. Any other but SigLIP is open_clip's `MODEL/WEIGHTS`."""
 SIGLIP = "google/siglip"
 DEFAULT_ENCODER = "ViT-L-14-quickgelu/openai"
+CPU_ENCODER = "google/siglip2-base-patch16-224"
+"""For a folder of videos where there is no GPU. It takes a fifth of the default's time."""
 NO_FEATURES = "none"
 """The encoder of a card with speech alone."""
 GENERATED = "generated"
@@ -297,8 +299,12 @@ class Drafting(Settings):
     prompt: str | None = None
     """Null asks a chat model for one sentence, and gives any other no text."""
     max_tokens: Count = 48
-    frames: Count = 1
+    language: str | None = None
+    frames: Count = 2
     """Shown to the describer for each scene."""
+    candidates: Count = 4
+    judge: ModelName | None = CPU_ENCODER
+    """The SigLIP model that chooses among the candidates. With none, there is only one."""
     encoder: str = "timm/resnet18.a1_in1k"
     """Its features only place the cuts."""
     fps: Positive = 2.0

@@ -33,7 +33,7 @@ from densecue.schema import Event
 FORMAT_VERSION = 1
 """Raise it too when the same recipe comes to give other features."""
 MANIFEST = "manifest.json"
-_RECORDS = "records"
+RECORDS = "records"
 _FAILURES = "failures"
 _UNRECORDED = (None, "unknown")
 
@@ -138,7 +138,7 @@ class FeatureFolder:
         advice = "Give a new folder as dataset.features.path."
         if self.path.is_file() or (found is None and any(self.path.glob("[!.]*"))):
             raise InputError(f"{self.path} holds files that densecue did not extract. {advice}")
-        if found and any(self.path.glob("*.npy")):
+        if found and any(self.path.rglob("*.npy")):
             for problem in differences(found.of_frames, self.recipe.of_frames, "the card has"):
                 raise InputError(f"{self.path}: {problem}. {advice}")
         manifest = {"format_version": FORMAT_VERSION, "extraction": self.recipe.to_json()}
@@ -189,7 +189,7 @@ class FeatureFolder:
 
     def record(self, video_id: str) -> Extracted | None:
         """None also for a damaged one, which is then extracted again."""
-        record = self._read(_RECORDS, video_id)
+        record = self._read(RECORDS, video_id)
         lost = record and record.duration and not self._features_file(video_id).is_file()
         return None if lost else record
 
@@ -201,14 +201,14 @@ class FeatureFolder:
             np.save(stream, features)
             stream.flush()
             # The old record must not outlive its features, nor go before the new ones are whole.
-            self._file(_RECORDS, video_id).unlink(missing_ok=True)
+            self._file(RECORDS, video_id).unlink(missing_ok=True)
 
     def write_record(self, video_id: str, record: Extracted) -> None:
         """An error never takes the place of a record that has features."""
         earlier = self.record(video_id)
         is_failure = record.error and (record.duration is None or (earlier and not earlier.error))
         speech = [{"start": e.start, "end": e.end, "sentence": e.sentence} for e in record.speech]
-        file = self._file(_FAILURES if is_failure else _RECORDS, video_id)
+        file = self._file(_FAILURES if is_failure else RECORDS, video_id)
         write_json(file, asdict(record) | {"speech": speech})
         if not is_failure:
             self._file(_FAILURES, video_id).unlink(missing_ok=True)
@@ -240,10 +240,14 @@ class Footage:
         # Once extracted, the videos themselves need not be at hand.
         has_files = card.videos and os.path.isdir(card.videos_folder)
         self.files = find_videos(card.videos_folder) if has_files else {}
-        kinds = (_RECORDS, _FAILURES) if self._folder else ()
-        self._records = sorted(f for k in kinds for f in card.features_path.glob(f"{k}/*.json"))
+        kinds = (RECORDS, _FAILURES) if self._folder else ()
+        self._records = {
+            file: file.relative_to(card.features_path / kind).with_suffix("").as_posix()
+            for kind in kinds
+            for file in sorted((card.features_path / kind).rglob("*.json"))
+        }
         self._file_ids = IdIndex(self.files)
-        self._recorded_ids = IdIndex(file.stem for file in self._records)
+        self._recorded_ids = IdIndex(self._records.values())
 
     def differences(self) -> list[str]:
         given = self.recipe.of_frames if self.recipe else {}
@@ -258,8 +262,9 @@ class Footage:
             return self._folder.record(name) or self._folder.failure(name)
         return None
 
-    def has_file(self, video_id: str) -> bool:
-        return self._file_ids.match(video_id) is not None
+    def file(self, video_id: str) -> VideoFile | None:
+        name = self._file_ids.match(video_id)
+        return self.files[name] if name else None
 
     def stamp(self) -> list[Any]:
         """Tells that a video, its subtitles or its record changed, without reading them."""

@@ -99,8 +99,8 @@ def blank_features() -> np.ndarray:
 class FeatureSource:
     """Of a folder, only the files whose names end in `suffix` count. It is no part of their ids."""
 
-    def __init__(self, path: Path, suffix: str = "") -> None:
-        self.path, self._suffix = path, suffix
+    def __init__(self, path: Path, suffix: str = "", by_path: bool = False) -> None:
+        self.path, self._suffix, self._by_path = path, suffix, by_path
 
     @cached_property
     def ids(self) -> Collection[str]:
@@ -108,7 +108,7 @@ class FeatureSource:
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        """A file's name is its id. Where several subfolders have that name, its path is."""
+        """A file's name is its id. With `by_path`, or if it has a namesake, its path is."""
         files = defaultdict(list)
         for file in files_under(self.path):
             name = file.stem.removesuffix(self._suffix)
@@ -116,7 +116,7 @@ class FeatureSource:
                 files[file.parent.relative_to(self.path), name].append(file)
         places = Counter(name for _, name in files)
         return {
-            name if places[name] == 1 else (folder / name).as_posix(): found
+            (folder / name).as_posix() if self._by_path or places[name] > 1 else name: found
             for (folder, name), found in files.items()
         }
 
@@ -212,8 +212,8 @@ def _stamp(file: Path) -> tuple[str, int, int]:
     return file.name, status.st_size, status.st_mtime_ns
 
 
-def open_features(path: Path, suffix: str = "") -> FeatureSource:
+def open_features(path: Path, suffix: str = "", by_path: bool = False) -> FeatureSource:
     if not path.is_dir() and path.suffix.lower() not in ARRAY_FILES:
         known = ", ".join(ARRAY_FILES)
         raise InputError(f"{path} is neither a folder nor a file of features: {known}")
-    return FeatureSource(path, suffix)
+    return FeatureSource(path, suffix, by_path)

@@ -1,7 +1,7 @@
 """Write the card of a folder of videos, so that nobody has to."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +9,14 @@ from typing import Any
 
 import yaml
 
-from densecue.config.card import HELD_OUT_SPLIT, TRAIN_SPLIT, Card, name_from
+from densecue.config.card import (
+    CPU_ENCODER,
+    DEFAULT_ENCODER,
+    HELD_OUT_SPLIT,
+    TRAIN_SPLIT,
+    Card,
+    name_from,
+)
 from densecue.config.catalog import read_yaml
 from densecue.config.file_format import FileFormat
 from densecue.config.settings import flatten, merge
@@ -61,18 +68,28 @@ class OwnCard:
     """
 
     def __init__(
-        self, videos: Path, annotations: Sequence[str], changes: Mapping[str, Any], output: Path
+        self,
+        videos: Path,
+        annotations: Sequence[str],
+        changes: Mapping[str, Any],
+        output: Path,
+        has_gpu: Callable[[], bool],
     ) -> None:
         videos = videos.resolve()
         name = name_from(_NOT_IN_DEFAULT_NAME.sub("-", videos.name).strip("-_.")) or "videos"
         given = merge({"name": name, "videos": {"path": str(videos)}}, changes)
         self.is_annotated = bool(annotations or given.get("splits"))
-        self._generated = _generate(given, annotations, {})
-        name = _parsed(self._generated, ".").name
+        name = _parsed(_generate(given, annotations, {}), ".").name
         self.path = output / "datasets" / name / f"{name}.yaml"
         self._stored = merge({}, read_yaml(self.path)) if self.path.is_file() else {}
         last = self.path.with_name(_GENERATED)
         self._last: dict[str, Any] = read_json(last) if last.is_file() else {}
+        if "features.encoder" not in flatten(given):
+            # Once chosen it stays, so that another machine does not extract everything again.
+            chosen = flatten(self._last or self._stored).get("features.encoder")
+            chosen = chosen or (DEFAULT_ENCODER if has_gpu() else CPU_ENCODER)
+            given = merge({"features": {"encoder": chosen}}, given)
+        self._generated = _generate(given, annotations, {})
 
         edits, removed = self._edits(flatten(changes))
         values = flatten(merge(_generate(given, annotations, edits), edits))
@@ -154,7 +171,7 @@ def _generate(
 def _have_moved(videos: Mapping[str, VideoFile], root: Path) -> bool:
     """Whether any features under `root` are of these videos, or there are none to lose."""
     folders = filter(None, map(FeatureFolder.open, root.glob("*/")))
-    return not any(root.glob("*/*.npy")) or any(
+    return not any(root.glob("*/**/*.npy")) or any(
         record.frames_key == folder.keys(video)[0]
         for folder in folders
         for video in videos.values()

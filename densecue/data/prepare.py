@@ -29,8 +29,8 @@ from densecue.schema import Annotation
 
 logger = logging.getLogger(__name__)
 
-_CHECKS_VERSION = 1
-"""Raise it when shards that were written earlier might not pass the checks."""
+_CHECKS_VERSION = 2
+"""Raise it when shards that were written earlier might not pass the checks, or lack a column."""
 _SHARD_VIDEOS = 256
 _SHARD_BYTES = 64 * 2**20
 

@@ -1,6 +1,7 @@
 """The stored form of a data set: Parquet shards, references and a manifest."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ _SCHEMA = pa.schema(
         ("features", pa.large_binary()),
         ("speech", _EVENTS),
         ("events", _EVENTS),
+        # The path of the video's file, as bytes, since a name need not be valid text.
+        ("source", pa.binary()),
     ]
 )
 
@@ -52,6 +55,7 @@ def write_shard(path: Path, records: Sequence[Record]) -> None:
             "features": video.features.tobytes(),
             "speech": _event_rows(video.speech),
             "events": _event_rows(events),
+            "source": video.source and bytes(video.source),
         }
         for video, events in records
     ]
@@ -83,7 +87,8 @@ def read_shard(path: Path) -> Iterator[Record]:
     for row in read_rows(path):
         features = np.frombuffer(row["features"], row["dtype"]).reshape(row["frames"], -1)
         speech = tuple(Event(**line) for line in row["speech"])
-        video = Video(row["id"], row["duration"], features, speech)
+        source = Path(os.fsdecode(row["source"])) if row.get("source") else None
+        video = Video(row["id"], row["duration"], features, speech, source=source)
         yield video, tuple(Event(**event) for event in row["events"])
 
 

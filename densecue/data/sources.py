@@ -80,7 +80,7 @@ class Sources:
     def __init__(self, card: Card) -> None:
         self.card, self.splits, self.footage = card, Splits(card), Footage(card)
         self.features = (
-            open_features(card.features_path, card.features.suffix)
+            open_features(card.features_path, card.features.suffix, bool(self.footage.recipe))
             if card.has_features
             else BlankFeatures(card.features_path, self.splits.ids)
         )
@@ -97,7 +97,7 @@ class Sources:
         self._width_origin = "dataset.features.width is"
         self._file_problems = [*self.splits.problems, *self.footage.differences()]
         self._video_problems = self.splits.overlaps()
-        self._feature_ids = self._paired(self.features.ids, card.features_path)
+        self._feature_ids = self._paired(self._current_feature_ids(), card.features_path)
         self.features.require_layout(self._feature_ids.values(), has_rate=bool(self._fps))
         self._speech = self._read_speech()
 
@@ -147,6 +147,12 @@ class Sources:
                     f"{usual}. To go on, set dataset.allow=[speech_language]."
                 )
 
+    def _current_feature_ids(self) -> list[str]:
+        """A video's id changes when a namesake comes or goes, and its earlier features remain."""
+        files, known = self.footage.files, self.features.ids
+        names = {files[id_].path.stem for id_ in files if id_ in known}
+        return [id_ for id_ in known if id_ in files or id_.rpartition("/")[2] not in names]
+
     def _paired(self, known: Collection[str], path: Path) -> dict[str, str]:
         """Each annotated video's id as `path` spells it."""
         pairs = pair_ids(self.splits.ids, known)
@@ -181,8 +187,8 @@ class Sources:
         languages = []
         brief: dict[str, Event] = {}
         for video_id, annotation in videos.items():
-            extracted = self.footage.record(video_id)
-            if extracted is None and self.footage.has_file(video_id):
+            extracted, file = self.footage.record(video_id), self.footage.file(video_id)
+            if extracted is None and file:
                 waiting.append(video_id)
             elif extracted and extracted.error:
                 failed.append(extracted.error)
@@ -207,7 +213,8 @@ class Sources:
                 if speech:
                     languages.append(language)
                     brief |= {} if language else {line.sentence: line for line in speech}
-                yield Video(video_id, duration, features, speech), events
+                source = file.path if file else None
+                yield Video(video_id, duration, features, speech, source=source), events
         # Transcripts that are each too brief to tell their language may tell it together.
         together = checks.detect_language(list(brief.values()))
         self.languages[split] = [language or together for language in languages]

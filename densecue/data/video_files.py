@@ -5,10 +5,11 @@ import json
 import os
 import tempfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count, filterfalse
 from pathlib import Path
 
@@ -42,10 +43,14 @@ class VideoFile:
     path: Path
     subtitles: tuple[Path, ...] = ()
     """`NAME.srt` or `NAME.vtt` first, and then those with tags, such as `NAME.en.srt`."""
+    folder: str = ""
+    """Its folder within the one that the user gave, such as `week1/`."""
+    has_namesake: bool = False
 
     @property
     def id(self) -> str:
-        return self.path.stem
+        """The file's name without its suffix, after its folder if another video has that name."""
+        return self.folder + self.path.stem if self.has_namesake else self.path.stem
 
     def subtitle_files(self, language: str | None) -> dict[Path, str | None]:
         """Each with the language in its name, those in `language` first. Never forced subtitles."""
@@ -62,7 +67,9 @@ class VideoFile:
     def _tags(self, file: Path) -> Tags:
         found = readings(file.stem).items()
         names = _names(self.path)
-        return next(tags for name, tags in found if name in names or inner_id(name) == self.id)
+        return next(
+            tags for name, tags in found if name in names or inner_id(name) == self.path.stem
+        )
 
     def stamp(self) -> str | None:
         """A hash of the size and three samples, or None if the file cannot be read.
@@ -92,6 +99,32 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def folders_within(files: Mapping[Path, Path]) -> dict[Path, str]:
+    """Each file's folder, from the root that it was found under, as in `a/b/`.
+
+    Where that leaves two files in one place, it starts at the folder that holds them both.
+    """
+    places = defaultdict(list)
+    for file, root in files.items():
+        places[file.parent.relative_to(root), file.stem].append(file)
+    folders = {}
+    for (folder, _), rivals in places.items():
+        roots = [Path(os.path.abspath(files[file])) for file in rivals]
+        for file, root in zip(rivals, roots, strict=True):
+            parts = (root.relative_to(os.path.commonpath(roots)) / folder).parts
+            folders[file] = "".join(f"{part}/" for part in parts)
+    return folders
+
+
+def video_files(files: Mapping[Path, Path]) -> list[VideoFile]:
+    """`files` gives the root that each was found under."""
+    folders, names = folders_within(files), Counter(file.stem for file in files)
+    return [
+        replace(video, folder=folders[video.path], has_namesake=names[video.id] > 1)
+        for video in with_subtitles(files)
+    ]
 
 
 def with_subtitles(paths: Iterable[Path]) -> list[VideoFile]:
@@ -132,12 +165,12 @@ def _subtitles_in(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[P
 
 
 def find_videos(folder: Path) -> dict[str, VideoFile]:
-    """The videos in a folder and its subfolders, by id: the file's name without its suffix."""
+    """The videos in a folder and its subfolders, by id."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of videos")
     videos: dict[str, VideoFile] = {}
     problems = []
-    for video in with_subtitles(filter(is_video, files_under(folder))):
+    for video in video_files(dict.fromkeys(filter(is_video, files_under(folder)), folder)):
         first = videos.setdefault(video.id, video)
         if first is not video:
             problems.append(f"{first.path} and {video.path} have the same id, {video.id}")
@@ -172,15 +205,8 @@ class Written:
         """Whether writing it loses nothing of a user's."""
         return not file.is_file() or fingerprint_path(file) in self._hashes
 
-    def require_replaceable(self, files: Iterable[Path], flag: str) -> None:
-        raise_problems(
-            f"nothing was overwritten. Give {flag} another place, or go on with --allow overwrite",
-            [
-                f"{file} was corrected, or is not on record as densecue's own"
-                for file in files
-                if not self.is_replaceable(file)
-            ],
-        )
+    def was_corrected(self, file: Path) -> bool:
+        return file.name in self._lines and not self.is_replaceable(file)
 
     def free_name(self, file: Path) -> Path:
         """The file if it is replaceable, or else the first such of NAME-2, NAME-3 and so on."""
@@ -214,7 +240,21 @@ class Written:
                 with self._record.open("a", encoding="utf-8") as record:
                     record.write(f"\n{json.dumps(entry)}")
                 self._add(*entry)
-            scratch.replace(file)
+            # A file that would stay the same keeps its time, so that nothing publishes it again.
+            if not (file.is_file() and fingerprint_path(file) == entry[1]):
+                scratch.replace(file)
+
+
+def require_replaceable(files: Iterable[Path], flag: str) -> None:
+    written = cache(Written)
+    raise_problems(
+        f"nothing was overwritten. Give {flag} another place, or go on with --allow overwrite",
+        [
+            f"{file} was corrected, or is not on record as densecue's own"
+            for file in files
+            if not written(file.parent).is_replaceable(file)
+        ],
+    )
 
 
 def _line_hashes(subtitles: Path) -> set[int]:

@@ -110,7 +110,7 @@ class TrainingCorpus:
 
     def __init__(self, card: Card, shards: Shards, cache: Path, device: str = "cpu") -> None:
         """The text encoder runs on `device`."""
-        self._card, self._shards, self._cache, self._device = card, shards, cache, device
+        self.card, self._shards, self._cache, self._device = card, shards, cache, device
         self.videos: int = shards.split(TRAIN_SPLIT)["videos"]
         self.feature_width: int = shards.feature_recipe["width"]
 
@@ -134,7 +134,7 @@ class TrainingCorpus:
     @cached_property
     def _key(self) -> list[object]:
         data = self._shards.split(TRAIN_SPLIT)["fingerprint"]
-        return [_TEXT_VERSION, data, text_encoder_key(self._card)]
+        return [_TEXT_VERSION, data, text_encoder_key(self.card)]
 
     @property
     def _text_folder(self) -> Path:
@@ -147,7 +147,7 @@ class TrainingCorpus:
 
     def runs_text_encoder(self, store: StoreSettings | None = None) -> bool:
         """Whether a pretrained network must run for that store, or else for `text_space`."""
-        if self._card.text_encoder.kind == "word_vectors" or (store and store.embeddings):
+        if self.card.text_encoder.kind == "word_vectors" or (store and store.embeddings):
             return False
         folder = self._store_folder(store) if store and store.files else self._text_folder
         return not storage.fetch(folder)
@@ -155,8 +155,8 @@ class TrainingCorpus:
     @cached_property
     def text_space(self) -> TextSpace:
         def fit(folder: Path) -> None:
-            encoder = self._card.text_encoder
-            words = self._card.path(encoder.word_vectors)
+            encoder = self.card.text_encoder
+            words = self.card.path(encoder.word_vectors)
             scales = self.moments.scales()
             TextSpace.fit(encoder, self.examples(), words, self._device, scales).save(folder)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from densecue.config.file_format import AS_FOUND, NO_COLUMN, FileFormat
 from densecue.errors import InputError
 from densecue.files import read_bytes
-from densecue.formats import label_lists, layouts, subtitles, times
+from densecue.formats import label_lists, label_studio, layouts, subtitles, times
 from densecue.formats.columns import Table
 from densecue.formats.layouts import OPEN_END, require_subset
 from densecue.formats.table import table_annotations
@@ -19,7 +19,7 @@ from densecue.formats.table_files import delimited_table, is_records, records_ta
 from densecue.formats.text import MAX_FILE_BYTES, NAME_UNIT, decode, name_columns, read_text
 from densecue.schema import Annotation, Event
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raise it when any file comes to be read otherwise, so that cached shards are written anew."""
 _PICKLE_SUFFIXES = (".pkl", ".pickle")
 _OTHER_SUFFIXES = (".json", ".tsv", ".csv", *_PICKLE_SUFFIXES)
@@ -74,7 +74,10 @@ class EventFile:
 
     def read(self, subset: str | None = None) -> AnnotationFile:
         path, columns = self.path, list[str]()
-        if self.json is not None:
+        if label_studio.is_export(self.json):
+            require_subset(path, subset)
+            sets = label_studio.exported_annotations(self.json, path, self.format)
+        elif self.json is not None:
             sets = layouts.layout_annotations(self.json, path, subset, self.format)
         elif self.text and not self.has_header and (videos := self._from_lines()):
             require_subset(path, subset)
@@ -124,7 +127,8 @@ def open_events(path: Path, file_format: FileFormat, content: bytes | None = Non
 
 def _from_json(content: Any, path: Path, file_format: FileFormat) -> EventFile:
     layout = EventFile(path, file_format, json=content)
-    if layouts.is_listed_layout(content) or layouts.is_transcript(content):
+    kinds = (label_studio.is_export, layouts.is_listed_layout, layouts.is_transcript)
+    if any(is_kind(content) for is_kind in kinds):
         return layout
     if is_records(content):
         return EventFile(path, file_format, tables=[records_table(content, file_format.columns)])

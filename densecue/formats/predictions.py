@@ -1,8 +1,9 @@
-"""Predicted events, read and written as JSON, tables and subtitles."""
+"""Predicted events, read and written as JSON, tables, subtitles and chapters."""
 
 import csv
 import errno
 import html
+import math
 import os
 import re
 import uuid
@@ -12,25 +13,38 @@ from pathlib import Path
 from typing import Any
 
 from pysubs2.formats.subrip import SubripFormat
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from densecue.config.file_format import AS_FOUND, FileFormat
 from densecue.errors import InputError
 from densecue.files import atomic_file, fingerprint, write_json
 from densecue.formats.annotations import open_events
+from densecue.formats.chapters import ffmetadata, youtube_chapters
 from densecue.formats.layouts import caption_keys, first_key
 from densecue.formats.table import table_annotations
 from densecue.formats.table_files import SPAN_KEYS
-from densecue.formats.text import SIMPLEST_TABLE, Problems, limited_json, shown
+from densecue.formats.text import SIMPLEST_TABLE, Problems, limited_json, one_line, shown
 from densecue.formats.times import check_event_count, checked_text, named_unit, to_seconds
 from densecue.schema import Event, event_to_json, valid_text
 
+SUFFIXES = {
+    **{form: form for form in ("json", "csv", "parquet", "vtt", "srt", "ffmetadata")},
+    "chapters": "txt",
+    "label-studio": "json",
+}
+"""Of each format's files."""
+_LINE_CELLS = 42
+"""The longest line that broadcasters allow in subtitles. A Chinese character takes two."""
 _EVENT_LAYOUT = '{"timestamp": [start, end], "sentence": text}'
 _LAYOUT = f'{{"results": {{id: [{_EVENT_LAYOUT}]}}}}'
 # SRT has no escapes, so what players read as tags or styles becomes its full-width twin.
 _SRT_SAFE = str.maketrans("<>{}\\", "＜＞｛｝＼")
 # A percent sign is escaped only where it would read as an escape, so no two ids share a name.
 _ESCAPED_IN_NAMES = re.compile(r"[/\\\0]|%(?=2F|5C|00|25)")
-# File systems allow 255, of which the suffix and the scratch file's marks take 23.
+# File systems allow 255, of which the suffix and the scratch file's marks take 23, or more for
+# a longer suffix.
 _LONGEST_NAME_BYTES = 232
 
 
@@ -91,18 +105,18 @@ def write_predictions(path: Path, predictions: Mapping[str, Sequence[Event]]) ->
     write_json(path, {"version": "VERSION 1.0", "external_data": {}, "results": results})
 
 
-def file_name(video_id: str, form: str) -> str:
+def file_name(video_id: str, suffix: str) -> str:
     """Ids inside a feature file may hold anything, and must not lead out of the folder."""
     name = _ESCAPED_IN_NAMES.sub(lambda found: f"%{ord(found[0]):02X}", video_id)
     encoded = os.fsencode(name)
-    if len(encoded) > _LONGEST_NAME_BYTES:
+    if len(encoded) > (most := _LONGEST_NAME_BYTES - max(0, len(suffix) - len("json"))):
         mark = f"-{fingerprint(video_id)}"
-        name = encoded[: _LONGEST_NAME_BYTES - len(mark)].decode(errors="ignore") + mark
-    return f"{name}.{form}"
+        name = encoded[: most - len(mark)].decode(errors="ignore") + mark
+    return f"{name}.{suffix}"
 
 
 def require_writable(files: Sequence[Path]) -> None:
-    """Raise now the OSError that writing these files of one folder would raise after the work."""
+    """Raise now the OSError that writing these files would raise after the work."""
     if not files:
         return
     if folder := next(filter(Path.is_dir, files), None):
@@ -115,12 +129,46 @@ def require_writable(files: Sequence[Path]) -> None:
     trial.unlink()
 
 
-def write_events(path: Path, form: str, video_id: str, events: Sequence[Event]) -> None:
+def write_events(
+    path: Path, form: str, video_id: str, events: Sequence[Event], duration: float
+) -> None:
     if form == "json":
         write_predictions(path, {video_id: events})
         return
+    if form in ("vtt", "srt"):
+        text = webvtt(events) if form == "vtt" else srt(events)
+    else:
+        text = (youtube_chapters if form == "chapters" else ffmetadata)(events, duration)
     with atomic_file(path) as scratch:
-        scratch.write_text(webvtt(events) if form == "vtt" else srt(events), encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_parquet(
+    path: Path, videos: Mapping[str, Sequence[Event]], files: Mapping[str, Path], model: str
+) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    text, number = pa.string(), pa.float64()
+    columns = {"video": text, "file": text, "start": number, "end": number, "caption": text}
+    schema = pa.schema(columns | {"confidence": number, "origin": text})
+    rows = (
+        (
+            id_,
+            str(files[id_]),
+            e.start,
+            e.end,
+            e.sentence,
+            e.confidence,
+            f"model-labelled by {model}",
+        )
+        for id_, events in videos.items()
+        for e in events
+    )
+    valid = ([valid_text(v) if isinstance(v, str) else v for v in row] for row in rows)
+    table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in valid], schema)
+    with atomic_file(path) as scratch, scratch.open("wb") as stream:
+        pq.write_table(table, stream)
 
 
 def write_table(path: Path, videos: Mapping[str, Sequence[Event]], model: str) -> None:
@@ -153,9 +201,22 @@ def srt(events: Sequence[Event]) -> str:
 
 def _cues(events: Sequence[Event]) -> Iterator[tuple[str, str]]:
     for event in sorted(events, key=lambda event: (event.start, event.end)):
-        # One line, since a blank one would end the cue.
-        text = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", valid_text(event.sentence)).split())
+        # A blank line would end the cue.
+        text = _wrapped(one_line(event.sentence))
         start = max(0, round(event.start * 1000))
         end = max(start + 1, round(event.end * 1000))
         if text:
             yield " --> ".join(map(SubripFormat.ms_to_timestamp, (start, end))), text
+
+
+def _wrapped(text: str) -> str:
+    """In the fewest lines that fit, and those about equally long."""
+    if cell_len(text) <= _LINE_CELLS:
+        return text
+    console, words = Console(), [word for word in text.split() if word.isascii()]
+    # Only a script without spaces may be broken within what looks like a word.
+    widest = max([_LINE_CELLS, *map(len, words)])
+    count = len(Text(text).wrap(console, widest))
+    narrowest = max([math.ceil(cell_len(text) / count), *map(len, words)])
+    tries = (Text(text).wrap(console, width) for width in range(min(narrowest, widest), widest + 1))
+    return "\n".join(line.plain.strip() for line in next(t for t in tries if len(t) <= count))

@@ -21,6 +21,7 @@ from densecue.formats.text import Problems, read_text, shown
 from densecue.formats.times import check_event_count, video_time
 from densecue.identifiers import VIDEO_SUFFIXES
 from densecue.schema import Event
+from densecue.words import join_lines
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 UNREAD_SUBTITLE_SUFFIXES = (".ttml", ".dfxp", ".sbv", ".smi", ".sub", ".scc", ".srv3", ".json3")
@@ -65,6 +66,14 @@ def language_code(tag: str) -> str | None:
     word = re.split(r"[-_]", tag)[0].lower()
     name = word if len(word) <= 3 else word.capitalize()
     return _OTHER_CODES.get(word) or (is_language(name) and Lang(name).pt1) or None
+
+
+def language_name(tag: str) -> str:
+    """In English, as a model is best told it."""
+    code = language_code(tag)
+    if code is None:
+        raise InputError(f"{tag!r} is no language. Give a code such as de, or a name in English.")
+    return str(Lang(code).name)
 
 
 class Tags(NamedTuple):
@@ -320,7 +329,7 @@ def _unrolled(cues: Sequence[_Cue], is_known_to_roll: bool = False) -> tuple[Eve
     repeats = [0, *(_repeated_lines(*pair) for pair in pairwise(cues))][: len(cues)]
     rolls = is_known_to_roll or _rolls(cues, repeats)
     return tuple(
-        Event(cue.start, cue.end, " ".join(new))
+        Event(cue.start, cue.end, join_lines(new))
         for cue, count in zip(cues, repeats, strict=True)
         if (new := cue.lines[count if rolls else 0 :])
     )

@@ -162,3 +162,8 @@ def limited_json(text: str, subject: str) -> Any:
             return content
         level = [v for part in level for v in (part.values() if isinstance(part, dict) else part)]
     raise InputError(f"{subject} is nested too deeply: the limit is {MAX_NESTING} levels")
+
+
+def one_line(text: str) -> str:
+    """Without control characters, and with single spaces."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", valid_text(text)).split())

@@ -7,7 +7,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby, islice, tee
 from numbers import Real
@@ -65,6 +65,7 @@ class Given(NamedTuple):
     speech: Sequence[Event] | None = None
     """None if none was found, and empty for a video that is known to have none."""
     segments: Sequence[Sequence[float]] | None = None
+    source: Path | bytes | None = None
 
 
 def extraction_of(bundle: Bundle, speech: Sequence[SpeechSource] | None = None) -> Extraction:
@@ -113,13 +114,14 @@ class Reader:
             given = self._stored(item, allow)
             return given if speech is None else given._replace(speech=speech)
         extractor, languages = self._extractor, self._bundle.features.get("speech_languages", ())
-        features, duration = extractor.features(item.path if isinstance(item, VideoFile) else item)
+        source = item.path if isinstance(item, VideoFile) else item
+        features, duration = extractor.features(source)
         if speech is None:
             # Nothing is wrong with speech that the model does not use.
             allow = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
             lines = extractor.speech(item, duration, allow, languages).speech
             speech = () if self._speech == [] else inputs.known_speech(lines, extractor.recipe)
-        return Given(features, duration, speech)
+        return Given(features, duration, speech, source=source)
 
     def _stored(self, item: StoredFeatures, allow: Allowed) -> Given:
         subject, duration, fps = f"{item.path}, video {item.id}", item.duration, item.fps
@@ -345,7 +347,7 @@ class Captioner:
         return video
 
     def _video(self, given: Given) -> Video:
-        features, duration, speech, segments = given
+        features, duration, speech, segments, source = given
         speech = () if speech is None else tuple(speech)
         if not self.bundle.recipe.dataset.has_features:
             features = blank_features()
@@ -372,7 +374,7 @@ class Captioner:
             if not (is_event and _are_times(line.start, line.end)):
                 raise InputError(f"the speech holds {line!r}, not an Event with finite times")
         spans = None if segments is None else self._spans(segments)
-        return self.scaled(Video("", float(duration), features, speech, spans))
+        return self.scaled(Video("", float(duration), features, speech, spans, source))
 
     def _spans(self, segments: Sequence[Sequence[float]]) -> tuple[tuple[float, float], ...]:
         if not self.bundle.recipe.needs_segments:
@@ -398,40 +400,3 @@ class Captioner:
 
 def _are_times(*values: Any) -> bool:
     return all(isinstance(value, Real) and math.isfinite(value) for value in values)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one input of `caption`."""
-
-    id: str
-    events: list[Event] = field(default_factory=list)
-    warnings: Notes = field(default_factory=list)
-    error: str | None = None
-
-
-class FileCaptioner:
-    """A worker of `caption`. A bad input gives an outcome with its error, so others go on."""
-
-    def __init__(
-        self,
-        bundle: Path,
-        device: str | None,
-        speech: Sequence[SpeechSource] | None,
-        windows: bool,
-        decoding: Mapping[str, Any],
-        allow: Allowed,
-    ) -> None:
-        self._windows, self._allow = windows, allow
-        self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding), device)
-        self._reader = Reader(self._captioner.bundle, self._captioner.device, speech)
-
-    def __call__(self, item: Input) -> Outcome:
-        try:
-            given = self._reader.read(item, self._allow)
-        except BadFileError as error:
-            return Outcome(item.id, error=str(error))
-        try:
-            return Outcome(item.id, *self._captioner.describe(given, self._windows, self._allow))
-        except InputError as error:
-            return Outcome(item.id, error=f"{item.path}, video {item.id}: {error}")

@@ -1,7 +1,9 @@
-"""Captions with no trained model: an image-text model describes each scene of a video."""
+"""Drafts: an image-text model describes each scene of a video, with no training."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -13,32 +15,37 @@ from PIL.Image import Image
 from densecue import progress
 from densecue.config.card import Drafting, SpeechSource
 from densecue.data.extracted import Extraction
+from densecue.data.input_checks import other_language
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import prediction_dtype
 from densecue.errors import InputError
-from densecue.inference.captioner import Outcome, choose_device
+from densecue.formats.subtitles import language_code, language_name
+from densecue.inference.captioner import choose_device
+from densecue.inference.library import Outcome
 from densecue.pretrained import Pretrained
+from densecue.retrieval.encoders import siglip_tokens
 from densecue.retrieval.store import adaptive_threshold, scene_starts, unit_length
 from densecue.schema import Event
 from densecue.video.extractor import Extractor
 from densecue.video.frames import frames_at
+from densecue.video.vision_language import REQUEST, Chat, Question
 
 # An adaptive threshold finds cuts even in the noise of a video where nothing moves.
 _SMALLEST_CHANGE = 0.02
 # No describer looks at more, and a film's worth of whole 4K frames would fill the memory.
 _LONGEST_SIDE = 1024
-PROMPT = "Describe what happens in this scene in one short sentence."
-_LONGEST_SPEECH = 600
-_MEDIA = ("image", "video", "audio")
-# Some tokenizers also add plain words and runs of spaces, which are text already.
-_MARKER = re.compile(r"[^\w\s].*\S")
+# The first candidate is the likeliest caption, and the others are drawn.
+_GREEDY, _TEMPERATURE = 1e-3, 0.6
+
+
+def _cut_threshold(features: np.ndarray, beta: float) -> float:
+    return max(adaptive_threshold(features, beta), _SMALLEST_CHANGE)
 
 
 def find_scenes(features: np.ndarray, beta: float, fewest_frames: float) -> list[range]:
     if len(features) == 1:
         return [range(1)]
-    threshold = max(adaptive_threshold(features, beta), _SMALLEST_CHANGE)
-    edges = [*scene_starts(features, threshold), len(features)]
+    edges = [*scene_starts(features, _cut_threshold(features, beta)), len(features)]
     while len(edges) > 2 and min(lengths := np.diff(edges)) < fewest_frames:
         # The shortest scene joins the neighbour that it is more like.
         scene = int(lengths.argmin())
@@ -47,17 +54,43 @@ def find_scenes(features: np.ndarray, beta: float, fewest_frames: float) -> list
     return [range(start, end) for start, end in pairwise(edges)]
 
 
+def split_mixed(
+    features: np.ndarray, scene: range, cut: float, fewest_frames: float
+) -> list[range]:
+    """A dissolve makes no cut, yet one sentence for both of its sides would leave one out.
+
+    The parts may differ less than the frames at a `cut` do, if they last the longer.
+    """
+    firsts = np.arange(1, len(scene))
+    fits = np.minimum(firsts, len(scene) - firsts) >= fewest_frames
+    if not fits.any():
+        return [scene]
+    changes = 1 - _likeness_at_cuts(features, scene)
+    # Ward's criterion: how much of the frames' spread a cut would explain.
+    gains = fits * changes * firsts * (len(scene) - firsts) / len(scene)
+    best = int(gains.argmax())
+    if 3 * gains[best] <= cut * max(fewest_frames, 3) or changes[best] < 3 * _SMALLEST_CHANGE:
+        return [scene]
+    halves = scene[: best + 1], scene[best + 1 :]
+    return [part for half in halves for part in split_mixed(features, half, cut, fewest_frames)]
+
+
 def split_long(features: np.ndarray, scene: range, most_frames: float) -> list[range]:
     """Quick cuts all join one scene, and slow changes make no cut. One sentence serves neither."""
     if len(scene) <= max(1, most_frames):
         return [scene]
-    sums = features[scene.start : scene.stop].cumsum(axis=0, dtype=np.float32)
-    likeness = np.vecdot(unit_length(sums[:-1]), unit_length(sums[-1] - sums[:-1]))
+    likeness = _likeness_at_cuts(features, scene)
     # Within the middle half, so that no part is a sliver.
     margin = len(likeness) // 4
     cut = margin + 1 + int(likeness[margin : len(likeness) - margin].argmin())
     halves = scene[:cut], scene[cut:]
     return [part for half in halves for part in split_long(features, half, most_frames)]
+
+
+def _likeness_at_cuts(features: np.ndarray, scene: range) -> np.ndarray:
+    """For a cut after each frame but the last, the cosine of the two parts' mean frames."""
+    sums = features[scene.start : scene.stop].cumsum(axis=0, dtype=np.float32)
+    return np.asarray(np.vecdot(unit_length(sums[:-1]), unit_length(sums[-1] - sums[:-1])))
 
 
 def _likeness(features: np.ndarray, start: int, cut: int, end: int) -> float:
@@ -75,58 +108,104 @@ def key_frames(features: np.ndarray, scene: range, count: int) -> list[int]:
     return chosen
 
 
-class Describer:
-    def __init__(self, settings: Drafting, device: torch.device) -> None:
-        from transformers import AutoModelForImageTextToText, AutoProcessor
+def scenes_of(features: np.ndarray, settings: Drafting) -> list[range]:
+    fewest, most = settings.min_seconds * settings.fps, settings.max_seconds * settings.fps
+    scenes = find_scenes(features, settings.beta, fewest)
+    if len(features) > 1:
+        cut = _cut_threshold(features, settings.beta)
+        scenes = [part for scene in scenes for part in split_mixed(features, scene, cut, fewest)]
+    return [part for scene in scenes for part in split_long(features, scene, most)]
 
-        self._settings, name, dtype = settings, settings.describer, prediction_dtype("auto", device)
+
+class Judge:
+    """A SigLIP model, which says how well captions fit frames."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        from transformers import AutoModel, AutoProcessor
+
         self._processor = Pretrained(name).load(AutoProcessor)
-        self._model = Pretrained(name).load(AutoModelForImageTextToText, dtype=dtype)
-        self._model.to(device).eval()
-        self._chats = bool(getattr(self._processor, "chat_template", None))
-        if not self._chats and settings.frames > 1:
-            raise InputError(f"{name} has no chat template, so it takes one frame: set frames=1")
-        # Processors look for their markers in the text before any tokenizer option applies.
-        tokenizer = self._processor.tokenizer
-        named = (getattr(self._processor, f"{kind}_token", "") for kind in _MEDIA)
-        markers = {*tokenizer.get_added_vocab(), *tokenizer.all_special_tokens, *map(str, named)}
-        self._markers = sorted(marker for marker in markers if _MARKER.fullmatch(marker))
-        # Tiles are for reading documents, and cost a frame's time each.
-        if hasattr(self._processor.image_processor, "do_image_splitting"):
-            self._processor.image_processor.do_image_splitting = False
+        self._model = Pretrained(name).load(AutoModel).to(device).eval()
+        if not hasattr(self._model, "logit_bias"):
+            raise InputError(f"judge={name} is no SigLIP model")
 
     @torch.inference_mode()
-    def describe(self, frames: Sequence[Image], speech: str) -> str:
-        inputs = self._inputs(frames, speech).to(self._model.device, dtype=self._model.dtype)
-        tokens = self._model.generate(
-            **inputs, max_new_tokens=self._settings.max_tokens, do_sample=False
-        )[0]
+    def chances(self, frames: Sequence[Image], captions: Sequence[str]) -> list[float]:
+        """For each caption, SigLIP's own probability that it belongs to the mean frame."""
+        inputs = self._processor.image_processor(list(frames), return_tensors="pt")
+        inputs["input_ids"] = siglip_tokens(self._processor.tokenizer, self._model, captions)
+        logits = self._model(**inputs.to(self._model.device)).logits_per_text
+        return list(logits.mean(dim=1).sigmoid().tolist())
+
+
+class Describer:
+    def __init__(self, settings: Drafting, device: torch.device) -> None:
+        from transformers import AutoModelForImageTextToText
+
+        self._settings, self._device, source = settings, device, Pretrained(settings.describer)
+        self._chat = Chat(source)
+        if settings.language and not self._chat.has_template:
+            raise InputError(f"{source.name} has no chat template, so it cannot be told a language")
+        dtype = prediction_dtype("auto", device)
+        self._model = source.load(AutoModelForImageTextToText, dtype=dtype).to(device).eval()
+
+    @cached_property
+    def _judge(self) -> Judge | None:
+        return Judge(name, self._device) if (name := self._settings.judge) else None
+
+    def describe(self, frames: Sequence[Image], speech: str) -> tuple[str, float | None]:
+        """The truest of several captions, and the judge's confidence in it."""
+        captions = self._in_language(self.candidates(frames, speech))
+        if not (captions and self._judge):
+            return next(iter(captions), ""), None
+        chances = self._judge.chances(frames, captions)
+        return captions[int(np.argmax(chances))], max(chances)
+
+    @torch.inference_mode()
+    def candidates(self, frames: Sequence[Image], speech: str) -> list[str]:
+        inputs = self._inputs(frames, speech).to(self._device, dtype=self._model.dtype)
+        count = self._settings.candidates if self._settings.judge else 1
+        temperatures = torch.tensor([_GREEDY] + [_TEMPERATURE] * (count - 1), device=self._device)
+        # A scene gets the same drafts wherever it comes in a run.
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+            torch.manual_seed(0)
+            tokens = self._model.generate(
+                **inputs,
+                max_new_tokens=self._settings.max_tokens,
+                do_sample=True,
+                num_beams=1,
+                temperature=1.0,
+                num_return_sequences=count,
+                logits_processor=[lambda _, scores: scores / temperatures[:, None]],
+            )
         # A plain captioner goes on from its prompt, which is then the start of the caption.
-        if self._chats and not self._model.config.is_encoder_decoder:
-            tokens = tokens[inputs["input_ids"].shape[1] :]
-        text = " ".join(self._processor.decode(tokens, skip_special_tokens=True).split())
-        return whole_sentences(text)
+        if self._chat.has_template and not self._model.config.is_encoder_decoder:
+            tokens = tokens[:, inputs["input_ids"].shape[1] :]
+        texts = self._chat.processor.batch_decode(tokens, skip_special_tokens=True)
+        whole = (whole_sentences(" ".join(text.split())) for text in texts)
+        return list(dict.fromkeys(filter(None, whole)))
 
     def _inputs(self, frames: Sequence[Image], speech: str) -> Any:
-        prompt = self._settings.prompt and self._as_text(self._settings.prompt)
-        if not self._chats:
-            return self._processor(images=list(frames), text=prompt, return_tensors="pt")
-        heard = f'Someone says: "{self._as_text(speech[:_LONGEST_SPEECH])}"\n' if speech else ""
-        content: list[dict[str, Any]] = [{"type": "image", "image": frame} for frame in frames]
-        content.append({"type": "text", "text": heard + (prompt or PROMPT)})
-        return self._processor.apply_chat_template(
-            [{"role": "user", "content": content}],
-            add_generation_prompt=True,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
+        prompt, language = self._settings.prompt, self._settings.language
+        if not self._chat.has_template:
+            text, middle = prompt and self._chat.as_text(prompt), frames[len(frames) // 2]
+            return self._chat.processor(images=[middle], text=text, return_tensors="pt")
+        request = (prompt or REQUEST) + (
+            f" Answer in {language_name(language)}." if language else ""
         )
+        return self._chat.inputs([Question(frames, speech, request)])
 
-    def _as_text(self, text: str) -> str:
-        """With a space inside each marker such as `<image>`, which the model then reads as text."""
-        for marker in self._markers:
-            text = text.replace(marker, f"{marker[0]} {marker[1:]}")
-        return text
+    def _in_language(self, captions: list[str]) -> list[str]:
+        if not (language := self._settings.language):
+            return captions
+        wanted = [language_code(language) or language]
+        kept = [text for text in captions if not other_language([Event(0, 0, text)], wanted)]
+        # Captions that are each too short to tell their language may tell it together.
+        if captions and (not kept or other_language([Event(0, 0, t) for t in kept], wanted)):
+            raise BadFileError(
+                f"{self._settings.describer} was asked for {language_name(language)}, and wrote "
+                f"{captions[0]!r}. Give a --describer that knows the language."
+            )
+        return kept
 
 
 def whole_sentences(text: str) -> str:
@@ -136,17 +215,21 @@ def whole_sentences(text: str) -> str:
 
 
 class Drafter:
+    """A worker of `caption`. With `make_localiser`, a trained model's events replace the scenes."""
+
     def __init__(
         self,
         settings: Drafting,
         device: str | None,
         speech: Sequence[SpeechSource] | None,
         allow: Collection[str] = (),
+        make_localiser: Callable[[], Callable[[VideoFile], Outcome]] | None = None,
     ) -> None:
         self._settings, self._device, self._allow = settings, choose_device(device), allow
         values = {"encoder": settings.encoder, "fps": settings.fps, "normalized": True}
         sources = {} if speech is None else {"speech": list(speech)}
         self._extractor = Extractor(Extraction.parse(values | sources, "drafting"), self._device)
+        self._localiser = make_localiser and make_localiser()
 
     @cached_property
     def _describer(self) -> Describer:
@@ -154,30 +237,55 @@ class Drafter:
 
     def __call__(self, video: VideoFile) -> Outcome:
         try:
-            return Outcome(video.id, self._events(video))
+            return self._reworded(video) if self._localiser else self._drafted(video)
         except BadFileError as error:
             return Outcome(video.id, error=str(error))
         finally:
             progress.end(video.id)
 
-    def _events(self, video: VideoFile) -> list[Event]:
+    def _drafted(self, video: VideoFile) -> Outcome:
         settings, fps = self._settings, self._settings.fps
         features, duration = self._extractor.features(video.path)
+        scenes = scenes_of(features, settings)
+        edges = [*(scene.start / fps for scene in scenes), duration]
+        spans = [Event(start, end, "") for start, end in pairwise(edges)]
+        times = [
+            [(n + 0.5) / fps for n in key_frames(features, s, settings.frames)] for s in scenes
+        ]
+        events: list[Event] = []
+        for event in self._described(video, duration, spans, times):
+            if events and (events[-1].sentence, events[-1].end) == (event.sentence, event.start):
+                event = replace(event, start=events.pop().start)
+            events.append(event)
+        return Outcome(video.id, events, duration=duration)
+
+    def _reworded(self, video: VideoFile) -> Outcome:
+        assert self._localiser
+        if (found := self._localiser(video)).error:
+            return found
+        middles = (np.arange(self._settings.frames) + 0.5) / self._settings.frames
+        times = [(e.start + middles * (e.end - e.start)).tolist() for e in found.events]
+        return replace(
+            found, events=list(self._described(video, found.duration, found.events, times))
+        )
+
+    def _described(
+        self, video: VideoFile, duration: float, spans: Sequence[Event], times: list[list[float]]
+    ) -> Iterator[Event]:
+        """`times` are those of each span's frames."""
         speech = self._extractor.speech(video, duration, self._allow).speech
-        scenes = find_scenes(features, settings.beta, settings.min_seconds * fps)
-        longest = settings.max_seconds * fps
-        scenes = [part for scene in scenes for part in split_long(features, scene, longest)]
-        chosen = [key_frames(features, scene, settings.frames) for scene in scenes]
-        describer, events = self._describer, list[Event]()
-        images = frames_at(video.path, fps, [n for part in chosen for n in part], _LONGEST_SIDE)
-        for done, (scene, numbers) in enumerate(zip(scenes, chosen, strict=True)):
-            progress.advance(video.id, done, len(scenes), "scenes")
-            start = scene.start / fps
-            end = duration if scene is scenes[-1] else scene.stop / fps
-            said = [line.sentence for line in speech if start <= (line.start + line.end) / 2 < end]
-            sentence = describer.describe([next(images) for _ in numbers], " ".join(said))
-            if events and events[-1].sentence == sentence and events[-1].end == start:
-                start = events.pop().start
-            if sentence:
-                events.append(Event(start, end, sentence))
-        return events
+        # Spans may overlap, so each is described once the video has reached its last frame.
+        wanted = sorted((time, place) for place, own in enumerate(times) for time in own)
+        images = frames_at(video.path, [time for time, _ in wanted], _LONGEST_SIDE)
+        shown, events = defaultdict[int, list[Image]](list), dict[int, Event]()
+        for (_, place), image in zip(wanted, images, strict=False):
+            shown[place].append(image)
+            if len(shown[place]) == len(times[place]):
+                progress.advance(video.id, len(events), len(spans), "scenes")
+                span = spans[place]
+                said = [
+                    s.sentence for s in speech if span.start <= (s.start + s.end) / 2 < span.end
+                ]
+                sentence, confidence = self._describer.describe(shown.pop(place), " ".join(said))
+                events[place] = replace(span, sentence=sentence, confidence=confidence)
+        return (events[place] for place in sorted(events) if events[place].sentence)

@@ -102,7 +102,7 @@ def _as_served(captioner: Captioner, video: Video, events: Sequence[Event]) -> V
 
 
 def swap_features(records: Iterable[Record]) -> Iterator[Record]:
-    """Give every video another's features. Its duration, speech and events stay its own."""
+    """Give every video another's features and frames, but not its duration, speech or events."""
     rng, records = np.random.default_rng(0), iter(records)
     group = list(islice(records, _SWAP_GROUP))
     if len(group) < 2:
@@ -115,7 +115,8 @@ def swap_features(records: Iterable[Record]) -> Iterator[Record]:
         cycle = rng.permutation(len(group))
         donor = dict(zip(cycle, np.roll(cycle, 1), strict=True))
         for row, (video, events) in enumerate(group):
-            yield replace(video, features=group[donor[row]][0].features), events
+            other = group[donor[row]][0]
+            yield replace(video, features=other.features, source=other.source), events
         group = following
 
 

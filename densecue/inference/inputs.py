@@ -11,10 +11,10 @@ from typing import Any, get_args
 
 from densecue import errors
 from densecue.config.card import Card, DataCheck, load_card
-from densecue.data.extracted import Extraction, FeatureFolder, differences
+from densecue.data.extracted import RECORDS, Extraction, FeatureFolder, differences
 from densecue.data.features import FEATURE_SUFFIXES, open_features
 from densecue.data.splits import Splits
-from densecue.data.video_files import VideoFile, files_under, is_video, with_subtitles
+from densecue.data.video_files import VideoFile, files_under, folders_within, is_video, video_files
 from densecue.errors import Allow, InputError, raise_problems, refuse
 from densecue.formats.annotations import path_and_subset, read_speech
 from densecue.identifiers import IdIndex
@@ -72,6 +72,8 @@ class StoredFeatures:
     duration: float | None = None
     speech: tuple[Event, ...] | None = None
     """Empty only if the video is known to have none."""
+    folder: str = ""
+    """As a `VideoFile`'s."""
 
 
 Input = VideoFile | StoredFeatures
@@ -95,23 +97,28 @@ class Finder:
 
     def find(self, paths: Sequence[Path]) -> list[Input]:
         _require_present(paths)
-        files: dict[Path, Card | None] = {}
+        files, roots = dict[Path, Card | None](), dict[Path, Path]()
         for path in paths:
             card = load_card(str(path)) if path.suffix in _CARD_SUFFIXES else None
             if card and not card.has_features:
                 raise InputError(f"{path} has speech alone, and caption needs features or videos")
             listed = _files(card.features_path if card else path)
-            files |= dict.fromkeys((file.absolute() for file in listed), card)
-        inputs: list[Input] = [*with_subtitles(file for file in files if not _is_features(file))]
+            files, roots = files | dict.fromkeys(listed, card), roots | listed
+        inputs: list[Input] = [
+            *video_files({f: r for f, r in roots.items() if not _is_features(f)})
+        ]
+        folders = folders_within({file: r for file, r in roots.items() if _is_features(file)})
         named = {path.absolute() for path in paths}
         # Grouped by card, so that its annotations and speech are read once.
         groups: dict[int, tuple[Card | None, list[StoredFeatures]]] = {}
-        for file in filter(_is_features, files):
+        for file in folders:
             card = files[file] or self._card_above(file)
             # A card may take `ID_clip.npy` from a folder that has `ID_fps.npy` too.
             if file in named or file.stem.endswith(_suffix_in_folder(card) or ""):
                 groups.setdefault(id(card), (card, []))[1].extend(self._stored(file, card))
-        for card, stored in groups.values():
+        names = Counter(item.id for _, stored in groups.values() for item in stored)
+        for card, found in groups.values():
+            stored = [_in_folder(item, folders[item.path], names[item.id] > 1) for item in found]
             inputs += _with_card(stored, card) if card else stored
         if not inputs and not self.problems:
             raise InputError("no feature file's name ends in the card's features.suffix")
@@ -141,13 +148,17 @@ class Finder:
         # A file of one video is described by its folder, and a file of many by itself.
         suffix = _suffix_in_folder(card) if len(ids) == 1 else None
         place = file.parent if ids == [file.stem] or suffix is not None else file
+        # `prepare` keeps the features of videos with one name in subfolders.
+        own = next((p for p in file.parents if (p / RECORDS).is_dir() and self._folder_at(p)), None)
+        within = f"{place.relative_to(own)}/" if own and own != place != file else ""
+        place = own if own and within else place
         if place not in self._recorded:
             self._recorded[place] = self._checked_description(place, card)
         folder, stored = self._folder_at(place), []
         for key in ids:
             video_id = key if suffix is None else file.stem.removesuffix(suffix)
             item = StoredFeatures(video_id, file, key, self._recorded[place].get("fps"))
-            if folder and (record := folder.record(video_id)):
+            if folder and (record := folder.record(within + video_id)):
                 speech = known_speech(record.speech, folder.recipe)
                 item = replace(item, duration=record.duration, speech=speech)
             stored.append(item)
@@ -180,13 +191,17 @@ class Finder:
 
 def videos_only(paths: Sequence[Path]) -> list[VideoFile]:
     _require_present(paths)
-    files = dict.fromkeys(file.absolute() for path in paths for file in _files(path))
+    files = {file: root for path in paths for file, root in _files(path).items()}
     for file in files:
         if _is_features(file) or file.suffix in _CARD_SUFFIXES:
             raise InputError(f"{file} is no video, and only a --model can caption features")
-    videos = with_subtitles(files)
+    videos = video_files(files)
     _require_distinct(videos)
     return videos
+
+
+def _in_folder(item: StoredFeatures, folder: str, has_namesake: bool) -> StoredFeatures:
+    return replace(item, id=folder + item.id if has_namesake else item.id, folder=folder)
 
 
 def _require_present(paths: Sequence[Path]) -> None:
@@ -267,15 +282,15 @@ def _suffix_in_folder(card: Card | None) -> str | None:
     return card.features.suffix if card and card.features_path.is_dir() else None
 
 
-def _files(path: Path) -> list[Path]:
-    """A file as it is. Of a folder, its videos or, if it has none, its feature files."""
+def _files(path: Path) -> dict[Path, Path]:
+    """A file, or a folder's videos, or else its feature files. Each with the folder it is under."""
     if not path.is_dir():
-        return [path]
+        return {path.absolute(): path.absolute().parent}
     files = list(files_under(path))
     found = list(filter(is_video, files)) or list(filter(_is_features, files))
     if not found:
         raise InputError(f"{path} holds no video and no feature file")
-    return found
+    return {file.absolute(): path.absolute() for file in found}
 
 
 def _cards_in(folder: Path) -> list[tuple[Path, Card]]:

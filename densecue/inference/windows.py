@@ -70,7 +70,9 @@ def windows(video: Video, seconds: float, fewest_frames: int = _FEWEST_FRAMES) -
             for line in video.speech
             if line.end > start and line.start < start + length
         )
-        yield Window(start, Video(video.id, length, video.features[first : first + size], speech))
+        features = video.features[first : first + size]
+        part = replace(video, duration=length, features=features, speech=speech, offset=start)
+        yield Window(start, part)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Work through many files, here or in Ray Data actors, and show how far it is."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -19,6 +20,10 @@ Outcome = TypeVar("Outcome")
 
 FEW_VIDEOS = 8
 """Up to this many take less time than Ray does to start."""
+
+
+def on_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def chosen_workers(workers: int | None, is_few: bool) -> int | None:

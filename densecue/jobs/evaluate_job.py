@@ -15,7 +15,7 @@ from densecue.data.prepare import prepare_shards
 from densecue.data.profile import NewSentences, training_labels
 from densecue.data.shards import Shards
 from densecue.data.tuning import hold_out
-from densecue.data.video_files import Written
+from densecue.data.video_files import Written, require_replaceable
 from densecue.errors import Allow, DensecueError, InputError, suggest
 from densecue.files import fingerprint, fingerprint_path, user_path, write_json
 from densecue.formats.annotations import annotations_to_json, path_and_subset
@@ -69,7 +69,7 @@ def evaluate(
     if chosen and chosen.is_dir():
         raise InputError(f"--predictions {chosen} is a folder")
     if chosen and "overwrite" not in allow:
-        Written(chosen.parent).require_replaceable([chosen], "--predictions")
+        require_replaceable([chosen], "--predictions")
 
     from densecue.inference import evaluation
     from densecue.inference.captioner import Captioner

@@ -76,7 +76,7 @@ def _prepare_folder(
     workers: int | None,
 ) -> Result:
 
-    own = OwnCard(folder, annotations or annotations_within(folder), changes, output)
+    own = OwnCard(folder, annotations or annotations_within(folder), changes, output, _has_gpu)
     videos = require_videos(own.card.videos_folder)
     own.require_free_name(videos)
     if not own.is_annotated:
@@ -92,6 +92,20 @@ def _prepare_folder(
     done, setting = _shards(own.card, output), shlex.quote(f"dataset={own.path}")
     text = f"{done.text}\nCard: {own.path}\nNext: densecue tune auto {setting}"
     return Result(done.summary | {"card": str(own.path)}, text)
+
+
+def _has_gpu() -> bool:
+    """Where the features will be extracted."""
+    if not batches.on_cluster():
+        import torch
+
+        return torch.cuda.is_available()
+    from densecue.distributed.cluster import ray_session
+
+    with ray_session():
+        from densecue.distributed.resources import live_nodes
+
+        return any(node.gpus for node in live_nodes())
 
 
 def _shards(card: Card, output: Path) -> Result:
@@ -146,7 +160,7 @@ def _extract(
     folder.claim()
     pending = [item for item in videos.items() if not folder.is_done(*item)]
     # A cluster's head may lack the memory or the GPU for an encoder.
-    is_few = len(pending) <= batches.FEW_VIDEOS and not os.environ.get("RAY_ADDRESS")
+    is_few = len(pending) <= batches.FEW_VIDEOS and not batches.on_cluster()
     workers = batches.chosen_workers(workers, is_few)
     if not pending:
         return []

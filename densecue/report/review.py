@@ -144,9 +144,9 @@ def add_thumbnails(videos: Sequence[VideoReview], folder: Path) -> None:
     for video in videos:
         if not (name := ids.match(video.id)):
             continue
-        rate, numbers = _THUMBNAILS / video.duration, range(_THUMBNAILS)
+        times = [(n + 0.5) * video.duration / _THUMBNAILS for n in range(_THUMBNAILS)]
         try:
-            for frame in list(frames_at(files[name].path, rate, numbers, _LONGEST_SIDE)):
+            for frame in list(frames_at(files[name].path, times, _LONGEST_SIDE)):
                 frame.save(content := io.BytesIO(), "JPEG", quality=70)
                 encoded = base64.b64encode(content.getvalue()).decode()
                 video.thumbnails.append(f"data:image/jpeg;base64,{encoded}")

@@ -58,17 +58,16 @@ def siglip_encoder(model_name: str, device: str = "cpu") -> Encoder:
     if not hasattr(model, "text_model"):
         raise InputError(f"cannot load the text tower of {model_name}: it has none")
     tower = model.text_model.to(device)
-    length = tower.config.max_position_embeddings
+    return _batched(
+        lambda own: tower(siglip_tokens(tokenizer, model, own).to(device)).pooler_output
+    )
 
-    def encode(captions: list[str]) -> torch.Tensor:
-        # It was trained on lower case at full length with no mask, and reads the last place.
-        lower = [caption.lower() for caption in captions]
-        tokens = tokenizer(
-            lower, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-        )
-        return tower(tokens["input_ids"].to(device)).pooler_output
 
-    return _batched(encode)
+def siglip_tokens(tokenizer: Any, model: Any, captions: Sequence[str]) -> torch.Tensor:
+    """It was trained on lower case at full length with no mask, and reads the last place."""
+    length, lower = model.config.text_config.max_position_embeddings, [*map(str.lower, captions)]
+    tokens = tokenizer(lower, padding="max_length", truncation=True, max_length=length)
+    return torch.tensor(tokens["input_ids"])
 
 
 def sentence_encoder(model_name: str, device: str = "cpu") -> Encoder:

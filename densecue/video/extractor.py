@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL.Image import Image
+from PIL.Image import new as new_image
 
 from densecue.config.card import SIGLIP, TIMM, SpeechSource
 from densecue.data import input_checks as checks
@@ -53,14 +55,23 @@ class FrameEncoder:
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
 
+    @cached_property
+    def short_side(self) -> int:
+        """Frames may come shrunk to this, twice the input's size, which hardly moves a feature."""
+        return 2 * max(self._preprocess(new_image("RGB", (8, 8))).shape[1:])
+
     def encode(self, frames: Iterable[tuple[Image, int]]) -> np.ndarray:
         """The features (samples, width) of frames that each stand for some samples."""
         # Shrunk one by one: a batch of whole 4K frames would take gigabytes.
         small = ((self._preprocess(image), count) for image, count in frames)
+        size = _BATCH.get(self._device.type, 8)
         parts = []
         repeats: list[int] = []
-        with predicting(self._device, self._dtype):
-            while batch := list(islice(small, _BATCH.get(self._device.type, 8))):
+        # The next batch is decoded, on all cores, while this one is encoded.
+        with predicting(self._device, self._dtype), ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(list, islice(small, size))
+            while batch := coming.result():
+                coming = thread.submit(list, islice(small, size))
                 pixels, counts = zip(*batch, strict=True)
                 # Convolutions on a CPU are faster in this order.
                 images = torch.stack(pixels).to(self._device, memory_format=torch.channels_last)
@@ -69,7 +80,6 @@ class FrameEncoder:
                 if self._normalized:
                     # Only at unit length is half precision sure to be enough.
                     rows = torch.nn.functional.normalize(rows, dim=1).half()
-                # Left on the device, so that it encodes while the next frames are decoded.
                 parts.append(rows)
                 repeats += counts
         return np.repeat(torch.cat(parts).cpu().numpy(), repeats, axis=0)
@@ -86,6 +96,8 @@ def _timm(recipe: Extraction, device: torch.device) -> _Parts:
 def _siglip(recipe: Extraction, device: torch.device) -> _Parts:
     from transformers import AutoImageProcessor, AutoModel
 
+    if recipe.encoder.endswith("naflex"):
+        raise InputError("name one with a fixed size, which ends in that size")
     source = Pretrained(recipe.encoder)
     processor, model = source.load(AutoImageProcessor), source.load(AutoModel)
     tower = model.vision_model.to(device).eval()
@@ -141,7 +153,7 @@ class Extractor:
         # A wrong path should not cost the download of an encoder.
         with open_video(source):
             pass
-        frames = FrameSampler(source, self.recipe.fps)
+        frames = FrameSampler(source, self.recipe.fps, self._encoder.short_side)
         return self._encoder.encode(frames), round(frames.duration, 3)
 
     def speech(

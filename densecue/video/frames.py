@@ -1,9 +1,13 @@
 """Sample a video's frames by the clock, as a player would show them."""
 
+from __future__ import annotations
+
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import cache
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import repeat
+from typing import Any
 
 import av
 import numpy as np
@@ -25,10 +29,12 @@ from densecue.video.container import (
     seconds_from_start,
     without_strays,
 )
+from densecue.video.skipping import Schedule, Skipper
 
 # Twice an 8K frame.
 _MAX_PIXELS = 2**26
 _DAMAGED_SHARE = 0.02
+_NO_FRAME = "has no frame that can be decoded"
 
 # By their numbers in ITU-T H.273.
 _PQ, _HLG = 16, 18
@@ -65,18 +71,19 @@ _DOLBY_VISION_ONLY = ("dvh1", "dvhe", "dav1")
 class FrameSampler:
     """For each 1/fps seconds, the frame on screen at its middle. Holds a few frames at a time.
 
-    Iterating gives each such frame once, with the number of samples that it stands for.
+    Iterating gives each such frame once, with the number of samples that it stands for. Larger
+    frames are shrunk to `short_side`.
     """
 
-    def __init__(self, source: Source, fps: float) -> None:
-        self._source, self._fps = source, fps
+    def __init__(self, source: Source, fps: float, short_side: float = math.inf) -> None:
+        self._source, self._fps, self._short_side = source, fps, short_side
         self.duration = 0.0
         """Of what was decoded, so known only at the end. Headers are often wrong or absent."""
 
     def __iter__(self) -> Iterator[tuple[Image, int]]:
         with open_video(self._source) as container:
             stream = _picture_stream(container)
-            display = _Display(stream)
+            display = _Display(stream, lambda size: self._short_side / min(size))
             shown, taken = None, 0
             for time, frame in self._timed_frames(container, stream):
                 due = self._samples_before(time)
@@ -85,21 +92,17 @@ class FrameSampler:
                     taken = due
                 shown = frame
             if shown is None or self.duration <= 0:
-                raise BadFileError("has no frame that can be decoded")
+                raise BadFileError(_NO_FRAME)
             # Even half a second has a frame.
             due = max(1, self._samples_before(self.duration))
             if due > taken:
                 yield display.image(shown), due - taken
 
     def _timed_frames(self, container: InputContainer, stream: VideoStream) -> Iterator[TimedFrame]:
-        # Where the clock may restart, the header's duration is only last time less first.
-        declared = 0 if may_restart(container) else (container.duration or 0) / av.time_base
-        require_within_limit(declared)
-        usual_length = float(1 / (stream.guessed_rate or 25))
+        require_within_limit(declared := _declared_duration(container))
         ends: dict[Stream, float] = {}
-        decoded = _decode(container, stream, usual_length, ends)
-        for time, frame in without_strays(decoded, usual_length, declared or math.inf):
-            self._lasts_until(time + (length_of(frame) or usual_length))
+        for time, frame in _timeline(container, stream, self._samples_before, ends):
+            self._lasts_until(time + (length_of(frame) or _usual_length(stream)))
             yield time, frame
         # A still picture stays on screen for as long as its sound lasts.
         self._lasts_until(max((end for s, end in ends.items() if s.type == "audio"), default=0))
@@ -116,19 +119,39 @@ class FrameSampler:
         self.duration = max(self.duration, seconds)
 
 
-def frames_at(
-    source: Source, fps: float, samples: Sequence[int], longest_side: int
-) -> Iterator[Image]:
-    """The frames of some samples, given in rising order, each shrunk to fit. Past the end, none."""
-    wanted, passed = deque(samples), 0
-    for image, count in FrameSampler(source, fps):
-        passed += count
-        while wanted and wanted[0] < passed:
-            wanted.popleft()
-            image.thumbnail((longest_side, longest_side))
-            yield image
-        if not wanted:
-            return
+def frames_at(source: Source, times: Sequence[float], long_side: int) -> Iterator[Image]:
+    """The frame on screen at each of some rising times, shrunk to fit. Past the end, the last."""
+    with open_video(source) as container:
+        stream, samples_before = _picture_stream(container), partial(bisect_left, times)
+        display = _Display(stream, lambda size: long_side / max(size))
+        shown, taken = None, 0
+        for time, frame in _timeline(container, stream, samples_before, {}):
+            if shown is not None and (due := samples_before(time)) > taken:
+                yield from repeat(display.image(shown), due - taken)
+                taken = due
+            if taken == len(times):
+                return
+            shown = frame
+        if shown is None:
+            raise BadFileError(_NO_FRAME)
+        yield from repeat(display.image(shown), len(times) - taken)
+
+
+def _declared_duration(container: InputContainer) -> float:
+    # Where the clock may restart, the header's duration is only last time less first.
+    return 0 if may_restart(container) else (container.duration or 0) / av.time_base
+
+
+def _usual_length(stream: VideoStream) -> float:
+    return float(1 / (stream.guessed_rate or 25))
+
+
+def _timeline(
+    container: InputContainer, stream: VideoStream, schedule: Schedule, ends: dict[Stream, float]
+) -> Iterator[TimedFrame]:
+    """The frames that the samples need, and some others. `ends` receives where each stream ends."""
+    decoded = _decode(container, stream, schedule, ends)
+    return without_strays(decoded, _usual_length(stream), _declared_duration(container) or math.inf)
 
 
 def _picture_stream(container: InputContainer) -> VideoStream:
@@ -140,21 +163,25 @@ def _picture_stream(container: InputContainer) -> VideoStream:
 
 
 def _decode(
-    container: InputContainer, stream: VideoStream, usual_length: float, ends: dict[Stream, float]
+    container: InputContainer, stream: VideoStream, schedule: Schedule, ends: dict[Stream, float]
 ) -> Iterator[TimedFrame]:
-    """`ends` receives where each stream ends."""
     stream.codec_context.options = {"max_pixels": str(_MAX_PIXELS)}
     stream.thread_type = "AUTO"
     following, packets, damaged = 0.0, 0, 0
-    for packet in continuous_packets(container):
-        if (start := seconds_from_start(container, packet)) is not None:
-            earlier = ends.get(packet.stream, 0)
-            # Sound comes in order, so a packet far ahead of the next had a wrong time.
-            was_stray = packet.stream.type == "audio" and earlier > start + 1
-            ends[packet.stream] = max(0 if was_stray else earlier, start + length_of(packet))
-        if packet.stream is not stream:
-            continue
-        packets += 1
+
+    def own_packets() -> Iterator[av.Packet[Any]]:
+        nonlocal packets
+        for packet in continuous_packets(container):
+            if (start := seconds_from_start(container, packet)) is not None:
+                earlier = ends.get(packet.stream, 0)
+                # Sound comes in order, so a packet far ahead of the next had a wrong time.
+                was_stray = packet.stream.type == "audio" and earlier > start + 1
+                ends[packet.stream] = max(0 if was_stray else earlier, start + length_of(packet))
+            if packet.stream is stream:
+                packets += 1
+                yield packet
+
+    for packet in Skipper(container, stream, schedule).needed(own_packets()):
         try:
             frames = stream.decode(packet)
         except av.InvalidDataError:
@@ -163,24 +190,34 @@ def _decode(
         for frame in frames:
             time = seconds_from_start(container, frame)
             time = following if time is None else time
-            following = time + (length_of(frame) or usual_length)
+            following = time + (length_of(frame) or _usual_length(stream))
             yield time, frame
     if damaged > _DAMAGED_SHARE * packets:
         raise BadFileError(f"is damaged: {damaged} of {packets} frames cannot be decoded")
 
 
 class _Display:
-    """Makes a stream's pixels square and SDR, and mirrors and turns its frames as they ask."""
+    """Makes a stream's pixels square and SDR, and shrinks, mirrors and turns its frames."""
 
-    def __init__(self, stream: VideoStream) -> None:
+    def __init__(self, stream: VideoStream, scale: Callable[[tuple[float, float]], float]) -> None:
+        """`scale` gives the factor for a frame's width and height. No frame is enlarged."""
         codec = stream.codec_context
         if codec.color_trc == _UNSPECIFIED and codec.codec_tag in _DOLBY_VISION_ONLY:
             raise BadFileError("is HDR in Dolby Vision's own colours. Convert it to HDR10 or SDR.")
         self._stretch = min(4.0, max(0.25, float(stream.sample_aspect_ratio or 1)))
-        self._is_mirrored: dict[int, bool] = {}
+        self._scale, self._is_mirrored = scale, dict[int, bool]()
 
     def image(self, frame: av.VideoFrame) -> Image:
-        image = _in_rgb(frame, max(1, round(frame.width * self._stretch)))
+        size = frame.width * self._stretch, frame.height
+        scale = min(1.0, self._scale(size))
+        width, height = (max(1, round(side * scale)) for side in size)
+        # Shrinking within the conversion of colours spares most of the work on a large frame.
+        resized = {
+            "width": width,
+            "height": height,
+            "interpolation": "BICUBIC" if scale < 1 else None,
+        }
+        image = _in_rgb(frame, resized)
         # Asked once: a frame whose side data was read waits for the garbage collector.
         if frame.rotation not in self._is_mirrored:
             self._is_mirrored[frame.rotation] = _is_mirrored(frame)
@@ -190,11 +227,11 @@ class _Display:
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
 
-def _in_rgb(frame: av.VideoFrame, width: int) -> Image:
+def _in_rgb(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
     try:
         if frame.color_trc in (_PQ, _HLG):
-            return _tone_mapped(frame, width)
-        image: Image = frame.to_image(width=width, height=frame.height)
+            return _tone_mapped(frame, resized)
+        image: Image = frame.to_image(**resized)
     except av.FFmpegError:
         if frame.colorspace not in _RARE_MATRICES:
             raise
@@ -205,9 +242,9 @@ def _in_rgb(frame: av.VideoFrame, width: int) -> Image:
     return image
 
 
-def _tone_mapped(frame: av.VideoFrame, width: int) -> Image:
+def _tone_mapped(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
     """The frame in SDR and BT.709, which is all that encoders were trained on."""
-    signal = frame.to_ndarray(width=width, height=frame.height, format="rgb48le")
+    signal = frame.to_ndarray(**resized, format="rgb48le")
     light = _linear_light(frame.color_trc)[signal.astype(np.uint16, copy=False)]
     if frame.color_trc == _HLG:
         # HLG holds the scene's light, to which a display gives a gamma of 1.2.

@@ -202,7 +202,7 @@ def test_a_folders_card_keeps_the_format_and_finds_the_splits(write, tmp_path):
     rows = [(*ROWS[0], "train"), ("b", 0, 1, "x", "val")]
     named = {"columns": dict(zip((*HEADER, "split"), (*GERMAN, "Teil"), strict=True))}
     name = write(table(rows, (*GERMAN, "Teil")))
-    own = OwnCard(tmp_path, [name], {"annotation_format": named}, tmp_path)
+    own = OwnCard(tmp_path, [name], {"annotation_format": named}, tmp_path, lambda: True)
     own.write()
     card = load_card(str(own.path))
     assert card.annotation_format.columns.caption == "Was"

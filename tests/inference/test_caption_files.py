@@ -12,7 +12,7 @@ import pytest
 from densecue.cli import main
 from densecue.data.video_files import with_subtitles
 from densecue.formats.predictions import file_name, read_predictions
-from densecue.inference.captioner import FileCaptioner
+from densecue.inference.library import FileCaptioner
 from densecue.jobs.caption_job import _without_copied_captions
 from tests.local import densecue_json
 

@@ -28,7 +28,7 @@ from densecue.schema import Video
 from densecue.video.extractor import FrameEncoder
 from densecue.video.frames import frames_at
 from densecue.video.speech import Whisper
-from tests.local import densecue_json
+from tests.local import CPU, densecue_json
 from tests.video.films import write_greys, write_video
 
 FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
@@ -91,6 +91,8 @@ def test_drafts_read_back_as_annotations_and_run_no_formula(tmp_path):
         (["film.mp4", "--to", "drafts.csv"], "was corrected, or is not on record"),
         (["film.mp4", "--set", "min_second=1"], "Did you mean min_seconds?"),
         (["film.mp4", "--model", "any", "--prompt", "Who?"], "with no --model"),
+        (["film.mp4", "--model", "any", "--language", "de"], "writes as its training captions do"),
+        (["film.mp4", "--language", "elvish"], "'elvish' is no language"),
     ],
 )
 def test_wrong_requests_fail_before_any_download(tmp_path, capsys, monkeypatch, arguments, cause):
@@ -104,10 +106,8 @@ def test_wrong_requests_fail_before_any_download(tmp_path, capsys, monkeypatch, 
 
 def test_chosen_frames_and_thumbnails_come_from_their_times(tmp_path):
     write_greys(tmp_path / "clip.mp4", 8)
-    every = [np.mean(frame) for frame in frames_at(tmp_path / "clip.mp4", 1, range(20), 16)]
-    assert len(every) == len(set(every)) == 8
-    some = list(frames_at(tmp_path / "clip.mp4", 1, [2, 2, 6], 16))
-    assert [np.mean(frame) for frame in some] == [every[2], every[2], every[6]]
+    some = list(frames_at(tmp_path / "clip.mp4", [2.1, 2.1, 6.1], 16))
+    assert [np.mean(frame) for frame in some] == pytest.approx([20, 20, 60], abs=2)
     assert max(some[0].size) == 16
 
     videos = [VideoReview(id_, [], [], 0, 0, duration=8) for id_ in ("v_clip", "absent")]
@@ -142,13 +142,13 @@ def blip(tmp_path_factory):
 
 def test_a_captioner_with_no_chat_template_goes_on_from_the_prompt(blip):
     def describe(**settings):
-        describer = Describer(Drafting(describer=str(blip), **settings), torch.device("cpu"))
-        return describer.describe([picture("red", "ellipse")], "")
+        describer = Describer(Drafting(describer=str(blip), judge=None, **settings), CPU)
+        return describer.describe([picture("red", "ellipse")] * 2, "")[0]
 
     assert describe(prompt="a photo").startswith("a photo")
     assert set(describe().split()) <= {"a", "photo", "dog"}
-    with pytest.raises(InputError, match="takes one frame"):
-        describe(frames=2)
+    with pytest.raises(InputError, match="cannot be told a language"):
+        describe(language="de")
 
 
 @pytest.mark.parametrize(

@@ -320,7 +320,7 @@ def test_two_files_of_one_id_and_two_folders_of_one_name_are_refused(prepare, fo
     other = shutil.copytree(folder, folder.parent / "other" / folder.name)
     assert main(["prepare", str(other)]) == 2
     assert "dataset.name=NAME" in capsys.readouterr().err
-    write_greys(folder / "more" / "1E5.mkv", 1)
+    write_greys(folder / "1E5.mov", 1)
     assert "have the same id, 1E5" in prepare(code=2)[1]
 
 

@@ -1,6 +1,6 @@
 """Spanwise: framewise finds the events, and a pretrained language model writes each caption.
 
-The writer reads the span's speech, its features, and the training captions that fit it best.
+The writer gets the span's speech, its features or frames, and the training captions that fit it.
 """
 
 from __future__ import annotations
@@ -39,12 +39,17 @@ class Spanwise(Framewise):
             "prepare.writer", _ANY_SCRIPT if strays > _STRAY_SHARE * profile.events else _T5
         )
         super().size(profile, sizes)
-        if sizes.given.get("writer.enabled") is False:
+        if False in (sizes.given.get("writer.enabled"), sizes.given.get("writer.trained")):
             return
-        sizes.set("train.batch_size", within(20 * profile.videos / profile.events, 2, 16))
-        # Where captions recur, there is little to learn but to copy the right one.
-        most = round(20 - 18 * profile.recurring_share)
-        sizes.epochs(profile, steps=(400, 100), fewest=1, most=most)
+        if sizes.given.get("writer.lora_rank"):
+            # Adapters are for large models, which can write already and need only learn a style.
+            sizes.set("train.batch_size", within(8 * profile.videos / profile.events, 2, 8))
+            sizes.epochs(profile, steps=(90, 90), fewest=1, most=3)
+        else:
+            sizes.set("train.batch_size", within(20 * profile.videos / profile.events, 2, 16))
+            # Where captions recur, there is little to learn but to copy the right one.
+            most = round(20 - 18 * profile.recurring_share)
+            sizes.epochs(profile, steps=(400, 100), fewest=1, most=most)
         sizes.set("writer.pick_weight", round(0.5 * profile.recurring_share, 2))
 
     def fit_assets(self, settings: Any, corpus: TrainingCorpus, folder: Path) -> None:

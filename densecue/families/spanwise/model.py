@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from scipy.special import softmax
 from torch import Tensor
 
@@ -20,9 +21,9 @@ from densecue.families.consensus import Candidates
 from densecue.families.framewise.model import FramewiseNetwork
 from densecue.families.layers import span_means
 from densecue.families.network import Batch, LossTerm, on_host
-from densecue.families.spanwise.preparer import Assets, from_array
+from densecue.families.spanwise.preparer import Assets, from_array, from_jpegs
 from densecue.families.spanwise.settings import SpanwiseRecipe
-from densecue.families.spanwise.writer import Prompt, Writer
+from densecue.families.spanwise.writer import Prompt, TextWriter, VisionWriter, Writer
 from densecue.schema import Event
 from densecue.words import join_words
 
@@ -32,15 +33,20 @@ _BEAM_TEMPERATURE = 0.25
 
 class SpanwiseNetwork(FramewiseNetwork):
     OPTIONAL_PARTS = (*FramewiseNetwork.OPTIONAL_PARTS, "writer")
+    _assets: Assets
 
     def __init__(self, recipe: SpanwiseRecipe, assets: Assets) -> None:
         super().__init__(recipe, assets)
         self._settings, self._trains_localiser = recipe.writer, recipe.trains_localiser
         self.members.requires_grad_(self._trains_localiser)
-        self._parts = recipe.writer.feature_tokens if recipe.dataset.has_features else 0
-        self.writer = None
-        if recipe.writer.enabled:
-            self.writer = Writer(recipe.writer, assets, sees=self._parts > 0)
+        # A writer must learn to read features, and has no use for them beside frames.
+        reads = recipe.dataset.has_features and recipe.trains_writer and not assets.takes_frames
+        self._parts = recipe.writer.feature_tokens if reads else 0
+        self.writer: Writer | None = None
+        if recipe.writer.enabled and assets.takes_frames:
+            self.writer = VisionWriter(recipe.writer, assets)
+        elif recipe.writer.enabled:
+            self.writer = TextWriter(recipe.writer, assets, has_features=self._parts > 0)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -49,8 +55,8 @@ class SpanwiseNetwork(FramewiseNetwork):
         return self
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        if self.writer is None:
-            return super().parameter_groups(lr)
+        if self.writer is None or not self._settings.trained:
+            return [{"params": list(self.members.parameters()), "lr": lr}]
         return [
             {"params": trained, "lr": rate}
             for part, rate in ((self.writer, lr), (self.members, self._settings.localiser_lr))
@@ -60,21 +66,21 @@ class SpanwiseNetwork(FramewiseNetwork):
         ]
 
     def pretrained_weights(self) -> set[str]:
-        if self.writer is None or not self._settings.lora_rank:
+        if self.writer is None or self._assets.base is None:
             return set()
         state = self.writer.state_dict(prefix="writer.", keep_vars=True)
         return {name for name, tensor in state.items() if not tensor.requires_grad}
 
     def loss_counts(self, batch: Batch) -> dict[str, float]:
         counts = super().loss_counts(batch)
-        if self.writer is None:
+        if self.writer is None or not self._settings.trained:
             return counts
         written = self.writer.count([text for own in _values(batch, "captions") for text in own])
         return self._joined(counts if self._trains_localiser else {}, float(written))
 
     def forward(self, batch: Batch) -> dict[str, LossTerm]:
         terms = super().forward(batch) if self._trains_localiser else {}
-        if self.writer is None:
+        if self.writer is None or not self._settings.trained:
             return terms
         prompts, captions = [], []
         for row, (own, belief) in enumerate(
@@ -127,11 +133,22 @@ class SpanwiseNetwork(FramewiseNetwork):
                 speech=join_words(words[first:last][: settings.speech_words]),
                 similar=[captions[number] for number in numbers if number not in hidden],
                 features=features,
+                frames=self._span_frames(batch, row, span),
             )
-            for (first, last), numbers, features in zip(
-                heard, best, self._span_features(batch, row, spans), strict=True
+            for span, (first, last), numbers, features in zip(
+                spans, heard, best, self._span_features(batch, row, spans), strict=True
             )
         ]
+
+    def _span_frames(self, batch: Batch, row: int, span: np.ndarray) -> list[Image]:
+        """The frame at the middle of each equal part of the span, and none of them twice."""
+        if not self._assets.takes_frames:
+            return []
+        host, count = on_host(batch), self._settings.frames
+        middles = span[0] + (span[1] - span[0]) * (np.arange(count) + 0.5) / count
+        frames = int(host["frame_count"][row])
+        numbers = np.unique((middles * frames).astype(int).clip(0, frames - 1))
+        return [from_jpegs(host["jpegs"][row], host["jpeg_edges"][row], n) for n in numbers]
 
     def _span_features(self, batch: Batch, row: int, spans: np.ndarray) -> Tensor:
         """(N, P, F): the mean frame of each equal part of each span."""

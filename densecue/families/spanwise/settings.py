@@ -1,6 +1,6 @@
 """The spanwise family's settings. `model` and `loss` are the localiser's, as in framewise."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -19,13 +19,23 @@ _FOR_GIVEN_SEGMENTS = {"method": "native", "fit": False, "min_confidence": 0, "d
 class Preparation(framewise.Preparation):
     writer: ModelName | None = None
     """The language model. Null is a tiny T5 with random weights, for the demo."""
+    picture_side: Count = 512
+    """The longer side of the frames that are kept for a vision-language model."""
 
 
 class Writer(Settings):
     enabled: bool = True
     """Without it, the localiser alone is trained, and picks its captions as framewise does."""
+    trained: bool = True
+    """Without it, the localiser alone is trained, and the writer is used as it was published."""
     lora_rank: Count | None = None
     """Null trains the whole language model."""
+    bf16: bool = False
+    """Holds the weights that are not trained in half the memory."""
+    checkpointing: bool = False
+    """Computes activations again in the backward pass, to save memory."""
+    frames: Count = 4
+    """Of each span, for a vision-language model."""
     dropout: bool = False
     """Whether the language model's own dropout is on."""
     localiser_lr: Positive = 2e-3
@@ -47,6 +57,12 @@ class Writer(Settings):
     """The share of the vote that goes to the localiser's caption, against the written ones."""
     true_segments: bool = False
 
+    @model_validator(mode="after")
+    def _trains_in_full_precision(self) -> Self:
+        if self.bf16 and self.trained and not self.lora_rank:
+            raise ValueError("bf16 is too coarse for weights that are trained. Set a lora_rank.")
+        return self
+
 
 class SpanwiseRecipe(framewise.FramewiseRecipe):
     prepare: Preparation = Preparation()
@@ -57,6 +73,8 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
     DECODING: ClassVar[tuple[str, ...]] = (
         "decoding",
         "writer.beams",
+        "writer.bf16",
+        "writer.frames",
         "writer.pick_weight",
         "writer.true_segments",
     )
@@ -70,8 +88,12 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
         return values
 
     @property
+    def trains_writer(self) -> bool:
+        return self.writer.enabled and self.writer.trained
+
+    @property
     def trains_localiser(self) -> bool:
-        return not (self.writer.enabled and self.starts_from_recipe)
+        return not (self.trains_writer and self.starts_from_recipe)
 
     @property
     def needs_segments(self) -> bool:
@@ -81,9 +103,11 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
         if not self.writer.enabled:
             return ["writer"]
         switches = {
-            "writer.localiser_lr": self.trains_localiser,
-            "writer.retrieval_dropout": self.writer.k,
-            "writer.feature_tokens": self.dataset.has_features,
+            "writer.localiser_lr": self.trains_localiser and self.trains_writer,
+            "writer.lora_rank": self.trains_writer,
+            "writer.jitter": self.trains_writer,
+            "writer.retrieval_dropout": self.writer.k and self.trains_writer,
+            "writer.feature_tokens": self.dataset.has_features and self.trains_writer,
             "writer.speech_words": self.reads_speech,
             "writer.seconds_before": self.reads_speech,
             "writer.seconds_after": self.reads_speech,

@@ -210,7 +210,7 @@ def test_any_input_may_be_absent(shared_output, setting, part):
         job = demo_job(shared_output, settings)
         network = build_network(job).eval()
         shown = prompts_of(network, partial(network, batch_of(job, range(8))))
-        return {name: sum(len(getattr(p, name)) for p in shown) for name in Prompt._fields}
+        return {name: sum(len(getattr(p, name)) for p in shown) for name in Prompt._fields[:3]}
 
     whole = amounts({})
     assert all(whole.values())
