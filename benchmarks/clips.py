@@ -13,6 +13,7 @@ import csv
 import json
 import resource
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,14 +29,17 @@ from densecue.data.prepare import prepare_shards
 from densecue.data.profile import NewSentences, Profile, training_labels
 from densecue.data.tuning import hold_out
 from densecue.families import load_recipe
+from densecue.families.consensus import Prior, consensus
 from densecue.families.network import collate
 from densecue.files import write_json
 from densecue.formats.predictions import read_predictions, write_predictions
 from densecue.inference import evaluation
+from densecue.inference.captioner import Captioner
 from densecue.jobs import prepare_job
 from densecue.metrics import Scorer
 from densecue.retrieval.encoders import siglip_encoder
 from densecue.retrieval.store import unit_length
+from densecue.schema import Video
 
 ENCODER, FPS, REPORTED = "google/siglip2-base-patch16-224", 0.2, 200
 
@@ -78,20 +82,20 @@ def recall(card: str, output: Path) -> dict[str, float]:
     return {f"recall_at_{k}": 100 * np.mean(ranks < k) for k in (1, 5, 10)} | {"frames": frames}
 
 
-def picked(model, video, events: list[Event]) -> list[Event]:
-    """Framewise takes no segments, so this asks for its likeliest caption of the whole clip."""
+def picked(model: Captioner, video: Video) -> list[Event]:
+    """Framewise takes no segments, so the whole clip is made the only span that it may choose."""
     with torch.inference_mode():
-        (belief,) = model.network.candidates(
-            collate([model.preparer.inputs(video)], model.device), 1
-        )
-        best = belief.caption_probabilities(np.array([[0.0, 1.0]]), 1.0).argmax()
-    return [replace(events[0], sentence=belief.assets.captions[best])]
+        batch = collate([model.preparer.inputs(video)], model.device)
+        (belief,) = model.network.candidates(batch, 1)
+    whole = replace(belief, spans=np.array([[0.0, 1.0]]), votes=np.ones(1))
+    settings = model.bundle.recipe.decoding.model_copy(update={"span_prior": 0.0})
+    return consensus(whole, settings, Prior(**model.bundle.training["prior"]))
 
 
 def written(card: str, name: str, settings: list[str], output: Path) -> dict[str, float]:
     recipe = load_recipe(
         name,
-        {"dataset": card, "validation.objective": "corpus_cider", "decoding.fit": False},
+        {"dataset": card, "validation.objective": "corpus_cider"},
         parse_overrides(settings),
         profile_of=lambda card: Profile.of(prepare_shards(card, output)),
     )
@@ -101,14 +105,16 @@ def written(card: str, name: str, settings: list[str], output: Path) -> dict[str
     if recipe.needs_segments:
         found = evaluation.predict(model, records)
     else:
-        found = {video.id: picked(model, video, events) for video, events in records}
+        found = {video.id: picked(model, video) for video, _ in records}
     write_predictions(output / f"{name}-{model.bundle.folder.parent.name}.json", found)
     new = NewSentences(training_labels(shards))(found)
     scores = corpus_scores(found, shards.references("val")[0])
     return scores | {"new_sentences": new, "cpu_minutes_to_train": trained / 60}
 
 
-def corpus_scores(found: dict[str, list[Event]], truth: dict) -> dict[str, float]:
+def corpus_scores(
+    found: dict[str, list[Event]], truth: Mapping[str, Sequence[Event]]
+) -> dict[str, float]:
     with Scorer([{id_: truth[id_] for id_ in found}], "activitynet", ["corpus_cider"]) as scorer:
         return {"clips": len(found), **scorer.score(found).values}
 

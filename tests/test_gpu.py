@@ -12,16 +12,23 @@ import torch
 from densecue.data.shards import Shards
 from densecue.families import NAMES
 from densecue.families.network import to_device
+from densecue.families.spanwise.preparer import Assets
+from densecue.families.spanwise.settings import Writer as WriterSettings
+from densecue.families.spanwise.writer import Prompt, VisionWriter
 from densecue.inference import evaluation
 from densecue.inference.bundle import Bundle
 from densecue.inference.captioner import Captioner
 from densecue.metrics import Scorer
+from densecue.pretrained import Pretrained
 from densecue.retrieval.index import ExactIndex
+from densecue.training.examples import Examples
 from densecue.training.job import bundle_folder
 from densecue.training.loop import Loop, build_network
 from densecue.training.step import Stepper
 from tests.end_to_end.commands import as_arguments, run_json
 from tests.local import SMALL_DEMO, batch_of, make_job
+from tests.video import tiny_models
+from tests.video.films import grey
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 GPU = torch.device("cuda")
@@ -145,3 +152,20 @@ def test_two_ranks_train_over_nccl(tmp_path):
     summary, progress = run_json(arguments, tmp_path)
     assert "and 1 GPU" in progress
     assert summary["epochs"] == 3
+
+
+@pytest.mark.parametrize("layout", [tiny_models.smolvlm, tiny_models.qwen3_vl])
+def test_a_vision_writer_learns_and_writes_in_bf16(shared_output, tmp_path, layout):
+    try:
+        base = Pretrained(layout(tmp_path))
+    except OSError:
+        pytest.skip("the tokenizer cannot be downloaded")
+    assets = Assets(Examples(make_job("spanwise-demo", shared_output, SETTINGS).examples).assets)
+    assets.base, assets.takes_frames = base, True
+    settings = WriterSettings(lora_rank=2, bf16=True, checkpointing=True)
+    writer = VisionWriter(settings, assets).to(GPU).train()
+    prompts = [Prompt("", [], torch.zeros(0), [grey(level)] * n) for level, n in [(9, 1), (200, 2)]]
+    with torch.autocast("cuda", torch.bfloat16):
+        writer.loss(prompts, ["It is dark.", "Day."]).backward()
+        assert [len(beams) for beams in writer.eval().write(prompts)] == [4, 4]
+    assert all(p.grad.isfinite().all() for p in writer.parameters() if p.requires_grad)

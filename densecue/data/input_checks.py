@@ -48,6 +48,8 @@ _SAMPLE_CHARACTERS = 1000
 # Probabilities, above which a text is in a language and below which it is not.
 _SURE_OF_LANGUAGE = 0.5
 _RULED_OUT = 0.02
+_PLAUSIBLE = 0.2
+"""Of the likeliest language's probability."""
 # Close languages, such as Croatian and Bosnian, are mistaken for each other now and then.
 _SMALLEST_LANGUAGE_SHARE = 0.05
 
@@ -159,6 +161,12 @@ def other_language(lines: Sequence[Event], languages: Collection[str]) -> str | 
     probabilities = _language_probabilities(lines)
     # A language that the identifier lacks cannot be ruled out.
     return found if all(probabilities.get(code, 1) < _RULED_OUT for code in languages) else None
+
+
+def could_be_in(text: str, language: str) -> bool:
+    """For a few words, of whose language the identifier is never sure."""
+    probabilities = _language_probabilities([Event(0, 0, text)])
+    return probabilities.get(language, 1) > _PLAUSIBLE * max(probabilities.values())
 
 
 def main_languages(found: Iterable[str | None]) -> list[str]:

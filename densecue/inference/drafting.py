@@ -15,7 +15,7 @@ from PIL.Image import Image
 from densecue import progress
 from densecue.config.card import Drafting, SpeechSource
 from densecue.data.extracted import Extraction
-from densecue.data.input_checks import other_language
+from densecue.data.input_checks import could_be_in
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.devices import prediction_dtype
 from densecue.errors import InputError
@@ -197,10 +197,10 @@ class Describer:
     def _in_language(self, captions: list[str]) -> list[str]:
         if not (language := self._settings.language):
             return captions
-        wanted = [language_code(language) or language]
-        kept = [text for text in captions if not other_language([Event(0, 0, text)], wanted)]
+        code = language_code(language) or language
+        kept = [text for text in captions if could_be_in(text, code)]
         # Captions that are each too short to tell their language may tell it together.
-        if captions and (not kept or other_language([Event(0, 0, t) for t in kept], wanted)):
+        if captions and not (kept and could_be_in(" ".join(kept), code)):
             raise BadFileError(
                 f"{self._settings.describer} was asked for {language_name(language)}, and wrote "
                 f"{captions[0]!r}. Give a --describer that knows the language."

@@ -19,6 +19,7 @@ from densecue.inference.drafting import (
     Describer,
     find_scenes,
     key_frames,
+    scenes_of,
     split_long,
     whole_sentences,
 )
@@ -29,9 +30,11 @@ from densecue.video.extractor import FrameEncoder
 from densecue.video.frames import frames_at
 from densecue.video.speech import Whisper
 from tests.local import CPU, densecue_json
+from tests.video import tiny_models
 from tests.video.films import write_greys, write_video
 
 FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
+SIGLIP = "google/siglip-base-patch16-224"
 
 
 def at_angles(*degrees):
@@ -203,6 +206,7 @@ def test_a_video_is_captioned_with_no_model(tmp_path, capsys, resnet):
     # The describer's own marker for a picture is text when someone says it.
     (tmp_path / "film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nAn <image> tag\n")
     flags = ["--describer", describer, "--prompt", "What shape is this?", "--format", "csv"]
+    flags += ["--set", "judge=null", "--set", "frames=1"]
     result = densecue_json(capsys, "caption", tmp_path / "film.mp4", *flags, "--output", tmp_path)
     first, second = result["results"]["film"]
     assert (first["timestamp"], second["timestamp"]) == ([0, 4], [4, 9])
@@ -214,7 +218,7 @@ def test_a_video_is_captioned_with_no_model(tmp_path, capsys, resnet):
 
 @pytest.mark.slow
 def test_siglips_text_tower_finds_its_own_frames(tmp_path):
-    name = "google/siglip-base-patch16-224"
+    name = SIGLIP
     snapshot_download(name, allow_patterns=FILES)
     values = {"name": "own", "root": ".", "splits": {"train": "none"}, "videos": "."}
     card = Card.parse(values | {"features": {"encoder": name}}, "card")
@@ -230,3 +234,50 @@ def test_siglips_text_tower_finds_its_own_frames(tmp_path):
     examples = [(Video("a", 3, frames), [Event(0, 3, "Nothing.")])]
     texts = TextSpace.fit(card.text_encoder, examples, tmp_path).embed(list(shown))
     assert (frames.astype(float) @ texts.T).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_a_dissolve_is_cut_though_hard_cuts_raise_the_threshold():
+    flashes = [0, 90] * 6
+    features = at_angles(*flashes, *[0] * 16, *np.linspace(0, 40, 6), *[40] * 16)
+    assert find_scenes(features, 1, 6)[-1].start <= 12
+    assert 29 <= scenes_of(features, Drafting())[-1].start <= 33
+    drifting = at_angles(*np.linspace(0, 20, 40))
+    assert scenes_of(drifting, Drafting()) == [range(40)]
+
+
+@pytest.fixture(scope="module")
+def tiny_describer(tmp_path_factory):
+    return tiny_models.smolvlm(tmp_path_factory.mktemp("describer"))
+
+
+def test_candidates_differ_begin_with_the_likeliest_and_leave_the_random_state(tiny_describer):
+    def candidates(**settings):
+        describer = Describer(Drafting(describer=tiny_describer, max_tokens=3, **settings), CPU)
+        state = torch.get_rng_state()
+        found = describer.candidates([picture("red", "ellipse")] * 2, "")
+        assert torch.equal(torch.get_rng_state(), state)
+        return found
+
+    several = candidates()
+    assert (len(several), candidates(), candidates(judge=None)) == (4, several, several[:1])
+
+
+def test_a_language_is_asked_for_and_captions_in_another_are_refused(tiny_describer):
+    describer = Describer(Drafting(describer=tiny_describer, language="de", judge=None), CPU)
+    tokens = describer._inputs([picture("red", "ellipse")], "")["input_ids"][0]
+    assert "Answer in German." in describer._chat.processor.decode(tokens)
+    english, german = "A man is talking to the camera.", "Ein Mann spricht in die Kamera."
+    assert describer._in_language([english, german]) == [german]
+    for captions in ([english], ["A man talks.", "He is there.", "A dog runs.", "The end."]):
+        with pytest.raises(InputError, match="was asked for German, and wrote"):
+            describer._in_language(captions)
+
+
+@pytest.mark.slow
+def test_the_judge_keeps_the_truest_candidate(tiny_describer):
+    snapshot_download(SIGLIP, allow_patterns=FILES)
+    describer = Describer(Drafting(describer=tiny_describer, judge=SIGLIP), CPU)
+    describer.candidates = lambda *_: ["A dog in the snow.", "A red circle.", "A blue square."]
+    sentence, confidence = describer.describe([picture("red", "ellipse")] * 2, "")
+    assert sentence == "A red circle."
+    assert confidence > describer.describe([picture("green", "ellipse")], "")[1]
