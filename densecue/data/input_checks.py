@@ -166,7 +166,9 @@ def other_language(lines: Sequence[Event], languages: Collection[str]) -> str | 
 def could_be_in(text: str, language: str) -> bool:
     """For a few words, of whose language the identifier is never sure."""
     probabilities = _language_probabilities([Event(0, 0, text)])
-    return probabilities.get(language, 1) > _PLAUSIBLE * max(probabilities.values())
+    # A model that lacks a language falls back on English.
+    rival = max(probabilities["en"], _PLAUSIBLE * max(probabilities.values()))
+    return probabilities.get(language, 1) >= rival
 
 
 def main_languages(found: Iterable[str | None]) -> list[str]:

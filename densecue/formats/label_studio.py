@@ -4,6 +4,7 @@ Its timeline counts frames from 1, at whatever rate the task names. An event is 
 one id: a range of frames, and its text.
 """
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,14 +20,16 @@ from densecue.formats.text import Problems
 from densecue.formats.times import check_event_count, checked_event, positive_number, video_time
 from densecue.schema import Annotation, Event, valid_text
 
+logger = logging.getLogger(__name__)
+
 CONFIGURATION = """\
 <View>
   <TimelineLabels name="events" toName="video">
     <Label value="Event" background="#2b7bba"/>
   </TimelineLabels>
-  <Video name="video" value="$video" frameRate="$fps" height="360" timelineHeight="200"/>
+  <Video name="video" value="$video" frameRate="$fps" height="360" timelineHeight="280"/>
   <TextArea name="caption" toName="video" perRegion="true" required="true" editable="true"
-            maxSubmissions="1" displayMode="region-list" placeholder="What happens here?"/>
+            maxSubmissions="1" rows="2" displayMode="region-list" placeholder="What happens here?"/>
 </View>
 """
 # At the video's own rate, the timeline would show only a few seconds at a time.
@@ -103,7 +106,8 @@ def exported_annotations(
 ) -> list[dict[str, Annotation]]:
     """Only what people submitted. Of a video's several annotations, the latest comes first."""
     by_video, problems = defaultdict[str, list[tuple[Any, Annotation]]](list), Problems(path)
-    for number, task in enumerate(content if isinstance(content, list) else [content], 1):
+    content = content if isinstance(content, list) else [content]
+    for number, task in enumerate(content, 1):
         if isinstance(task, dict) and "annotation_id" in task:
             raise InputError(f"{path} is Label Studio's JSON-MIN. Export the project as JSON.")
         with problems.at(f"task {task.get('id', number) if isinstance(task, dict) else number}"):
@@ -123,6 +127,8 @@ def exported_annotations(
             f"{path} holds Label Studio's tasks, but no annotation. Submit each task there, and "
             "give the project's JSON export."
         )
+    if left_out := len(content) - len(by_video):
+        logger.info("%s: %d tasks were skipped or not submitted, and are left out", path, left_out)
     sets: list[dict[str, Annotation]] = [{} for _ in range(max(map(len, by_video.values())))]
     for video_id, own in by_video.items():
         for videos, (_, annotation) in zip(
@@ -154,8 +160,8 @@ def _annotation(results: list[Any], data: dict[str, Any], file_format: FileForma
             region.get("text") if has_texts else region.get("timelinelabels", region.get("labels"))
         )
         for start, end in _spans(region_id, region, data, file_format):
-            event = checked_event(start, end, " ".join(names or ()), f"region {region_id}")
-            if not event.sentence.strip():
+            event = checked_event(start, end, " ".join(names or ()).strip(), f"region {region_id}")
+            if not event.sentence:
                 raise InputError(f"the region from {start:g} to {end:g} s has no caption")
             events.append(event)
     duration = data.get("duration")

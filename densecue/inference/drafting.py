@@ -199,8 +199,7 @@ class Describer:
             return captions
         code = language_code(language) or language
         kept = [text for text in captions if could_be_in(text, code)]
-        # Captions that are each too short to tell their language may tell it together.
-        if captions and not (kept and could_be_in(" ".join(kept), code)):
+        if captions and not kept:
             raise BadFileError(
                 f"{self._settings.describer} was asked for {language_name(language)}, and wrote "
                 f"{captions[0]!r}. Give a --describer that knows the language."
