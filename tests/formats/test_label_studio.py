@@ -99,7 +99,7 @@ def test_faults_are_named(written, read):
     task["annotations"][0]["result"].pop()
     for content, cause in [
         ([task], "task 7: the region from 1 to 9 s has no caption"),
-        ([task | {"annotations": [{"result": 3}]}, None], "task 2: it is not in the layout"),
+        ([task | {"annotations": [{"result": 3}]}, None], "2 problems.* it is not in the layout"),
         ([{"video": "a.mp4", "annotation_id": 1, "lead_time": 2}], "JSON-MIN. Export"),
     ]:
         with pytest.raises(InputError, match=cause):
