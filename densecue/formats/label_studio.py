@@ -112,11 +112,10 @@ def exported_annotations(
             raise InputError(f"{path} is Label Studio's JSON-MIN. Export the project as JSON.")
         with problems.at(f"task {task.get('id', number) if isinstance(task, dict) else number}"):
             try:
-                for each in task.get("annotations", []):
-                    if not each.get("was_cancelled"):
-                        rank = bool(each.get("ground_truth")), str(each.get("updated_at"))
-                        found = _annotation(each["result"], task["data"], file_format)
-                        by_video[_video_id(task["data"])].append((rank, found))
+                for each in _submitted(task):
+                    rank = bool(each.get("ground_truth")), str(each.get("updated_at"))
+                    found = _annotation(each["result"], task["data"], file_format)
+                    by_video[_video_id(task["data"])].append((rank, found))
             except InputError:
                 raise
             except (AttributeError, LookupError, TypeError, ValueError):
@@ -127,7 +126,7 @@ def exported_annotations(
             f"{path} holds Label Studio's tasks, but no annotation. Submit each task there, and "
             "give the project's JSON export."
         )
-    if left_out := len(content) - len(by_video):
+    if left_out := sum(not _submitted(task) for task in content):
         logger.info("%s: %d tasks were skipped or not submitted, and are left out", path, left_out)
     sets: list[dict[str, Annotation]] = [{} for _ in range(max(map(len, by_video.values())))]
     for video_id, own in by_video.items():
@@ -136,6 +135,10 @@ def exported_annotations(
         ):
             videos[video_id] = annotation
     return sets
+
+
+def _submitted(task: dict[str, Any]) -> list[dict[str, Any]]:
+    return [each for each in task.get("annotations", []) if not each.get("was_cancelled")]
 
 
 def _video_id(data: dict[str, Any]) -> str:

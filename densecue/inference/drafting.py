@@ -286,5 +286,6 @@ class Drafter:
                     s.sentence for s in speech if span.start <= (s.start + s.end) / 2 < span.end
                 ]
                 sentence, confidence = self._describer.describe(shown.pop(place), " ".join(said))
+                confidence = span.confidence if confidence is None else confidence
                 events[place] = replace(span, sentence=sentence, confidence=confidence)
         return (events[place] for place in sorted(events) if events[place].sentence)

@@ -63,7 +63,10 @@ def jobs(shared_output):
 
 @pytest.fixture(scope="module")
 def two_ranks(jobs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
+    return on_two_ranks(jobs, tmp_path_factory.mktemp("ranks"))
+
+
+def on_two_ranks(jobs, folder):
     (folder / "jobs").write_bytes(pickle.dumps(jobs))
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     processes = [

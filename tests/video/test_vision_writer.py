@@ -17,6 +17,7 @@ from densecue.jobs.train_job import checked_recipe
 from densecue.training.loop import build_network
 from densecue.video.vision_language import REQUEST
 from tests.local import SMALL_DEMO, batch_of, make_job, saved, train
+from tests.training.test_ranks import assert_same_gradients, observe, on_two_ranks
 from tests.video import tiny_models
 from tests.video.films import grey, write_greys
 
@@ -34,8 +35,8 @@ def library(tmp_path_factory, tiny_clip):
     folder = tmp_path_factory.mktemp("library")
     (folder / "videos").mkdir()
     rows = ["video,start,end,caption"]
-    for number in range(5):
-        write_greys(folder / "videos" / f"v{number}.mp4", 16 + number)
+    for number in range(10):
+        write_greys(folder / "videos" / f"v{number}.mp4", 16 + number / 2)
         rows += [f"v{number},0,8,It is dark.", f"v{number},8,16,An <image> of dawn."]
     (folder / "videos" / "labels.csv").write_text("\n".join(rows))
     encoder = {"dataset.features.encoder": tiny_clip[0]}
@@ -135,6 +136,13 @@ def test_checkpointing_runs_each_layer_twice_and_changes_no_gradient(job_with):
     (plain, once), (checkpointed, twice) = map(gradients_and_calls, (False, True))
     torch.testing.assert_close(checkpointed, plain)
     assert (once, twice) == (1, 2)
+
+
+@pytest.mark.slow
+def test_two_workers_give_the_gradients_of_one(job_with, tmp_path):
+    job = job_with({"writer.checkpointing": True, "validation.tuning_share": 0})
+    for seen in on_two_ranks({"vision": job}, tmp_path):
+        assert_same_gradients(seen["vision"], observe(job, accumulation=1))
 
 
 def test_a_localiser_trains_beside_a_writer_that_does_not(job_with):
