@@ -40,7 +40,8 @@ def library(tmp_path_factory, tiny_clip):
         rows += [f"v{number},0,8,It is dark.", f"v{number},8,16,An <image> of dawn."]
     (folder / "videos" / "labels.csv").write_text("\n".join(rows))
     encoder = {"dataset.features.encoder": tiny_clip[0]}
-    return folder, prepare_job.prepare(f"{folder}/videos", encoder, output=folder).summary["card"]
+    done = prepare_job.prepare(f"{folder}/videos", encoder, output=folder, workers=0)
+    return folder, done.summary["card"]
 
 
 @pytest.fixture
@@ -140,7 +141,8 @@ def test_checkpointing_runs_each_layer_twice_and_changes_no_gradient(job_with):
 
 @pytest.mark.slow
 def test_two_workers_give_the_gradients_of_one(job_with, tmp_path):
-    job = job_with({"writer.checkpointing": True, "validation.tuning_share": 0})
+    no_dropout = {"model.dropout": 0, "model.feature_dropout": 0}
+    job = job_with(no_dropout | {"writer.checkpointing": True, "validation.tuning_share": 0})
     for seen in on_two_ranks({"vision": job}, tmp_path):
         assert_same_gradients(seen["vision"], observe(job, accumulation=1))
 
