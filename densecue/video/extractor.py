@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL.Image import Image
-from PIL.Image import new as new_image
 
 from densecue.config.card import SIGLIP, TIMM, SpeechSource
 from densecue.data import input_checks as checks
@@ -55,10 +54,14 @@ class FrameEncoder:
         except Exception as error:  # Network, hub and checkpoint errors share no base class.
             raise InputError(f"cannot load the frame encoder {recipe.encoder}: {error}") from None
 
-    @cached_property
-    def short_side(self) -> int:
-        """Frames may come shrunk to this, twice the input's size, which hardly moves a feature."""
-        return 2 * max(self._preprocess(new_image("RGB", (8, 8))).shape[1:])
+    @property
+    def short_side(self) -> int | None:
+        """The size that frames may come shrunk to, if that is how their preprocessing begins."""
+        from torchvision.transforms import InterpolationMode, Resize
+
+        first = next(iter(getattr(self._preprocess, "transforms", ())), None)
+        is_same = isinstance(first, Resize) and first.interpolation == InterpolationMode.BICUBIC
+        return first.size if first and is_same and isinstance(first.size, int) else None
 
     def encode(self, frames: Iterable[tuple[Image, int]]) -> np.ndarray:
         """The features (samples, width) of frames that each stand for some samples."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import av
 import numpy as np
+import torch
 from av.container import InputContainer
 from av.sidedata.sidedata import Type
 from av.stream import Disposition, Stream
@@ -30,6 +31,9 @@ from densecue.video.container import (
     without_strays,
 )
 from densecue.video.skipping import Schedule, Skipper
+
+Side = Callable[[Sequence[int]], int]
+"""`min` or `max`: which side of a frame is held to a limit."""
 
 # Twice an 8K frame.
 _MAX_PIXELS = 2**26
@@ -75,7 +79,7 @@ class FrameSampler:
     frames are shrunk to `short_side`.
     """
 
-    def __init__(self, source: Source, fps: float, short_side: float = math.inf) -> None:
+    def __init__(self, source: Source, fps: float, short_side: int | None = None) -> None:
         self._source, self._fps, self._short_side = source, fps, short_side
         self.duration = 0.0
         """Of what was decoded, so known only at the end. Headers are often wrong or absent."""
@@ -83,7 +87,7 @@ class FrameSampler:
     def __iter__(self) -> Iterator[tuple[Image, int]]:
         with open_video(self._source) as container:
             stream = _picture_stream(container)
-            display = _Display(stream, lambda size: self._short_side / min(size))
+            display = _Display(stream, min, self._short_side)
             shown, taken = None, 0
             for time, frame in self._timed_frames(container, stream):
                 due = self._samples_before(time)
@@ -123,7 +127,7 @@ def frames_at(source: Source, times: Sequence[float], long_side: int) -> Iterato
     """The frame on screen at each of some rising times, shrunk to fit. Past the end, the last."""
     with open_video(source) as container:
         stream, samples_before = _picture_stream(container), partial(bisect_left, times)
-        display = _Display(stream, lambda size: long_side / max(size))
+        display = _Display(stream, max, long_side)
         shown, taken = None, 0
         for time, frame in _timeline(container, stream, samples_before, {}):
             if shown is not None and (due := samples_before(time)) > taken:
@@ -199,25 +203,16 @@ def _decode(
 class _Display:
     """Makes a stream's pixels square and SDR, and shrinks, mirrors and turns its frames."""
 
-    def __init__(self, stream: VideoStream, scale: Callable[[tuple[float, float]], float]) -> None:
-        """`scale` gives the factor for a frame's width and height. No frame is enlarged."""
+    def __init__(self, stream: VideoStream, side: Side, limit: int | None) -> None:
         codec = stream.codec_context
         if codec.color_trc == _UNSPECIFIED and codec.codec_tag in _DOLBY_VISION_ONLY:
             raise BadFileError("is HDR in Dolby Vision's own colours. Convert it to HDR10 or SDR.")
         self._stretch = min(4.0, max(0.25, float(stream.sample_aspect_ratio or 1)))
-        self._scale, self._is_mirrored = scale, dict[int, bool]()
+        self._side, self._limit, self._is_mirrored = side, limit, dict[int, bool]()
 
     def image(self, frame: av.VideoFrame) -> Image:
-        size = frame.width * self._stretch, frame.height
-        scale = min(1.0, self._scale(size))
-        width, height = (max(1, round(side * scale)) for side in size)
-        # Shrinking within the conversion of colours spares most of the work on a large frame.
-        resized = {
-            "width": width,
-            "height": height,
-            "interpolation": "BICUBIC" if scale < 1 else None,
-        }
-        image = _in_rgb(frame, resized)
+        pixels = _in_rgb(frame, max(1, round(frame.width * self._stretch)))
+        image = fromarray(_shrunk(pixels, self._side, self._limit))
         # Asked once: a frame whose side data was read waits for the garbage collector.
         if frame.rotation not in self._is_mirrored:
             self._is_mirrored[frame.rotation] = _is_mirrored(frame)
@@ -227,11 +222,21 @@ class _Display:
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
 
-def _in_rgb(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
+def _shrunk(pixels: np.ndarray, side: Side, limit: int | None) -> np.ndarray:
+    """As torchvision shrinks a Pillow image with the bicubic filter, but several times faster."""
+    if not limit or side(size := pixels.shape[:2]) <= limit:
+        return pixels
+    smaller = [max(1, each * limit // side(size)) for each in size]
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+    planes = torch.nn.functional.interpolate(planes, smaller, mode="bicubic", antialias=True)
+    return planes[0].permute(1, 2, 0).numpy()
+
+
+def _in_rgb(frame: av.VideoFrame, width: int) -> np.ndarray:
     try:
         if frame.color_trc in (_PQ, _HLG):
-            return _tone_mapped(frame, resized)
-        image: Image = frame.to_image(**resized)
+            return _tone_mapped(frame, width)
+        return frame.to_ndarray(width=width, height=frame.height, format="rgb24")
     except av.FFmpegError:
         if frame.colorspace not in _RARE_MATRICES:
             raise
@@ -239,12 +244,11 @@ def _in_rgb(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
             f"uses the colour matrix {_RARE_MATRICES[frame.colorspace]}, which densecue does not "
             "read. Convert it to BT.709."
         ) from None
-    return image
 
 
-def _tone_mapped(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
+def _tone_mapped(frame: av.VideoFrame, width: int) -> np.ndarray:
     """The frame in SDR and BT.709, which is all that encoders were trained on."""
-    signal = frame.to_ndarray(**resized, format="rgb48le")
+    signal = frame.to_ndarray(width=width, height=frame.height, format="rgb48le")
     light = _linear_light(frame.color_trc)[signal.astype(np.uint16, copy=False)]
     if frame.color_trc == _HLG:
         # HLG holds the scene's light, to which a display gives a gamma of 1.2.
@@ -255,7 +259,7 @@ def _tone_mapped(frame: av.VideoFrame, resized: dict[str, Any]) -> Image:
     peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
     excess, room = peak - _KNEE, 1 - _KNEE
     light *= ((_KNEE + room * excess / (room + excess)) / peak)[..., None]
-    return fromarray((255 * light ** (1 / _SDR_GAMMA) + 0.5).astype(np.uint8))
+    return np.asarray(255 * light ** (1 / _SDR_GAMMA) + 0.5).astype(np.uint8)
 
 
 @cache

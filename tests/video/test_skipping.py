@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from densecue.data.extracted import Extraction
+from densecue.video.extractor import FrameEncoder
 from densecue.video.frames import FrameSampler, frames_at
 from densecue.video.skipping import Skipper
+from tests.local import CPU
 from tests.video.films import write_video
 
 RATE, FRAMES = 20, 130
@@ -68,3 +71,15 @@ def test_only_a_large_frame_is_shrunk_and_it_keeps_its_shape(tmp_path):
     sizes = [next(iter(FrameSampler(path, 1, side)))[0].size for side in (40, 500)]
     assert sizes == [(40, 160), (160, 640)]
     assert next(frames_at(path, [0.5], 80)).size == (20, 80)
+
+
+def test_a_frame_that_was_shrunk_early_gives_the_encoder_the_same_input(tmp_path, tiny_clip):
+    noise = np.random.default_rng(0).integers(256, size=(18, 32, 3), dtype=np.uint8)
+    path = write_video(tmp_path / "a.mp4", [(0, Image.fromarray(noise).resize((322, 180)))], 1)
+    encoder = FrameEncoder(Extraction(encoder=tiny_clip[0], fps=1, normalized=True), CPU)
+    (whole, _), (small, _) = (
+        next(iter(FrameSampler(path, 1, s))) for s in (None, encoder.short_side)
+    )
+    assert small.size == (57, 32)
+    # Two grey levels, after normalisation.
+    assert (encoder._preprocess(whole) - encoder._preprocess(small)).abs().max() < 0.04
