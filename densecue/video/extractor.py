@@ -57,11 +57,9 @@ class FrameEncoder:
     @property
     def short_side(self) -> int | None:
         """The size that frames may come shrunk to, if that is how their preprocessing begins."""
-        from torchvision.transforms import InterpolationMode, Resize
-
-        first = next(iter(getattr(self._preprocess, "transforms", ())), None)
-        is_same = isinstance(first, Resize) and first.interpolation == InterpolationMode.BICUBIC
-        return first.size if first and is_same and isinstance(first.size, int) else None
+        first: Any = next(iter(getattr(self._preprocess, "transforms", ())), None)
+        size = getattr(first, "size", None)
+        return size if isinstance(size, int) and first.interpolation.value == "bicubic" else None
 
     def encode(self, frames: Iterable[tuple[Image, int]]) -> np.ndarray:
         """The features (samples, width) of frames that each stand for some samples."""

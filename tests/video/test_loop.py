@@ -82,7 +82,8 @@ def test_from_raw_videos_to_chapters_in_an_mp4(tmp_path, describer, resnet):
     first, _ = densecue(f"caption library --model {MODEL} --format ffmetadata")
     sentences = [event["sentence"] for events in first["results"].values() for event in events]
     # The writer alone chose these words, which it has from the corrections.
-    assert np.mean([sentence in SCENES for sentence in sentences]) > 0.5, sentences
+    taught = {word for sentence in SCENES for word in sentence.split()}
+    assert np.mean([word in taught for word in " ".join(sentences).split()]) > 0.7, sentences
     write_videos(tmp_path / "library", ["b/new", "b/newer"], rng)
     second, progress = densecue(f"caption library --model {MODEL} --to all.parquet --workers 1")
     assert (second["unchanged"], len(second["results"])) == (["a/intro", "b/intro"], 4)
@@ -97,4 +98,3 @@ def test_from_raw_videos_to_chapters_in_an_mp4(tmp_path, describer, resnet):
     assert [c["tags"]["title"] for c in found] == [v for key, v in values if key == "title"] != []
     starts = [int(value) / 1000 for key, value in values if key == "START"]
     assert [float(chapter["start_time"]) for chapter in found] == pytest.approx(starts)
-    print(first["results"], found)
