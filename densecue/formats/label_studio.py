@@ -6,6 +6,7 @@ one id: a range of frames, and its text.
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
@@ -35,6 +36,8 @@ CONFIGURATION = """\
 # At the video's own rate, the timeline would show only a few seconds at a time.
 _FPS = 4
 _LOCAL_FILES = "/data/local-files/?d="
+# Where Label Studio keeps a file that was uploaded, and the mark that it puts before its name.
+_UPLOADED = re.compile(r"^/data/upload/\d+/([0-9a-f]{8}-)?")
 
 
 class Draft(NamedTuple):
@@ -146,7 +149,7 @@ def _video_id(data: dict[str, Any]) -> str:
     name = data.get("video_id") or unquote(data.get("video") or data.get("video_url") or "")
     if not name:
         raise InputError('its data has no "video"')
-    return valid_text(str(name)).removeprefix(_LOCAL_FILES)
+    return _UPLOADED.sub("", valid_text(str(name)).removeprefix(_LOCAL_FILES))
 
 
 def _annotation(results: list[Any], data: dict[str, Any], file_format: FileFormat) -> Annotation:

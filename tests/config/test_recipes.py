@@ -24,7 +24,9 @@ def test_every_recipe_survives_a_round_trip_through_json(name, shared_output):
     for recipe in stages(load_recipe(name, profile_of=lambda _: profiler(shared_output)(demo))):
         assert parse_recipe(recipe.to_json(), name) == recipe
         # The baselines are the methods without their parts, and an auto recipe takes any card.
-        expected = re.sub("auto|large|localiser", "own", name.replace("pdvc", "mccl"))
+        expected = re.sub(
+            "auto|large|localiser|untrained|vision", "own", name.replace("pdvc", "mccl")
+        )
         expected = expected.replace("vid2seq", "sali4vid")
         assert expected.startswith(recipe.model_name)
 

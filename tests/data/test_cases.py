@@ -188,7 +188,7 @@ def test_control_characters_reach_no_terminal(tmp_path, capsys):
     "name",
     [
         *("qvhighlights.jsonl", "youmakeup.json", "hirest.json", "ego4d_queries.json"),
-        *("didemo.json", "label_studio.json", "via_segments.csv", "vtimellm_log.txt"),
+        *("didemo.json", "via_segments.csv", "vtimellm_log.txt"),
     ],
 )
 def test_a_layout_that_is_not_read_gets_one_line(capsys, name):

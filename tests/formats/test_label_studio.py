@@ -8,7 +8,7 @@ import pytest
 
 from densecue import Event, InputError
 from densecue.config.file_format import FileFormat
-from densecue.formats.annotations import read_annotation_sets, read_annotations
+from densecue.formats.annotations import annotations_to_json, read_annotation_sets, read_annotations
 from densecue.formats.label_studio import CONFIGURATION, Draft, tasks
 from densecue.schema import Annotation
 
@@ -104,3 +104,10 @@ def test_faults_are_named(written, read):
     ]:
         with pytest.raises(InputError, match=cause):
             read(content)
+
+
+@pytest.mark.parametrize("name", ["soup.mp4", "0a1b2c3d-soup.mp4"])
+def test_an_uploaded_video_has_its_own_name(read, name):
+    case = Path(__file__).parents[1] / "cases" / "label_studio.json"
+    (videos,) = read(json.loads(case.read_text().replace("soup.mp4", name)))
+    assert annotations_to_json(videos) == json.loads(case.with_suffix(".expected.json").read_text())
