@@ -256,8 +256,8 @@ class Footage:
 
     def record(self, video_id: str) -> Extracted | None:
         """That of the video as it is, or the last one if the video is not at hand."""
-        if self._folder and (name := self._file_ids.match(video_id)):
-            return self._folder.current(self.files[name])
+        if self._folder and (file := self.file(video_id)):
+            return self._folder.current(file)
         if self._folder and (name := self._recorded_ids.match(video_id)):
             return self._folder.record(name) or self._folder.failure(name)
         return None

@@ -112,8 +112,9 @@ def folders_within(files: Mapping[Path, Path]) -> dict[Path, str]:
     folders = {}
     for (folder, _), rivals in places.items():
         roots = [Path(os.path.abspath(files[file])) for file in rivals]
+        common = os.path.commonpath(roots)
         for file, root in zip(rivals, roots, strict=True):
-            parts = (root.relative_to(os.path.commonpath(roots)) / folder).parts
+            parts = (root.relative_to(common) / folder).parts
             folders[file] = "".join(f"{part}/" for part in parts)
     return folders
 

@@ -103,7 +103,8 @@ class Finder:
             if card and not card.has_features:
                 raise InputError(f"{path} has speech alone, and caption needs features or videos")
             listed = _files(card.features_path if card else path)
-            files, roots = files | dict.fromkeys(listed, card), roots | listed
+            files |= dict.fromkeys(listed, card)
+            roots |= listed
         inputs: list[Input] = [
             *video_files({f: r for f, r in roots.items() if not _is_features(f)})
         ]
