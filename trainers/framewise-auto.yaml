@@ -6,10 +6,12 @@ prepare: {seconds_per_frame: auto, min_frames: auto, max_frames: auto, speech_en
 model:
   width: auto
   layers: auto
+  members: auto
   feature_dropout: 0.5
   position: auto
   likeness: auto
   length_weight: auto
+loss: {caption_weight: auto, anchors: auto, rivals: auto}
 train:
   epochs: auto
   batch_size: auto
@@ -23,6 +25,7 @@ decoding:
   fit: true
   span_prior: auto
   precision_weight: auto
+  short_preference: auto
   caption_prior: auto
   temperature: auto
   context_weight: auto

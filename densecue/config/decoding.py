@@ -36,6 +36,8 @@ class Decoding(Settings):
     min_events: Count = 1
     precision_weight: NonNegative = 0.0
     """The worth of hitting a true event that another span hits already."""
+    short_preference: Share = 0.0
+    """A span's vote is divided by its length to this power, since short events are hard to hit."""
     max_overlap: Share = 0.5
     """The highest tIoU between two events."""
     captions: Literal["consensus", "likeliest"] = "consensus"

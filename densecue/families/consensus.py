@@ -157,6 +157,9 @@ def consensus(candidates: Candidates, settings: Decoding, prior: Prior | None) -
     spans, votes = candidates.spans, candidates.votes
     count = max(float(votes.sum()), 1e-9)
     shares = votes / count
+    if settings.short_preference:
+        shares = shares / (spans[:, 1] - spans[:, 0]) ** settings.short_preference
+        shares /= max(shares.sum(), 1e-9)
     if prior and settings.span_prior:
         usual = np.array(prior.spans)
         spans = np.concatenate([spans, usual[:, :2]])

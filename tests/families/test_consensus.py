@@ -36,6 +36,15 @@ def test_many_near_samples_outvote_the_likeliest_one():
     assert event.confidence == pytest.approx(0.2 + 2 * 0.2 * 3 / 4, rel=0.002)
 
 
+def test_a_preference_for_short_spans_changes_the_choice_and_not_the_count():
+    drawn = [(0.0, 0.8, "simmer", 0.6), (0.9, 0.95, "salt", 0.4)]
+    assert spans(decoded(drawn)) == [(0, 80)]
+    (event,) = decoded(drawn, short_preference=0.5)
+    assert event == Event(90, 95, "salt")
+    # A sixteenth of the length weighs four times as much.
+    assert event.confidence == pytest.approx(1.6 / 2.2, rel=0.002)
+
+
 def test_doubt_about_the_caption_lowers_the_confidence():
     drawn = [(0.0, 0.5, "stir", 0.6), (0.0, 0.5, "chop", 0.4)]
     (now,), (then,) = decoded(drawn, captions="likeliest"), decoded(drawn, version=1)

@@ -51,6 +51,15 @@ def test_mccls_width_follows_the_events(profile, events, width):
     assert sized("mccl-auto", replace(profile, events=events)).model.width == width
 
 
+def test_free_captions_from_speech_alone_get_a_narrow_localiser_that_trains_long(profile):
+    free = replace(profile, videos=1000, events=8000, distinct_captions=8000)
+    seen = sized("framewise-auto", free)
+    heard = sized("framewise-auto", replace(free, has_features=False))
+    assert (seen.model.width, seen.train.epochs, seen.loss.caption_weight) == (192, 4, 1)
+    assert (heard.model.width, heard.train.epochs, heard.loss.caption_weight) == (64, 16, 0.2)
+    assert (seen.decoding.short_preference, heard.decoding.short_preference) == (0.6, 0)
+
+
 def test_a_given_value_wins_and_the_rules_build_on_it(profile):
     recipe = sized("sali4vid-auto", profile, {"prepare.frames": 10, "train.batch_size": 1})
     assert (recipe.prepare.frames, recipe.prepare.text.time_bins) == (10, 11)

@@ -31,6 +31,19 @@ def require_same_model(setting: str, name: str | None, earlier: Pretrained | Non
         raise InputError(f"init_from was trained with {setting}={earlier.name}, and not {name}")
 
 
+def _size_network(profile: Profile, sizes: Sizes, layers: float) -> None:
+    # A transcript identifies its video, so a wide network learns the captions by heart long before
+    # it learns where events lie. Speech also shows a boundary only in a long context.
+    is_spoken = not profile.has_features and profile.recurring_share < 0.5
+    sizes.set("model.layers", within(layers + 2 * is_spoken, 3, 6))
+    sizes.set("model.width", 64 if is_spoken else 128 if is_small(profile) else 192)
+    sizes.set("model.members", 2 if is_spoken else 1)
+    sizes.set("loss.caption_weight", 0.2 if is_spoken else 1.0)
+    sizes.set("loss.anchors", 4 if is_spoken else 8)
+    sizes.set("loss.rivals", 512 if is_spoken else 2048)
+    sizes.epochs(profile, steps=(150, 650), fewest=16 if is_spoken else 4, most=60)
+
+
 class Framewise(Family[FramewiseRecipe, Preparation]):
     recipe_type: type[FramewiseRecipe] = FramewiseRecipe
     runs_per_gpu = 4
@@ -54,10 +67,8 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
         most = sizes.set("prepare.max_frames", within(seconds.p90 / step, 32, 512, 8))
         rows = int(profile.feature_rows.p10) if profile.has_features else most
         sizes.set("prepare.min_frames", min(within(rows, 8, 32), most))
-        sizes.set("model.layers", within(math.log2(max(events.median / step, 1)) + 0.5, 3, 6))
-        sizes.set("model.width", 128 if is_small(profile) else 192)
         sizes.set("train.batch_size", within(48 * profile.videos / profile.events, 4, 32, 4))
-        sizes.epochs(profile, steps=(150, 650), fewest=4, most=60)
+        _size_network(profile, sizes, layers=math.log2(max(events.median / step, 1)) + 0.5)
         # The model is too sure of captions that it has seen once.
         sizes.set("decoding.temperature", round(2 - profile.recurring_share, 1))
         sizes.priors(profile, caption_prior=0.5)
@@ -68,6 +79,7 @@ class Framewise(Family[FramewiseRecipe, Preparation]):
         sizes.choose("model.position", not is_few)
         follow_each_other = profile.overlapping_events < 0.1 * profile.events
         sizes.choose("model.length_weight", 1.0 if is_few and follow_each_other else 0.0)
+        sizes.set("decoding.short_preference", 0.6 if profile.has_features and not is_few else 0.0)
         for name in ("decoding.span_prior", "decoding.precision_weight") if is_few else ():
             sizes.choose(name, 0.0)
 
