@@ -1,6 +1,6 @@
 """Start a network from a trained model, which may know other words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -24,20 +24,22 @@ def network_from(earlier: Bundle, recipe: Recipe, assets: Path) -> tuple[Network
     for what, rows in ours.items():
         weights |= _carried(rows, theirs[what], own, weights)
 
-    def parts(names: set[str]) -> dict[str, str]:
+    def parts(names: Iterable[str]) -> dict[str, str]:
         return {n: part for n in names for part in network.OPTIONAL_PARTS if part in n.split(".")}
 
-    new, spare = parts(own.keys() - weights.keys()), parts(weights.keys() - own.keys())
+    # A part is left out whole or not at all, since its weights were trained together.
+    our_parts, their_parts = set(parts(own).values()), set(parts(weights).values())
+    spare = {name for name, part in parts(weights).items() if part not in our_parts}
     weights = {name: tensor for name, tensor in weights.items() if name not in spare}
-    network.load_weights(weights, str(earlier.folder), may_lack=tuple(new))
+    network.load_weights(weights, str(earlier.folder), may_lack=tuple(parts(own)))
 
     counts = [
         f"{len(rows.labels) - len(fresh[what])} of {len(rows.labels)} {what} carried over"
         for what, rows in ours.items()
         if rows.labels
     ]
-    counts += [f"{part} starts fresh" for part in sorted(set(new.values()))]
-    counts += [f"{part} is left out" for part in sorted(set(spare.values()))]
+    counts += [f"{part} starts fresh" for part in sorted(our_parts - their_parts)]
+    counts += [f"{part} is left out" for part in sorted(their_parts - our_parts)]
     kept = f"{', '.join(counts)}, and all other weights are kept" if counts else "all is kept"
     return network, f"starting from {earlier.recipe.model_name}: {kept}"
 
