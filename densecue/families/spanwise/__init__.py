@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from densecue.families.network import Network
 
 # T5 is the quickest to learn and to run. SmolLM2 reads bytes, so it can spell anything.
-_T5, _ANY_SCRIPT = "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M"
+_T5, _ANY_SCRIPT = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M"
 _T5_CHARACTERS = {*string.printable, *"àâäçèéêîôöûüßÉ’“”°€"} - set("<\\^`{}~")
 _STRAY_SHARE = 0.01
 

@@ -32,7 +32,7 @@ _BEAM_TEMPERATURE = 0.25
 
 
 class SpanwiseNetwork(FramewiseNetwork):
-    OPTIONAL_PARTS = (*FramewiseNetwork.OPTIONAL_PARTS, "writer")
+    OPTIONAL_PARTS = (*FramewiseNetwork.OPTIONAL_PARTS, "writer", "feature_tokens")
     _assets: Assets
 
     def __init__(self, recipe: SpanwiseRecipe, assets: Assets) -> None:
@@ -57,13 +57,11 @@ class SpanwiseNetwork(FramewiseNetwork):
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         if self.writer is None or not self._settings.trained:
             return [{"params": list(self.members.parameters()), "lr": lr}]
-        return [
-            {"params": trained, "lr": rate}
-            for part, rate in ((self.writer, lr), (self.members, self._settings.localiser_lr))
-            if (
-                trained := [parameter for parameter in part.parameters() if parameter.requires_grad]
-            )
-        ]
+        groups = self.writer.parameter_groups(lr)
+        if self._trains_localiser:
+            rate = self._settings.localiser_lr
+            groups.append({"params": list(self.members.parameters()), "lr": rate})
+        return groups
 
     def pretrained_weights(self) -> set[str]:
         if self.writer is None or self._assets.base is None:
@@ -123,8 +121,8 @@ class SpanwiseNetwork(FramewiseNetwork):
         """`hidden` are the numbers of training captions that may not be shown."""
         settings, captions = self._settings, self._assets.captions
         words, times = from_array(on_host(batch)["transcript"][row].numpy())
-        margins = np.array([-settings.seconds_before, settings.seconds_after])
-        heard = np.searchsorted(times, spans * belief.duration + margins).tolist()
+        words = words if settings.speech_words else []
+        heard = np.searchsorted(times, spans * belief.duration).tolist()
         fits_NC = belief.caption_probabilities(spans, temperature=1.0)
         fits_NC[:, hidden] = -1
         best = np.argsort(-fits_NC, axis=1, kind="stable")[:, : settings.k].tolist()
@@ -134,6 +132,8 @@ class SpanwiseNetwork(FramewiseNetwork):
                 similar=[captions[number] for number in numbers if number not in hidden],
                 features=features,
                 frames=self._span_frames(batch, row, span),
+                before=join_words(words[max(first - settings.words_before, 0) : first]),
+                after=join_words(words[last : last + settings.words_after]),
             )
             for span, (first, last), numbers, features in zip(
                 spans, heard, best, self._span_features(batch, row, spans), strict=True

@@ -30,6 +30,8 @@ class Writer(Settings):
     """Without it, the localiser alone is trained, and the writer is used as it was published."""
     lora_rank: Count | None = None
     """Null trains the whole language model."""
+    frozen_share: Share = 0.0
+    """Without LoRA, the embeddings and this share of the layers that read the prompt stay fixed."""
     bf16: bool = False
     """Holds the weights that are not trained in half the memory."""
     checkpointing: bool = False
@@ -40,10 +42,11 @@ class Writer(Settings):
     """Whether the language model's own dropout is on."""
     localiser_lr: Positive = 2e-3
     """The localiser's rate, where it trains beside the writer and not in an earlier stage."""
-    speech_words: Number = 96
-    seconds_before: NonNegative = 4.0
-    seconds_after: NonNegative = 2.0
-    """Speech is heard this far outside the span, since people say what they are about to do."""
+    speech_words: Number = 72
+    """The most words from inside the span."""
+    words_before: Number = 20
+    words_after: Number = 10
+    """A text writer also hears these, since people say what they are about to do or have done."""
     feature_tokens: Number = 3
     """The span's features are averaged over as many equal parts."""
     k: Number = 2
@@ -87,6 +90,11 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
             return merge(values, {"decoding": _FOR_GIVEN_SEGMENTS})
         return values
 
+    @classmethod
+    def weights_depend_on(cls, setting: str) -> bool:
+        choose_weights = "writer.lora_rank", "writer.frozen_share"
+        return setting in choose_weights or super().weights_depend_on(setting)
+
     @property
     def trains_writer(self) -> bool:
         return self.writer.enabled and self.writer.trained
@@ -109,7 +117,7 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
             "writer.retrieval_dropout": self.writer.k and self.trains_writer,
             "writer.feature_tokens": self.dataset.has_features and self.trains_writer,
             "writer.speech_words": self.reads_speech,
-            "writer.seconds_before": self.reads_speech,
-            "writer.seconds_after": self.reads_speech,
+            "writer.words_before": self.reads_speech,
+            "writer.words_after": self.reads_speech,
         }
         return [name for name, is_on in switches.items() if not is_on]

@@ -3,11 +3,13 @@
 Shapes: N prompts, L tokens, P feature tokens, F feature width, D the language model's width.
 """
 
+import statistics
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
@@ -41,10 +43,13 @@ class Prompt(NamedTuple):
     features: Tensor
     """(P, F)."""
     frames: Sequence[Image] = ()
+    before: str = ""
+    after: str = ""
+    """The speech that leads up to the span, and that follows it."""
 
 
 class Writer(nn.Module, ABC):
-    """The network calls only `count`, `loss` and `write`."""
+    """The network calls only `parameter_groups`, `count`, `loss` and `write`."""
 
     def __init__(self, settings: spanwise.Writer, assets: Assets, model: Any, end: int) -> None:
         """`end` is the token that ends a caption."""
@@ -70,6 +75,8 @@ class Writer(nn.Module, ABC):
                     parameter.data = parameter.data.float()
         elif settings.trained:
             language_model.requires_grad_(True)
+            if settings.frozen_share and assets.base:
+                _freeze_lower_part(model, settings.frozen_share)
         if settings.checkpointing:
             language_model.gradient_checkpointing_enable({"use_reentrant": False})
 
@@ -81,6 +88,26 @@ class Writer(nn.Module, ABC):
             if isinstance(layer, GradientCheckpointingLayer):
                 layer.training = mode
         return self
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """A pretrained tensor's rate follows its size, and `lr` is that of the median one.
+
+        Adam moves all weights equally far, but T5's tensors differ tenfold in size.
+        """
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if self._settings.lora_rank or self._assets.base is None:
+            return [{"params": trained, "lr": lr}]
+        sizes = {
+            parameter: float(parameter.detach().square().mean().sqrt())
+            for parameter in self.model.parameters()
+            if parameter.requires_grad
+        }
+        usual = statistics.median(sizes.values())
+        factors = np.clip([sizes.get(parameter, usual) / usual for parameter in trained], 0.1, 10)
+        return [
+            {"params": [parameter], "lr": lr * factor}
+            for parameter, factor in zip(trained, factors.tolist(), strict=True)
+        ]
 
     def count(self, captions: Sequence[str]) -> int:
         """The tokens that `loss` sums over."""
@@ -127,6 +154,15 @@ class Writer(nn.Module, ABC):
         size = _CPU_PROMPTS if self.model.device.type == "cpu" else _GPU_PROMPTS
         size = max(1, size // self._settings.frames) if self._assets.takes_frames else size
         return (order[first : first + size] for first in range(0, len(order), size))
+
+
+def _freeze_lower_part(model: Any, share: float) -> None:
+    """The backward pass can then stop above them, and the optimiser has less to update."""
+    reader = model.get_encoder() if model.config.is_encoder_decoder else model.get_decoder()
+    layers = [part for part in reader.modules() if isinstance(part, GradientCheckpointingLayer)]
+    embeddings = [model.get_input_embeddings(), model.get_output_embeddings()]
+    for part in embeddings + layers[: round(share * len(layers))]:
+        part.requires_grad_(False)
 
 
 def _dtype(settings: spanwise.Writer) -> torch.dtype:
@@ -186,8 +222,11 @@ class TextWriter(Writer):
 
     def _embedded(self, prompt: Prompt) -> Tensor:
         """(L, D)."""
+        speech = prompt.speech
+        if prompt.before or prompt.after:
+            speech = f"{prompt.before} [ {speech} ] {prompt.after}"
         # T5 was pretrained on this prefix, and other models learn it at once.
-        text = f"summarize: {prompt.speech}" + "".join(f" | {text}" for text in prompt.similar)
+        text = f"summarize: {speech}" + "".join(f" | {text}" for text in prompt.similar)
         text += "\nCaption:\n" if self._is_causal else ""
         tokens = self._tokenizer.encode(text, split_special_tokens=True)
         words_LD = self.model.get_input_embeddings()(torch.tensor(tokens, device=self.model.device))

@@ -118,7 +118,7 @@ def test_it_writes_sentences_that_no_training_video_has(spoken, tmp_path):
     before, after = Bundle.open(localiser).weights(), Bundle.open(bundle).weights()
     torch.testing.assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
     assets = Assets(bundle / "assets")
-    assert assets.base.name == "google-t5/t5-small"
+    assert assets.base.name == "google/flan-t5-small"
     for source in (assets.base, assets.speech_encoder):
         assert re.fullmatch("[0-9a-f]{40}", source.revision)
 
@@ -180,8 +180,50 @@ def test_with_lora_a_bundle_holds_what_was_trained_and_not_the_base(shared_outpu
     torch.testing.assert_close(load(bundle).network.weights(), weights)
 
 
+@pytest.mark.parametrize(
+    ("kind", "frozen", "trained"),
+    [("seq2seq", "encoder.block.0.", "decoder.block.0."), ("causal", "layers.0.", "model.norm.")],
+)
+def test_a_frozen_part_is_neither_trained_nor_stored(shared_output, bases, kind, frozen, trained):
+    def stored(share):
+        job = demo_job(shared_output, {"prepare.writer": bases[kind], "writer.frozen_share": share})
+        network = build_network(job)
+        updated = {p for group in network.parameter_groups(1.0) for p in group["params"]}
+        assert updated == {p for p in network.parameters() if p.requires_grad}
+        parts = frozen, trained, "lm_head.", "shared.", "embed_tokens."
+        return {part for part in parts if any(part in name for name in network.weights())}
+
+    assert stored(0) > {frozen, trained}
+    assert stored(1) == {trained}
+
+
+def test_a_pretrained_tensors_rate_follows_its_size(shared_output, bases):
+    writer = build_network(demo_job(shared_output, {"prepare.writer": bases["seq2seq"]})).writer
+    small, large, zero, *others = writer.model.parameters()
+    with torch.no_grad():
+        for parameter, size in [(small, 1), (large, -6), (zero, 0), *((p, 2) for p in others)]:
+            parameter.fill_(size)
+    rates = {group["params"][0]: group["lr"] for group in writer.parameter_groups(1.0)}
+    found = [rates[p] for p in (small, large, zero, others[0], writer.feature_tokens.weight)]
+    assert found == pytest.approx([0.5, 3, 0.1, 1, 1], rel=1e-3)
+
+
+def test_the_default_writer_loads_without_a_warning(caplog):
+    from transformers import AutoModelForSeq2SeqLM
+    from transformers.utils import logging
+
+    logging.add_handler(caplog.handler)
+    try:
+        model = Pretrained("google/flan-t5-small").load(AutoModelForSeq2SeqLM)
+    finally:
+        logging.remove_handler(caplog.handler)
+    assert not torch.equal(model.lm_head.weight, model.shared.weight)
+    assert "tie" not in caplog.text
+
+
 def test_a_span_hears_its_own_speech_and_is_shown_no_caption_of_its_own_video(spoken, tmp_path):
     settings = {"dataset": spoken, "writer.k": 99, "writer.speech_words": 96, "writer.jitter": 0}
+    settings |= {"writer.words_before": 3, "writer.words_after": 2}
     job = make_job("spanwise-demo", tmp_path, settings | {"writer.retrieval_dropout": 0})
     network, assets = build_network(job), Assets(Examples(job.examples).assets)
     counts = dict(zip(assets.captions, assets.caption_counts, strict=True))
@@ -189,9 +231,10 @@ def test_a_span_hears_its_own_speech_and_is_shown_no_caption_of_its_own_video(sp
     shown = iter(prompts_of(network, partial(network, batch_of(job, range(len(records))))))
     for video, events in records:
         only_here = {event.sentence for event in events if counts[event.sentence] == 1}
-        for line in video.speech:
+        first, second = (line.sentence.lower() for line in video.speech)
+        for heard in [("", first, "into the"), (" ".join(first.split()[2:]), second, "")]:
             prompt = next(shown)
-            assert prompt.speech == line.sentence.lower()
+            assert (prompt.before, prompt.speech, prompt.after) == heard
             assert set(prompt.similar) == counts.keys() - only_here
             assert len(prompt.features) == 0
     assert 1 in counts.values()
@@ -284,6 +327,15 @@ def test_fine_tuning_keeps_the_writer_and_refuses_another_base(shared_output, ba
     other = SMALL_DEMO | {"prepare.writer": bases["causal"], "init_from": str(start)}
     with pytest.raises(InputError, match=r"init_from was trained with prepare\.writer="):
         checked_recipe("spanwise-demo", other, shared_output)
+
+
+@pytest.mark.parametrize("change", [{"writer.frozen_share": 1.0}, {"writer.lora_rank": 2}])
+def test_fine_tuning_never_drops_part_of_a_trained_writer(shared_output, bases, tmp_path, change):
+    job = demo_job(shared_output, own := {"prepare.writer": bases["seq2seq"]})
+    start = saved(job, build_network(job).weights(), tmp_path / "start")
+    settings = SMALL_DEMO | own | change | {"init_from": str(start)}
+    with pytest.raises(InputError, match=f"That model has {next(iter(change))}="):
+        checked_recipe("spanwise-demo", settings, shared_output)
 
 
 def test_a_base_that_is_gone_is_named(tmp_path):
