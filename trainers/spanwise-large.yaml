@@ -1,5 +1,5 @@
 # densecue train spanwise-large dataset=CARD.yaml
-# spanwise-auto for a GPU and English captions: a writer four times as large, and more of everything.
+# spanwise-auto for a GPU and English captions: a writer three times as large, and more of everything.
 extends: spanwise-auto
 prepare: {writer: google/flan-t5-base}
 model: {members: 4}
