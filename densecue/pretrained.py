@@ -3,11 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from logging import LogRecord
+from logging import Filter, LogRecord
 from pathlib import Path
 from typing import Any
 
 from densecue.errors import InputError
+
+
+class _NoTyingWarning(Filter):
+    """Flan-T5 rightly keeps its two embeddings apart, and transformers warns of it at each load."""
+
+    def filter(self, record: LogRecord) -> bool:
+        return "we will NOT tie them" not in record.getMessage()
+
+
+_NO_TYING_WARNING = _NoTyingWarning()
 
 
 @dataclass(frozen=True)
@@ -34,16 +44,11 @@ class Pretrained:
         logging.disable_progress_bar()
         # It finds fault with defaults that a model's own settings replace, as SigLIP 2's do.
         logging.get_logger("transformers.configuration_utils").setLevel(logging.ERROR)
-        logging.get_logger("transformers.modeling_utils").addFilter(_is_news)
+        logging.get_logger("transformers.modeling_utils").addFilter(_NO_TYING_WARNING)
         with _loading(self.name):
             return kind.from_pretrained(
                 self.name, revision=self.revision, trust_remote_code=False, **options
             )
-
-
-def _is_news(record: LogRecord) -> bool:
-    """Flan-T5 rightly keeps its two embeddings apart, and transformers warns of it at each load."""
-    return "we will NOT tie them" not in record.getMessage()
 
 
 @contextmanager
