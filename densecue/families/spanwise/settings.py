@@ -113,6 +113,7 @@ class SpanwiseRecipe(framewise.FramewiseRecipe):
         switches = {
             "writer.localiser_lr": self.trains_localiser and self.trains_writer,
             "writer.lora_rank": self.trains_writer,
+            "writer.frozen_share": self.trains_writer and not self.writer.lora_rank,
             "writer.jitter": self.trains_writer,
             "writer.retrieval_dropout": self.writer.k and self.trains_writer,
             "writer.feature_tokens": self.dataset.has_features and self.trains_writer,

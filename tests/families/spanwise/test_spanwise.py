@@ -343,3 +343,9 @@ def test_a_base_that_is_gone_is_named(tmp_path):
 
     with pytest.raises(InputError, match=f"cannot load the model {tmp_path}"):
         Pretrained(str(tmp_path)).load(AutoConfig)
+
+
+@pytest.mark.parametrize(("rank", "is_used"), [(None, True), (2, False)])
+def test_frozen_layers_are_no_choice_beside_lora(rank, is_used):
+    recipe = load_recipe("spanwise-demo", {"writer.lora_rank": rank})
+    assert ("writer.frozen_share" not in recipe.unused_settings()) == is_used
