@@ -1,4 +1,4 @@
-"""The precision in which a network computes on a device. Its weights stay in fp32."""
+"""The device and the precision in which a network computes. Its weights stay in fp32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,16 @@ from densecue.errors import InputError
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # In a smaller network, a CPU spends as long on the casts as it saves on the products.
 _FEWEST_PARAMETERS_FOR_CPU_BF16 = 10_000_000
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device; by default a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"cannot use the device {name}: {str(error).splitlines()[0]}") from None
+    return device
 
 
 def training_dtype(precision: str, device: torch.device, network: nn.Module) -> torch.dtype:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from densecue.config.card import Drafting, SpeechSource
 from densecue.config.catalog import parse_overrides
-from densecue.config.file_format import Columns, TimeUnit
+from densecue.config.file_format import CAPTION_SUFFIXES, Columns, TimeUnit
 from densecue.config.recipe import PredictionPrecision
 from densecue.errors import InputError
 from densecue.schema import ALL_METRICS, ScoringProtocol, ScoringTokenizer
@@ -188,8 +188,7 @@ def _caption(parser: ArgumentParser) -> None:
     add("--prompt", metavar="TEXT", help="what the describer is asked")
     add("--language", metavar="CODE", help="in which the describer writes, such as es")
     about = "default: the suffix of --to, or else json"
-    formats = ("json", "csv", "parquet", "vtt", "srt", "chapters", "ffmetadata", "label-studio")
-    add("--format", dest="form", choices=formats, help=about)
+    add("--format", dest="form", choices=list(CAPTION_SUFFIXES), help=about)
     add("--to", metavar="PATH", help="a folder, or one file (default: OUTPUT/captions)")
     about = "where speech comes from; repeat it to try several (default: as in training)"
     add("--speech", action="append", choices=[*get_args(SpeechSource), "none"], help=about)

@@ -53,3 +53,10 @@ class FileFormat(Settings):
 
 
 AS_FOUND = FileFormat()
+
+CAPTION_SUFFIXES = {
+    **{form: form for form in ("json", "csv", "parquet", "vtt", "srt", "ffmetadata")},
+    "chapters": "txt",
+    "label-studio": "json",
+}
+"""The formats that `caption` writes, with the suffix of each one's files."""

@@ -29,6 +29,10 @@ _EMBEDDED_MARK = "DENSECUE_EMBEDDED_RAY"
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
+def on_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
 def in_embedded_worker() -> bool:
     return _EMBEDDED_MARK in os.environ
 
@@ -42,13 +46,12 @@ def ray_session(
         "log_to_driver": verbose,
         "logging_level": logging.INFO if verbose else logging.FATAL,
     }
-    address = os.environ.get("RAY_ADDRESS", "")
     settings = {
         "RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0"),
         # Or a stray call after shutdown would start a second Ray, with none of our precautions.
         "RAY_ENABLE_AUTO_CONNECT": "0",
     }
-    if is_embedded := address in ("", "local"):
+    if is_embedded := not on_cluster():
         # It is one machine: it listens on loopback, and never looks for a route out.
         settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with ExitStack() as stack:
@@ -63,7 +66,7 @@ def ray_session(
         if is_embedded:
             _start_embedded(stack, {**options, "object_store_memory": object_store_bytes})
         else:
-            _join(address, options)
+            _join(os.environ["RAY_ADDRESS"], options)
             stack.callback(ray.shutdown)
         # Ray has just put its own handler in place.
         stack.enter_context(stopping.on_termination())

@@ -29,12 +29,6 @@ from densecue.formats.text import SIMPLEST_TABLE, Problems, limited_json, one_li
 from densecue.formats.times import check_event_count, checked_text, named_unit, to_seconds
 from densecue.schema import Event, event_to_json, valid_text
 
-SUFFIXES = {
-    **{form: form for form in ("json", "csv", "parquet", "vtt", "srt", "ffmetadata")},
-    "chapters": "txt",
-    "label-studio": "json",
-}
-"""Of each format's files."""
 _LINE_CELLS = 42
 """The longest line that broadcasters allow in subtitles. A Chinese character takes two."""
 _EVENT_LAYOUT = '{"timestamp": [start, end], "sentence": text}'

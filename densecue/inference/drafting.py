@@ -17,10 +17,9 @@ from densecue.config.card import Drafting, SpeechSource
 from densecue.data.extracted import Extraction
 from densecue.data.input_checks import could_be_in
 from densecue.data.video_files import BadFileError, VideoFile
-from densecue.devices import prediction_dtype
+from densecue.devices import choose_device, prediction_dtype
 from densecue.errors import InputError
 from densecue.formats.subtitles import language_code, language_name
-from densecue.inference.captioner import choose_device
 from densecue.inference.library import Outcome
 from densecue.pretrained import Pretrained
 from densecue.retrieval.encoders import siglip_tokens

@@ -39,7 +39,8 @@ class FileCaptioner:
         decoding: Mapping[str, Any],
         allow: Collection[str],
     ) -> None:
-        from densecue.inference.captioner import Captioner, Reader
+        from densecue.inference.captioner import Captioner
+        from densecue.inference.reader import Reader
 
         self._windows, self._allow = windows, allow
         self._captioner = Captioner(Bundle.open(bundle).with_decoding(decoding), device)

@@ -1,7 +1,6 @@
 """Work through many files, here or in Ray Data actors, and show how far it is."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from densecue import progress
+from densecue.distributed.cluster import ray_session
 from densecue.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -20,10 +20,6 @@ Outcome = TypeVar("Outcome")
 
 FEW_VIDEOS = 8
 """Up to this many take less time than Ray does to start."""
-
-
-def on_cluster() -> bool:
-    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def chosen_workers(workers: int | None, is_few: bool) -> int | None:
@@ -46,8 +42,6 @@ def work_through(
         if workers == 0:
             results = ((outcome, []) for outcome in map(make_worker(), items))
         else:
-            from densecue.distributed.cluster import ray_session
-
             stack.enter_context(ray_session())
             from densecue.distributed.tasks import map_in_actors
 

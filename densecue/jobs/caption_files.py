@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from densecue.config.file_format import CAPTION_SUFFIXES
 from densecue.data.video_files import VideoFile, Written, require_replaceable
 from densecue.errors import InputError
 from densecue.files import write_json
 from densecue.formats import label_studio
 from densecue.formats.predictions import (
-    SUFFIXES,
     file_name,
     require_writable,
     write_events,
@@ -68,10 +68,10 @@ class Target:
 
     def _choose_files(self, path: Path, form: str | None, items: Sequence[Input]) -> None:
         suffix = path.suffix.lower().lstrip(".")
-        forms = [] if path.is_dir() else [name for name, own in SUFFIXES.items() if own == suffix]
+        forms = [] if path.is_dir() else [f for f, own in CAPTION_SUFFIXES.items() if own == suffix]
         self._form, is_file = form or next(iter(forms), "json"), bool(forms)
         if not is_file and path.is_file():
-            known = ", .".join(dict.fromkeys(SUFFIXES.values()))
+            known = ", .".join(dict.fromkeys(CAPTION_SUFFIXES.values()))
             raise InputError(f"--to {path} is neither a folder nor a file that ends in .{known}")
         if is_file and self._form not in forms:
             raise InputError(f"--format {form} does not go with --to {path}")
@@ -83,7 +83,7 @@ class Target:
         self.files = {item.id: path if is_file else self._own_file(item) for item in items}
 
     def _own_file(self, item: Input) -> Path:
-        name = file_name(item.id.removeprefix(item.folder), SUFFIXES[self._form])
+        name = file_name(item.id.removeprefix(item.folder), CAPTION_SUFFIXES[self._form])
         return self.path / item.folder / name
 
     def _written(self, file: Path) -> Written:

@@ -17,6 +17,7 @@ from densecue import storage
 from densecue.config.card import Drafting, SpeechSource
 from densecue.config.settings import flatten
 from densecue.data.video_files import VideoFile, Written
+from densecue.distributed.cluster import on_cluster
 from densecue.errors import Allow, InputError, raise_problems
 from densecue.files import fingerprint_path, user_path
 from densecue.formats.subtitles import language_name
@@ -126,13 +127,13 @@ class _Method:
         videos = sum(isinstance(item, VideoFile) for item in items)
         is_few = videos <= batches.FEW_VIDEOS and len(items) <= _FEW_FEATURE_FILES
         # A describer takes gigabytes, so it has several actors only on request or on a cluster.
-        stays_here = not batches.on_cluster() if self.drafting else is_few
+        stays_here = not on_cluster() if self.drafting else is_few
         workers = batches.chosen_workers(workers, stays_here)
         shared = storage.output_path(output) if workers == 0 else storage.output_folder(output)
         with ExitStack() as stack:
             worker: Any = None
             if self.bundle:
-                from densecue.inference.captioner import extraction_of
+                from densecue.inference.reader import extraction_of
 
                 if videos:
                     extraction_of(self.bundle, self.speech)  # Fails now, not once for each video.

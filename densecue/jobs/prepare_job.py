@@ -21,6 +21,7 @@ from densecue.data.profile import Profile
 from densecue.data.sources import first_few, lacking, require_files
 from densecue.data.splits import Splits
 from densecue.data.video_files import VideoFile, require_videos
+from densecue.distributed.cluster import on_cluster, ray_session
 from densecue.errors import InputError, raise_problems
 from densecue.files import user_path
 from densecue.identifiers import pair_ids
@@ -75,7 +76,6 @@ def _prepare_folder(
     output: Path,
     workers: int | None,
 ) -> Result:
-
     own = OwnCard(folder, annotations or annotations_within(folder), changes, output, _has_gpu)
     videos = require_videos(own.card.videos_folder)
     own.require_free_name(videos)
@@ -96,12 +96,10 @@ def _prepare_folder(
 
 def _has_gpu() -> bool:
     """Where the features will be extracted."""
-    if not batches.on_cluster():
+    if not on_cluster():
         import torch
 
         return torch.cuda.is_available()
-    from densecue.distributed.cluster import ray_session
-
     with ray_session():
         from densecue.distributed.resources import live_nodes
 
@@ -109,7 +107,6 @@ def _has_gpu() -> bool:
 
 
 def _shards(card: Card, output: Path) -> Result:
-
     shards = prepare_shards(card, output)
     for mismatch in card.mismatches(shards.feature_recipe["encoder"]):
         logger.warning("Warning: a recipe that retrieves captions will be refused: %s", mismatch)
@@ -125,7 +122,6 @@ def _shards(card: Card, output: Path) -> Result:
 
 def _extract_annotated(card: Card, workers: int | None) -> None:
     """What the annotations alone show to be wrong is refused first: extraction can take hours."""
-
     require_files(card, before_extraction=True)
     splits, footage = Splits(card), Footage(card)
     # Videos that have their features need not be at hand.
@@ -155,12 +151,11 @@ def _extract(
     workers: int | None,
 ) -> list[str]:
     """Extract what is not yet done. Returns what is wrong with each bad file."""
-
     folder = FeatureFolder(card.features_path, Extraction.of_card(card))
     folder.claim()
     pending = [item for item in videos.items() if not folder.is_done(*item)]
     # A cluster's head may lack the memory or the GPU for an encoder.
-    is_few = len(pending) <= batches.FEW_VIDEOS and not batches.on_cluster()
+    is_few = len(pending) <= batches.FEW_VIDEOS and not on_cluster()
     workers = batches.chosen_workers(workers, is_few)
     if not pending:
         return []

@@ -13,8 +13,9 @@ from mlflow.pyfunc import PyFuncModel
 from densecue.config.settings import flatten
 from densecue.errors import InputError
 from densecue.inference.bundle import Bundle
-from densecue.inference.captioner import Captioner, Given
+from densecue.inference.captioner import Captioner
 from densecue.inference.inputs import allowed
+from densecue.inference.reader import Given
 from densecue.schema import Event, event_to_json
 from densecue.tracking import keep_mlflow_quiet
 

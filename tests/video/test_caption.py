@@ -17,7 +17,7 @@ from densecue.data.video_files import with_subtitles
 from densecue.formats.predictions import read_predictions, srt, webvtt
 from densecue.formats.subtitles import read_subtitles
 from densecue.inference.bundle import Bundle
-from densecue.inference.captioner import Reader
+from densecue.inference.reader import Reader
 from densecue.tracking.pyfunc import CaptioningModel
 from tests.local import CPU, densecue_json
 from tests.video.films import write_greys
