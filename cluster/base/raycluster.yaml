@@ -7,6 +7,8 @@ data:
   MLFLOW_TRACKING_USERNAME: admin
   MLFLOW_DISABLE_TELEMETRY: "true"
   RAY_USAGE_STATS_ENABLED: "0"
+  # With few CPUs, Ray would end the process that reads the examples after each epoch.
+  RAY_idle_worker_killing_time_threshold_ms: "600000"
   HF_HOME: /shared/huggingface
 ---
 apiVersion: ray.io/v1
