@@ -7,6 +7,8 @@ import pytest
 
 # Each process takes a file at a time. If a long one came last, the other cores would stand idle.
 LONGEST_FIRST = (
+    "tests/faults/",
+    "tests/video/test_loop.py",
     "tests/end_to_end/test_search.py",
     "tests/end_to_end/test_train.py",
     "tests/end_to_end/",
@@ -27,8 +29,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
-    # The long tests fill the machine by themselves.
-    return 0 if config.getoption("--long") else min(os.cpu_count(), MOST_PROCESSES)
+    return min(os.cpu_count(), MOST_PROCESSES)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -39,6 +39,8 @@ def submit_twice(home, arguments):
         PATH=f"{BIN}:{os.environ['PATH']}",
         RAY_AUTH_TOKEN=secrets.token_hex(16),
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_idle_worker_killing_time_threshold_ms="600000",
+        RAY_worker_niceness="0",
         RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:1/",
     )
     assert result.returncode == 0, result.stdout + result.stderr

@@ -33,6 +33,10 @@ class Cluster:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",
+            # As docs/cluster.md advises for nodes with few CPUs.
+            "RAY_idle_worker_killing_time_threshold_ms": "600000",
+            # At Ray's low priority, its workers would starve beside another test.
+            "RAY_worker_niceness": "0",
             # The hosts have no names, which is where Gloo looks first.
             "GLOO_SOCKET_IFNAME": "eth0",
             "PYTHONPATH": str(ROOT),
