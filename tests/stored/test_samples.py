@@ -9,14 +9,21 @@ import pytest
 import torch
 
 from densecue.data.extracted import FeatureFolder, read_manifest
+from densecue.data.seen import VideoMark
 from densecue.data.shards import Shards
+from densecue.inference.bundle import Bundle
+from densecue.runs.summary import read_summary
 from densecue.schema import Event
 from densecue.training.loop import Loop
 from tests.local import CPU, densecue_json, make_job
 from tests.stored.write_sample import captions, settings_of
 
-# sample-1 was written by commit 1cb7897, and sample-2 by 5b5492d.
-FAMILIES = {"sample-1": ("mccl", "sali4vid"), "sample-2": ("framewise", "mccl", "sali4vid")}
+# sample-1 was written by commit 1cb7897, sample-2 by 5b5492d, and sample-3 by version 0.2.0.
+FAMILIES = {
+    "sample-1": ("mccl", "sali4vid"),
+    "sample-2": ("framewise", "mccl", "sali4vid"),
+    "sample-3": ("framewise", "mccl", "sali4vid", "spanwise"),
+}
 every_search = pytest.mark.parametrize(
     ("sample", "family"),
     [(sample, family) for sample, families in FAMILIES.items() for family in families],
@@ -70,3 +77,12 @@ def test_training_goes_on_from_a_checkpoint(sample):
     loop = Loop(job, CPU)
     torch.testing.assert_close(loop.stepper.network.weights(), loop_state["network"])
     assert [report.epoch for report in loop.epochs()] == [3]
+
+
+@pytest.mark.parametrize("sample", ["sample-3"], indirect=True)
+def test_a_bundle_knows_the_videos_that_it_trained_on(sample):
+    search, shards = sample / "spanwise", Shards.open(sample / "shards")
+    seen = Bundle.open(read_summary(search).bundle_in(search)).videos
+    marks = {s: [VideoMark.of_video(v) for v, _ in shards.records(s)] for s in ("train", "val")}
+    assert all((mark in seen.trained_on) != (mark in seen.chosen_on) for mark in marks["train"])
+    assert not any(mark in seen.trained_on for mark in marks["val"])

@@ -37,6 +37,7 @@ SMALL = {
         "init_from": None,
     },
 }
+SMALL["spanwise"] = SMALL["framewise"]
 SEARCH = {"search.trials": 2, "search.reruns.seeds": 0, "search.reruns.trials": 1}
 
 
@@ -53,8 +54,10 @@ def captions(search, shards):
 
 def write(sample, scratch):
     for family in SMALL:
-        arguments = [f"{family}-demo", *as_arguments(settings_of(family) | SEARCH)]
-        run_json(["tune", *arguments, "--name", family], scratch)
+        # Spanwise has no demo space of its own.
+        space = f"{family.replace('spanwise', 'framewise')}-demo"
+        settings = settings_of(family) | SEARCH | {"search.recipe": f"{family}-demo"}
+        run_json(["tune", space, *as_arguments(settings), "--name", family], scratch)
         shutil.copytree(scratch / "runs" / family, sample / family, ignore=_derived)
     job = make_job("sali4vid-demo", scratch / "runs", settings_of("sali4vid"))
     train(job)
