@@ -28,14 +28,17 @@ def program(name):
 def start_s3(network):
     """The environment that reaches it."""
     key, secret = "tester", secrets.token_hex(16)
-    folder = network.folder / "s3"
-    folder.mkdir()
+    (network.folder / "s3").mkdir()
     user = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
     config = network.folder / "s3.json"
     config.write_text(json.dumps({"identities": [user | {"actions": ["Admin", "Read", "Write"]}]}))
-    options = [f"-dir={folder}", f"-ip={SERVICES_ADDRESS}", "-master.volumeSizeLimitMB=256"]
-    command = [program("weed"), "server", *options, "-s3", f"-s3.config={config}"]
-    network.start([*command, "-master.raftHashicorp"], "s3.log", cwd=folder)
+    # Its parts talk through sockets in /tmp, where two servers would take each other's. So it
+    # gets the network's folder as its /tmp. The program is opened first, in case it lies there.
+    script = 'exec 3<"$0" && mount --bind . /tmp && cd /tmp/s3 && exec /proc/self/fd/3 "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, program("weed"), "server"]
+    command += ["-dir=/tmp/s3", f"-ip={SERVICES_ADDRESS}", "-master.volumeSizeLimitMB=256"]
+    command += ["-master.raftHashicorp", "-s3", "-s3.config=/tmp/s3.json"]
+    network.start(command, "s3.log", cwd=network.folder)
     environment = {
         "AWS_ENDPOINT_URL": f"http://{SERVICES_ADDRESS}:8333",
         "AWS_ACCESS_KEY_ID": key,

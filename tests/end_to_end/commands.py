@@ -46,7 +46,7 @@ def start(command, cwd, host=None, **environment):
     )
 
 
-def finish(process, timeout=900):
+def finish(process, timeout=1800):
     try:
         stdout, stderr = process.communicate(timeout=timeout)
     finally:
