@@ -24,9 +24,14 @@ from densecue.data.features import (
 from densecue.data.video_files import BadFileError, VideoFile
 from densecue.errors import InputError, how_to_allow
 from densecue.formats.text import MAX_VIDEO_SECONDS
-from densecue.inference import inputs
 from densecue.inference.bundle import Bundle
-from densecue.inference.inputs import Input, StoredFeatures, knows_speech, needs_speech
+from densecue.inference.inputs import (
+    Input,
+    StoredFeatures,
+    known_speech,
+    knows_speech,
+    needs_speech,
+)
 from densecue.schema import Event, Video
 
 if TYPE_CHECKING:
@@ -100,7 +105,7 @@ class Reader:
             # Nothing is wrong with speech that the model does not use.
             allow = allow if needs_speech(self._bundle) else _SPEECH_CHECKS
             lines = extractor.speech(item, duration, allow, languages).speech
-            speech = () if self._speech == [] else inputs.known_speech(lines, extractor.recipe)
+            speech = () if self._speech == [] else known_speech(lines, extractor.recipe)
         return Given(features, duration, speech, source=source)
 
     def _stored(self, item: StoredFeatures, allow: Allowed) -> Given:
@@ -120,7 +125,7 @@ class Reader:
 
 
 def checked_video(given: Given, bundle: Bundle) -> Video:
-    """Refuses values that are no video at all. Whether it suits the model is asked later."""
+    """Refuses what the model cannot take at all, which no `allow` can let through."""
     features, duration, speech, segments, source = given
     speech = () if speech is None else tuple(speech)
     if not bundle.recipe.dataset.has_features:

@@ -25,7 +25,7 @@ from densecue.data.extracted import (
 )
 from densecue.data.splits import training_events
 from densecue.data.video_files import BadFileError, VideoFile
-from densecue.devices import predicting, prediction_dtype
+from densecue.devices import choose_device, predicting, prediction_dtype
 from densecue.errors import InputError, suggest
 from densecue.formats.subtitles import SUBTITLE_SUFFIXES, read_subtitles
 from densecue.pretrained import Pretrained
@@ -139,7 +139,7 @@ class Extractor:
 
     def __init__(self, recipe: Extraction, device: torch.device | None = None) -> None:
         self.recipe = recipe
-        self._device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = device or choose_device(None)
 
     @cached_property
     def _encoder(self) -> FrameEncoder:
